@@ -1,0 +1,1 @@
+"""Batched environments whose state and results are tensors on one device."""

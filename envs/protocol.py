@@ -1,0 +1,53 @@
+"""The contract that every env meets, and all that a learner may know of one."""
+
+from abc import ABC, abstractmethod
+from typing import Any, NamedTuple
+
+import torch
+from gymnasium.vector import AutoresetMode, VectorEnv
+from torch import Tensor
+
+__all__ = ["DeviceEnv", "Step"]
+
+
+class Step(NamedTuple):
+    """The result of one step of N envs. The tensors belong to the caller: no later step alters them."""
+
+    obs: Tensor  # [N, ...]. Where an episode has just ended, the first observation of the next.
+    reward: Tensor  # float32 [N], unclipped.
+    terminated: Tensor  # bool [N]. The episode is over and has no future value.
+    truncated: Tensor  # bool [N]. A limit cut the episode short.
+    # `final_obs`, shaped as `obs`: where `truncated`, what the step would have returned without the limit.
+    # `life_lost`, bool [N], in envs that have lives.
+    info: dict[str, Tensor]
+
+
+class DeviceEnv(VectorEnv, ABC):
+    """A vector env with same-step autoreset, whose values are tensors of fixed shape on `device`.
+
+    `step` neither reads from the device nor uploads to it, and updates its state in place, so a CUDA graph can hold it.
+    """
+
+    metadata: dict[str, Any] = {"autoreset_mode": AutoresetMode.SAME_STEP}  # noqa: RUF012
+    device: torch.device
+    # If set, axis 1 of an observation holds this many frames, newest last, and a new episode repeats its first frame.
+    frame_stack: int | None = None
+
+    @abstractmethod
+    def reset(self, *, seed: int | None = None, options: dict[str, Any] | None = None) -> tuple[Tensor, dict[str, Any]]:
+        """Start a new episode in every env."""
+
+    @abstractmethod
+    def step(self, actions: Tensor) -> Step:
+        """Play `actions`, an integer tensor [N] on `device`."""
+
+    @abstractmethod
+    def state_dict(self) -> dict[str, Any]:
+        """Return a copy of all that decides the future, random state included, as tensors and plain values."""
+
+    @abstractmethod
+    def load_state_dict(self, state: dict[str, Any]) -> None:
+        """Continue from a `state_dict` made on any device. It is copied in place."""
+
+    def raise_if_faulted(self) -> None:
+        """Raise any error that a step could only flag on the device. This waits for the device: call it with logs."""

@@ -1,0 +1,18 @@
+import os
+
+import pytest
+import torch
+
+# Tests run in parallel processes, and spinning threads slow each other down badly.
+os.environ["OMP_NUM_THREADS"] = "1"
+torch.set_num_threads(1)
+
+
+def pytest_runtest_setup(item):
+    if item.get_closest_marker("gpu") and not torch.cuda.is_available():
+        pytest.skip("needs a CUDA device, and torch finds none")
+
+
+@pytest.fixture(params=["cpu", pytest.param("cuda", marks=pytest.mark.gpu)])
+def device(request):
+    return torch.device("cuda:0" if request.param == "cuda" else "cpu")
