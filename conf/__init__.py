@@ -1,0 +1,1 @@
+"""The default settings, as YAML that Hydra composes. It finds them through this package."""

@@ -1,0 +1,23 @@
+# @package _global_
+# DQN (Mnih et al., 2015), sized for a laptop: Rainbow with every extension off. rainbow.yaml explains the keys.
+defaults:
+  - rainbow
+  - _self_
+
+total_steps: 1_500_000
+
+agent:
+  name: dqn
+  double: false
+  dueling: false
+  n_step: 1
+  noisy: false
+  distributional: false
+  epsilon: {start: 1.0, end: 0.01, steps: 100_000}
+
+replay:
+  prioritized: false
+
+optimizer:
+  learning_rate: 2.5e-4
+  epsilon: 1e-5

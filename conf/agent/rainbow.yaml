@@ -1,0 +1,37 @@
+# @package _global_
+# Rainbow (Hessel et al., 2018), sized for a laptop. recipe=paper gives the published settings.
+defaults:
+  - /network/small
+  - _self_
+
+total_steps: 600_000
+
+agent:
+  name: rainbow
+  discount: 0.99
+  clip_rewards: true            # To [-1, 1], for learning only. Logged scores are raw.
+  terminal_on_life_loss: false  # A lost life ends the return, though not the episode.
+  batch_size: 64
+  samples_per_insert: 4.0       # Transitions learned from per transition collected. Sets the number of updates.
+  target_period_updates: 250    # Updates between copies to the target network.
+  double: true                  # The online network chooses the action that the target network values.
+  dueling: true                 # Separate streams for the state's value and the actions' advantages.
+  n_step: 5                     # Rewards summed before bootstrapping. 1 is off.
+  noisy: true                   # Learned noise in the output streams, drawn for each env.
+  noise_scale: 0.1              # Sigma 0 of the noisy layers.
+  distributional: true          # C51, with the atoms below. false: one value per action, with the Huber loss.
+  atoms: 51
+  value_min: -10.0
+  value_max: 10.0
+  epsilon: {start: 1.0, end: 0.01, steps: 50_000}  # The share of random actions.
+  epsilon_with_noise: true      # false: epsilon applies only if noisy is off.
+
+replay:
+  capacity: 131_072             # Transitions over all envs. An 84x84 frame makes each about 7.1 kB.
+  min_size: 9_600               # Transitions before learning starts.
+  prioritized: true
+  priority_exponent: 0.5        # Alpha: a priority is the KL divergence, or the absolute TD error, to this power.
+  importance_exponent: {start: 0.5, end: 0.5, steps: null}  # Beta.
+
+optimizer:
+  learning_rate: 5e-4

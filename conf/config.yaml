@@ -1,0 +1,50 @@
+# A step is one decision of the agent in one env. Counts of steps are summed over the envs.
+
+# Later entries win.
+defaults:
+  - _self_
+  - agent: rainbow                    # With settings for Atari on a laptop.
+  - env: atari
+  - optional tuning: ${env}_${agent}  # What another env needs changed.
+  - recipe: null                      # Published settings.
+  - optional recipe/for_agent: ${recipe}_${agent}
+  - optional recipe/for_env: ${recipe}_${env}
+  - network: null                     # By default, the one that the files above chose.
+
+recipe: null
+seed: 0
+device: auto        # auto (CUDA if there is one), cpu, cuda or cuda:N.
+threads: null       # For torch and the CPU emulator. null: every core that the process may use.
+total_steps: ???    # The run ends at the first iteration boundary at or past this.
+run_dir: null       # null: a new directory under runs/.
+resume: null        # A run directory to continue.
+
+optimizer:
+  name: adam            # adam, rmsprop or centered_rmsprop. Both RMSprops add epsilon inside the square root.
+  learning_rate: ???
+  # Multiplies the rate. A schedule moves linearly from start to end over its steps (null: the whole run), then holds.
+  rate_factor: {start: 1.0, end: 1.0, steps: null}
+  epsilon: 1.5e-4
+  square_decay: 0.999   # Of the average of squared gradients: Adam's beta 2, RMSprop's alpha.
+  max_grad_norm: 10.0   # null: no clipping.
+
+learner:
+  cuda_graph: true  # On CUDA, capture the iteration once and replay it.
+  compile: false    # Run the networks through torch.compile.
+  tf32: false       # On CUDA, TensorFloat-32 products and convolutions.
+  bf16: false       # Run the networks under bfloat16 autocast. Weights and losses stay float32.
+
+log:
+  every_steps: 2_000  # Logging is the only time that the host waits for the device.
+
+eval:
+  episodes: 10          # 0: no evaluation.
+  every_steps: 100_000  # 0: only at the end.
+  num_envs: 16          # At most this many play at once.
+  epsilon: 0.0          # The share of random actions.
+  clip_steps: 450       # Length of the TensorBoard clip, for envs that render. 0: no clip.
+
+checkpoint:
+  every_steps: 100_000  # 0: only at the end, and on Ctrl-C or SIGTERM.
+  keep: 2               # How many of the newest stay on disk.
+  replay: true          # false: small checkpoints, but a resumed run refills its replay and so is not exact.

@@ -1,0 +1,3 @@
+name: cartpole
+num_envs: 16
+max_episode_steps: 500

@@ -1,0 +1,10 @@
+# The network of Mnih et al. (2015). small.yaml explains the keys.
+name: nature
+normalize_input: false
+convolutions:
+  - {channels: 32, kernel: 8, stride: 4, padding: 0}
+  - {channels: 64, kernel: 4, stride: 2, padding: 0}
+  - {channels: 64, kernel: 3, stride: 1, padding: 0}
+vector_units: [256]
+hidden_units: 512
+shared_hidden: false

@@ -1,0 +1,18 @@
+# @package _global_
+# Each agent's published settings. With for_agent/ and for_env/, this sets every key that an env's tuning changes.
+defaults:
+  - /network/nature
+  - _self_
+
+recipe: paper
+
+agent:
+  discount: 0.99
+  clip_rewards: true
+  terminal_on_life_loss: true
+
+eval:
+  every_steps: 1_000_000
+
+checkpoint:
+  every_steps: 1_000_000

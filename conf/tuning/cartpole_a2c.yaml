@@ -1,0 +1,22 @@
+# @package _global_
+total_steps: 500_000
+
+env:
+  num_envs: 32
+
+agent:
+  rollout_steps: 16
+  entropy_weight: 0.0
+  normalize_advantages: true
+  warmup_steps: 0
+
+network:
+  normalize_input: false
+  vector_units: []
+  hidden_units: 128
+  shared_hidden: false
+
+optimizer:
+  learning_rate: 3e-3
+  rate_factor: {start: 1.0, end: 0.05, steps: 500_000}
+  max_grad_norm: null

@@ -1,0 +1,20 @@
+# @package _global_
+total_steps: 160_000
+
+agent:
+  batch_size: 128
+  samples_per_insert: 8.0
+  target_period_updates: 50
+  epsilon: {start: 1.0, end: 0.05, steps: 20_000}
+
+replay:
+  capacity: 200_000
+  min_size: 2_000
+
+network:
+  vector_units: [128]
+  hidden_units: 128
+
+optimizer:
+  learning_rate: 1e-3
+  rate_factor: {start: 1.0, end: 0.02, steps: 160_000}

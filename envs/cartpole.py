@@ -1,0 +1,87 @@
+"""Gymnasium's CartPole-v1, batched, in pure torch."""
+
+import math
+from typing import Any
+
+import numpy as np
+import torch
+from gymnasium.spaces import Box, Discrete
+from gymnasium.vector.utils import batch_space
+from torch import Tensor
+
+from envs.protocol import DeviceEnv, Step
+
+__all__ = ["CartPoleEnv"]
+
+_GRAVITY = 9.8
+_POLE_MASS = 0.1
+_TOTAL_MASS = 1.1
+_HALF_LENGTH = 0.5
+_FORCE = 10.0
+_SECONDS_PER_STEP = 0.02
+_MAX_POSITION = 2.4
+_MAX_ANGLE = math.radians(12)
+
+
+class CartPoleEnv(DeviceEnv):
+    """Balance a pole on a cart (Barto et al., 1983). Action 0 pushes left and 1 right; every step pays 1.
+
+    An observation is the cart's position and velocity and the pole's angle and angular velocity.
+    """
+
+    def __init__(self, num_envs: int = 1, device: torch.device | str = "cpu", max_episode_steps: int = 500) -> None:
+        if num_envs < 1 or max_episode_steps < 1:
+            raise ValueError(f"num_envs={num_envs} and max_episode_steps={max_episode_steps} must be 1 or more.")
+        self.num_envs, self._max_episode_steps = num_envs, max_episode_steps
+        bound = np.array([2 * _MAX_POSITION, np.inf, 2 * _MAX_ANGLE, np.inf], dtype=np.float32)
+        self.single_observation_space, self.single_action_space = Box(-bound, bound), Discrete(2)
+        self.observation_space = batch_space(self.single_observation_space, num_envs)
+        self.action_space = batch_space(self.single_action_space, num_envs)
+        self._state = torch.zeros(num_envs, 4, device=device)
+        self._steps = torch.zeros(num_envs, dtype=torch.int64, device=device)
+        # A generator for each number of a start. Unlike torch's, their state is a tensor and is the same on any device.
+        self._random = torch.zeros(num_envs, 4, dtype=torch.int64, device=device)
+        self.device = self._state.device
+        self._seed(None)
+
+    def reset(self, *, seed: int | None = None, options: dict[str, Any] | None = None) -> tuple[Tensor, dict[str, Any]]:
+        if seed is not None:
+            self._seed(seed)
+        self._state.copy_(self._draw_starts())
+        self._steps.zero_()
+        return self._state.clone(), {}
+
+    def step(self, actions: Tensor) -> Step:
+        if not isinstance(actions, Tensor) or actions.shape != (self.num_envs,) or actions.device != self.device:
+            raise ValueError(f"actions must be a tensor of shape [{self.num_envs}] on {self.device}.")
+        _, velocity, angle, spin = self._state.unbind(dim=1)
+        sin, cos = angle.sin(), angle.cos()
+        push = ((2 * _FORCE) * actions - _FORCE + _POLE_MASS * _HALF_LENGTH * spin.square() * sin) / _TOTAL_MASS
+        spin_rate = (_GRAVITY * sin - cos * push) / (_HALF_LENGTH * (4 / 3 - _POLE_MASS / _TOTAL_MASS * cos.square()))
+        acceleration = push - _POLE_MASS * _HALF_LENGTH / _TOTAL_MASS * spin_rate * cos
+        moved = self._state + _SECONDS_PER_STEP * torch.stack([velocity, acceleration, spin, spin_rate], dim=1)
+
+        self._steps += 1
+        terminated = (moved[:, 0].abs() > _MAX_POSITION) | (moved[:, 2].abs() > _MAX_ANGLE)
+        truncated = self._steps >= self._max_episode_steps
+        ended = terminated | truncated
+        obs = self._draw_starts().where(ended.unsqueeze(1), moved)
+        self._state.copy_(obs)
+        self._steps *= ~ended
+        return Step(obs, torch.ones_like(velocity), terminated, truncated, {"final_obs": moved})
+
+    def state_dict(self) -> dict[str, Any]:
+        return {"state": self._state.clone(), "steps": self._steps.clone(), "random": self._random.clone()}
+
+    def load_state_dict(self, state: dict[str, Any]) -> None:
+        self._state.copy_(state["state"])
+        self._steps.copy_(state["steps"])
+        self._random.copy_(state["random"])
+
+    def _seed(self, seed: int | None) -> None:
+        self._random.copy_(torch.from_numpy(np.random.default_rng(seed).integers(2**63, size=(self.num_envs, 4))))
+
+    def _draw_starts(self) -> Tensor:
+        """Return [N, 4] numbers uniform in [-0.05, 0.05), from the top bits of Knuth's 64-bit linear congruence."""
+        self._random.mul_(6364136223846793005).add_(1442695040888963407)
+        return (self._random >> 40) * (0.05 / 2**23)

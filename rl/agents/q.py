@@ -1,0 +1,110 @@
+"""DQN (Mnih et al., 2015) with the six extensions of Rainbow (Hessel et al., 2018), each a switch."""
+
+import copy
+import math
+from fractions import Fraction
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+
+from rl.agents.base import Agent, accelerate
+from rl.collector import Collector
+from rl.config import Config, QConfig, ReplayConfig
+from rl.layers import Noise
+from rl.networks import QNetwork, mix_in_random
+from rl.replay import Batch, Replay
+from rl.schedules import linear_schedule
+from rl.spaces import Spaces
+
+_METRICS = ("train/loss", "train/q_value", "train/grad_norm", "train/learning_rate", "train/epsilon")
+
+
+class QAgent(Agent):
+    network: QNetwork
+    replay: Replay
+
+    def __init__(self, collector: Collector, config: Config, agent: QConfig, replay: ReplayConfig) -> None:
+        env, spaces = collector.env, Spaces.of(collector.env)
+        super().__init__(collector, QNetwork(config.network, agent, spaces), config, _METRICS)
+        self._config, self._replay_config, self._total_steps = agent, replay, config.total_steps
+        self.target = copy.deepcopy(self.network.body).requires_grad_(False).eval()
+        self._online_outputs = accelerate(self.network.body, config.learner, env.device)
+        self._target_outputs = accelerate(self.target, config.learner, env.device)
+        self.replay = Replay(
+            spaces,
+            capacity=replay.capacity,
+            num_envs=env.num_envs,
+            frame_stack=env.frame_stack,
+            n_step=agent.n_step,
+            discount=agent.discount,
+            priority_exponent=replay.priority_exponent,
+            device=env.device,
+        )
+        self.replay.begin(collector.obs)
+        self.warmup_steps = max(replay.min_size, agent.n_step * env.num_envs)
+        # The shortest iteration that comes close to the configured ratio.
+        per_vector_step = Fraction(agent.samples_per_insert) * env.num_envs / agent.batch_size
+        ratio = per_vector_step.limit_denominator(max(64, math.ceil(1 / per_vector_step)))
+        self.updates_per_iteration, self.vector_steps = ratio.as_integer_ratio()
+
+    @torch.no_grad()
+    def collect(self) -> None:
+        for _ in range(self.vector_steps):
+            outputs = self._online_outputs(self.network.scaler(self.collector.obs), Noise.PER_ROW)
+            greedy = self.network.value.expectation(outputs).argmax(dim=1)
+            self.replay.add(self.collector.step(mix_in_random(greedy, self.epsilon(), self.network.num_actions)))
+
+    def learn(self) -> None:
+        steps, epsilon = self.collector.steps, self.epsilon()
+        exponent = linear_schedule(steps, self._replay_config.importance_exponent, total_steps=self._total_steps)
+        for _ in range(self.updates_per_iteration):
+            batch = self.replay.sample(self._config.batch_size, importance_exponent=exponent)
+            loss, error, q_value = self.loss(batch)
+            grad_norm = self.updater.update(loss, step=steps)
+            if self._replay_config.prioritized:
+                self.replay.update_priorities(batch.index, error)
+            copy_if(self.updater.count % self._config.target_period_updates == 0, self.network.body, to=self.target)
+            self.metrics.add([loss, q_value.mean(), grad_norm, self.updater.rate, epsilon])
+
+    def epsilon(self) -> Tensor:
+        """Return the share of actions that are random at the present step."""
+        if self._config.noisy and not self._config.epsilon_with_noise:
+            return torch.zeros((), device=self.collector.env.device)
+        return linear_schedule(self.collector.steps, self._config.epsilon, total_steps=self._total_steps)
+
+    def loss(self, batch: Batch) -> tuple[Tensor, Tensor, Tensor]:
+        """Return the weighted mean loss, and for each sample its unweighted error and its Q-value."""
+        value, scaler = self.network.value, self.network.scaler
+        with torch.no_grad():
+            next_input = scaler(batch.next_obs)
+            next_outputs = self._target_outputs(next_input, Noise.PER_BATCH)
+            # Double Q-learning (van Hasselt et al., 2016): one network chooses and the other values.
+            chooser = self._online_outputs(next_input, Noise.PER_BATCH) if self._config.double else next_outputs
+            following = _select(next_outputs, value.expectation(chooser).argmax(dim=1))
+        taken = _select(self._online_outputs(scaler(batch.obs), Noise.PER_BATCH), batch.action)
+        losses, error = value.loss(taken, following=following, reward=batch.reward, discount=batch.discount)
+        return (batch.weight * losses).mean(), error, value.expectation(taken.detach())
+
+    def state_dict(self) -> dict[str, Any]:
+        return {**super().state_dict(), "target": self.target.state_dict()}
+
+    def load_state_dict(self, state: dict[str, Any]) -> None:
+        super().load_state_dict(state)
+        self.target.load_state_dict(state["target"])
+
+
+@torch.no_grad()
+def copy_if(condition: Tensor, source: nn.Module, *, to: nn.Module) -> None:
+    """Copy parameters and buffers if the bool scalar `condition` holds, without the host learning whether it does."""
+    weight = condition.float()
+    for old, new in zip([*to.parameters(), *to.buffers()], [*source.parameters(), *source.buffers()], strict=True):
+        if old.dtype == weight.dtype:
+            old.lerp_(new, weight)  # Exact at both ends, and faster than `where`.
+        else:
+            torch.where(condition, new, old, out=old)
+
+
+def _select(outputs: Tensor, action: Tensor) -> Tensor:
+    """[B, A, size], [B] -> [B, size]."""
+    return outputs.gather(1, action.view(-1, 1, 1).expand(-1, 1, outputs.shape[2])).squeeze(1)

@@ -1,0 +1,45 @@
+"""The commands. This package alone imports Hydra and the envs."""
+
+import importlib
+import logging
+import os
+import sys
+
+from tqdm import tqdm
+
+from rl.errors import UserError
+
+
+def main() -> None:
+    """`resident-train`, and `python train.py`."""
+    run_command("rl.cli.train")
+
+
+def evaluate_main() -> None:
+    """`resident-eval`."""
+    run_command("rl.cli.evaluate")
+
+
+def run_command(module: str) -> None:
+    """Call the module's `main(arguments)`. It is imported late, and what a user can put right gets no traceback."""
+    # OpenMP reads this when torch loads it. Threads that spin while they wait collapse beside any other busy process.
+    os.environ.setdefault("OMP_WAIT_POLICY", "passive")
+    logger = logging.getLogger("rl")
+    logger.setLevel(logging.INFO)
+    logger.handlers, logger.propagate = [_Console()], False
+    try:
+        importlib.import_module(module).main(sys.argv[1:])
+    except (UserError, OSError) as error:
+        sys.exit(f"error: {error}")
+    except KeyboardInterrupt:
+        sys.exit(130)
+
+
+class _Console(logging.Handler):
+    """Prints above the progress bar: news to stdout, warnings to stderr."""
+
+    def emit(self, record: logging.LogRecord) -> None:
+        is_warning = record.levelno >= logging.WARNING
+        stream = sys.stderr if is_warning else sys.stdout
+        tqdm.write(("warning: " if is_warning else "") + record.getMessage(), file=stream)
+        stream.flush()

@@ -1,0 +1,15 @@
+"""The errors that a user can put right."""
+
+from collections.abc import Iterable
+from difflib import get_close_matches
+
+
+class UserError(Exception):
+    """A failure whose message names the cause and the remedy. The commands print it without a traceback."""
+
+
+def suggest(name: str, known: Iterable[str]) -> str:
+    """Return a sentence with the known name nearest to `name`, or with all of them if none is near."""
+    known = sorted(known)
+    nearest = get_close_matches(name, known, n=1)
+    return f"Did you mean {nearest[0]}?" if nearest else f"Choose from: {', '.join(known)}."

@@ -1,0 +1,32 @@
+"""Statistics that accumulate on the device, and leave it in one transfer per log interval."""
+
+from collections.abc import Sequence
+
+import torch
+from torch import Tensor
+
+
+class Means:
+    """The running means of a fixed list of named scalars."""
+
+    def __init__(self, names: Sequence[str], device: torch.device) -> None:
+        self.names = tuple(names)
+        # The sum for each name, then their count.
+        self.totals = torch.zeros(len(names) + 1, dtype=torch.float64, device=device)
+
+    def add(self, sums: Sequence[Tensor], count: Tensor | int = 1) -> None:
+        """Count `count` more values of each name, whose sums are given in the order of `names`."""
+        self.totals[:-1].add_(torch.stack([value.detach() for value in sums]))
+        self.totals[-1].add_(count)
+
+
+def drain(*groups: Means) -> list[tuple[dict[str, float], int]]:
+    """Return each group's means (none if nothing was added) and its count, and start them again from nothing."""
+    results = []
+    on_host = torch.cat([group.totals for group in groups]).cpu().split([len(group.totals) for group in groups])
+    for group, totals in zip(groups, on_host, strict=True):
+        *sums, count = totals.tolist()
+        means = {name: total / count for name, total in zip(group.names, sums, strict=True)} if count else {}
+        results.append((means, int(count)))
+        group.totals.zero_()
+    return results

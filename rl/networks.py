@@ -1,0 +1,125 @@
+"""The networks that agents train. Each has a `scaler`, which learns nothing, and a `body`."""
+
+from abc import ABC, abstractmethod
+
+import torch
+from torch import Tensor, nn
+
+from rl.config import A2CConfig, NetworkConfig, QConfig
+from rl.layers import InputScaler, Noise, Stream, build_encoder
+from rl.spaces import Spaces
+from rl.values import CategoricalValue, ScalarValue
+
+
+class Policy(nn.Module, ABC):
+    """A network that maps a batch of raw observations to [B, A] scores: Q-values or logits."""
+
+    def __init__(self, spaces: Spaces) -> None:
+        super().__init__()
+        self.num_actions = spaces.num_actions
+        self.scaler = InputScaler(spaces.obs_shape, spaces.obs_dtype)
+
+    @torch.no_grad()
+    def act(self, obs: Tensor, *, epsilon: float = 0.0, generator: torch.Generator | None = None) -> Tensor:
+        """Return the [B] actions of evaluation, each replaced by a random one with probability `epsilon`."""
+        actions = self._choose(self(obs), generator)
+        return mix_in_random(actions, epsilon, self.num_actions, generator) if epsilon else actions
+
+    @abstractmethod
+    def _choose(self, scores: Tensor, generator: torch.Generator | None) -> Tensor: ...
+
+
+class QBody(nn.Module):
+    """Scaled input -> [B, A, size] outputs, through one stream or the two of Wang et al. (2016)."""
+
+    def __init__(self, config: NetworkConfig, agent: QConfig, input_shape: torch.Size, actions: int, size: int) -> None:
+        super().__init__()
+        self.encoder, features = build_encoder(config, input_shape)
+        widths = _stream_widths(config, features)
+        noise_scale = agent.noise_scale if agent.noisy else None
+        self.action_stream = Stream([*widths, actions * size], noise_scale)
+        self.state_stream = Stream([*widths, size], noise_scale) if agent.dueling else None
+        self._size = size
+
+    def forward(self, x: Tensor, noise: Noise = Noise.OFF) -> Tensor:
+        features = self.encoder(x)
+        outputs = self.action_stream(features, noise).float().unflatten(1, (-1, self._size))
+        if self.state_stream is None:
+            return outputs
+        return self.state_stream(features, noise).unsqueeze(1) + outputs - outputs.mean(dim=1, keepdim=True)
+
+
+class QNetwork(Policy):
+    """Gives Q-values without noise, and acts greedily on them."""
+
+    def __init__(self, config: NetworkConfig, agent: QConfig, spaces: Spaces) -> None:
+        super().__init__(spaces)
+        self.value = (
+            CategoricalValue(agent.atoms, agent.value_min, agent.value_max) if agent.distributional else ScalarValue()
+        )
+        self.body = QBody(config, agent, self.scaler.mean.shape[1:], spaces.num_actions, self.value.size)
+
+    def forward(self, obs: Tensor) -> Tensor:
+        return self.value.expectation(self.body(self.scaler(obs)))
+
+    def _choose(self, scores: Tensor, generator: torch.Generator | None) -> Tensor:
+        return scores.argmax(dim=1)
+
+
+class ActorCriticBody(nn.Module):
+    """Scaled input -> logits [B, A] and values [B]."""
+
+    def __init__(self, config: NetworkConfig, input_shape: torch.Size, actions: int) -> None:
+        super().__init__()
+        self.encoder, features = build_encoder(config, input_shape)
+        self.actor = Stream([*_stream_widths(config, features), actions])
+        self.critic = Stream([*_stream_widths(config, features), 1])
+        # The initialisation of OpenAI Baselines. The small last layer starts the policy near uniform.
+        gains = {self.actor.layers[-1]: 0.01, self.critic.layers[-1]: 1.0}
+        for layer in self.modules():
+            if isinstance(layer, nn.Linear | nn.Conv2d) and layer.bias is not None:
+                weight = nn.init.orthogonal_(torch.empty(layer.weight.shape), gains.get(layer, 2**0.5))
+                layer.weight.detach().copy_(weight)
+                nn.init.zeros_(layer.bias)
+
+    def forward(self, x: Tensor) -> tuple[Tensor, Tensor]:
+        features = self.encoder(x)
+        return self.actor(features).float(), self.critic(features).float().squeeze(1)
+
+
+class ActorCritic(Policy):
+    """Gives logits, and samples its actions from them."""
+
+    def __init__(self, config: NetworkConfig, spaces: Spaces) -> None:
+        super().__init__(spaces)
+        self.body = ActorCriticBody(config, self.scaler.mean.shape[1:], spaces.num_actions)
+
+    def forward(self, obs: Tensor) -> Tensor:
+        return self.body(self.scaler(obs))[0]
+
+    def _choose(self, scores: Tensor, generator: torch.Generator | None) -> Tensor:
+        return sample_actions(scores, generator)
+
+
+def build_policy(config: NetworkConfig, agent: QConfig | A2CConfig, spaces: Spaces) -> Policy:
+    """Return an untrained network of the kind that `agent` trains, on the CPU."""
+    return QNetwork(config, agent, spaces) if isinstance(agent, QConfig) else ActorCritic(config, spaces)
+
+
+def sample_actions(logits: Tensor, generator: torch.Generator | None = None) -> Tensor:
+    """Draw [B] actions from softmax(logits) by the Gumbel trick; `Categorical` would check its input on the host."""
+    return (logits - torch.empty_like(logits).exponential_(generator=generator).log()).argmax(dim=1)
+
+
+def mix_in_random(
+    actions: Tensor, epsilon: Tensor | float, num_actions: int, generator: torch.Generator | None = None
+) -> Tensor:
+    """Replace each of [B] actions by a uniformly random one with probability `epsilon`."""
+    explores = torch.rand(actions.shape, device=actions.device, generator=generator) < epsilon
+    return torch.randint(num_actions, actions.shape, device=actions.device, generator=generator).where(
+        explores, actions
+    )
+
+
+def _stream_widths(config: NetworkConfig, features: int) -> list[int]:
+    return [features] if config.shared_hidden else [features, config.hidden_units]

@@ -1,0 +1,97 @@
+"""One gradient step, with everything that changes kept on the device."""
+
+from collections.abc import Iterable
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+
+from rl.config import OptimizerConfig
+from rl.schedules import linear_schedule
+
+
+class RMSprop(torch.optim.Optimizer):
+    """RMSprop with epsilon inside the square root, the form for which DQN and A2C were tuned. Torch adds it outside."""
+
+    def __init__(self, params: Iterable[Tensor], *, lr: Tensor, decay: float, eps: float, centered: bool) -> None:
+        super().__init__(params, {"lr": lr, "decay": decay, "eps": eps, "centered": centered})
+
+    @torch.no_grad()
+    def step(self) -> None:  # type: ignore[override]
+        for group in self.param_groups:
+            params = [param for param in group["params"] if param.grad is not None]
+            grads = [param.grad for param in params]
+            squares = self._averages("square_average", params)
+            torch._foreach_mul_(squares, group["decay"])
+            torch._foreach_addcmul_(squares, grads, grads, 1 - group["decay"])
+            divisors = torch._foreach_add(squares, group["eps"])
+            if group["centered"]:
+                means = self._averages("average", params)
+                torch._foreach_lerp_(means, grads, 1 - group["decay"])
+                torch._foreach_addcmul_(divisors, means, means, -1)
+                # Rounding can make the variance of a steady gradient negative.
+                torch._foreach_clamp_min_(divisors, group["eps"])
+            torch._foreach_sqrt_(divisors)
+            torch._foreach_div_(divisors, group["lr"])
+            torch._foreach_addcdiv_(params, grads, divisors, -1)
+
+    def _averages(self, name: str, params: list[Tensor]) -> list[Tensor]:
+        for param in params:
+            if name not in self.state[param]:
+                self.state[param][name] = torch.zeros_like(param)
+        return [self.state[param][name] for param in params]
+
+
+class Updater:
+    """Backpropagates a loss, clips the gradient and steps the optimizer at the scheduled rate."""
+
+    def __init__(self, network: nn.Module, config: OptimizerConfig, *, total_steps: int) -> None:
+        self._params = list(network.parameters())
+        self._config, self._total_steps = config, total_steps
+        device = self._params[0].device
+        self.count = torch.zeros((), dtype=torch.int64, device=device)
+        self.rate = torch.full((), config.learning_rate, device=device)
+        self._optimizer: torch.optim.Optimizer
+        if config.name == "adam":
+            self._optimizer = torch.optim.Adam(
+                self._params,
+                lr=config.learning_rate,
+                betas=(0.9, config.square_decay),
+                eps=config.epsilon,
+                fused=True,
+                capturable=device.type != "cpu",
+            )
+        else:
+            centered = config.name == "centered_rmsprop"
+            self._optimizer = RMSprop(
+                self._params, lr=self.rate, decay=config.square_decay, eps=config.epsilon, centered=centered
+            )
+        self._attach_rate()
+
+    def update(self, loss: Tensor, *, step: Tensor) -> Tensor:
+        """Descend `loss` at the rate for env step `step`. Returns the gradient's norm before clipping."""
+        factor = linear_schedule(step, self._config.rate_factor, total_steps=self._total_steps)
+        self.rate.copy_(self._config.learning_rate * factor)
+        self._optimizer.zero_grad()
+        loss.backward()
+        norm = nn.utils.get_total_norm([param.grad for param in self._params if param.grad is not None])
+        if self._config.max_grad_norm is not None:
+            nn.utils.clip_grads_with_norm_(self._params, self._config.max_grad_norm, norm)
+        self._optimizer.step()
+        self.count += 1
+        return norm
+
+    def state_dict(self) -> dict[str, Any]:
+        return {"count": self.count, "moments": self._optimizer.state_dict()["state"]}
+
+    def load_state_dict(self, state: dict[str, Any]) -> None:
+        """Restore a state from any device. The moments move to new tensors, so do this before graph capture."""
+        self.count.copy_(state["count"])
+        # The groups stay ours: they hold this run's settings and this device's flags.
+        groups = self._optimizer.state_dict()["param_groups"]
+        self._optimizer.load_state_dict({"state": state["moments"], "param_groups": groups})
+        self._attach_rate()
+
+    def _attach_rate(self) -> None:
+        for group in self._optimizer.param_groups:
+            group["lr"] = self.rate

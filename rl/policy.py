@@ -1,0 +1,35 @@
+"""Load a trained policy."""
+
+from pathlib import Path
+
+import torch
+from gymnasium.vector import VectorEnv
+
+from rl.config import Config
+from rl.errors import UserError
+from rl.networks import Policy, build_policy
+from rl.run_dir import RunDir
+from rl.schema import parse
+from rl.spaces import Spaces
+
+__all__ = ["load_policy"]
+
+
+def load_policy(run_dir: Path | str, env: VectorEnv) -> Policy:
+    """Return the network that a run saved, on the device of `env`, whose spaces must be those it was trained on.
+
+    `policy.act(obs)` gives a batch of actions, and `policy(obs)` the Q-values or logits.
+    """
+    directory = RunDir(run_dir)
+    config = parse(Config, directory.read_config())
+    # Building a network draws its first weights, which must not disturb the caller's random stream.
+    with torch.random.fork_rng(devices=[]):
+        policy = build_policy(config.network, config.agent, Spaces.of(env))
+    try:
+        policy.load_state_dict(directory.read_policy())
+    except RuntimeError as error:
+        raise UserError(
+            f"{directory.policy} does not fit observations of shape {env.single_observation_space.shape} and "
+            f"{env.single_action_space}. Make the env with the settings in {directory.config}."
+        ) from error
+    return policy.to(getattr(env, "device", "cpu")).eval().requires_grad_(False)

@@ -1,0 +1,40 @@
+"""The progress bar."""
+
+import sys
+from collections import deque
+
+from tqdm import tqdm
+
+_RECENT_EPISODES = 16
+
+
+class Progress:
+    """Shows steps, speed, time left and the mean score of recent episodes."""
+
+    def __init__(self, *, steps: int, total_steps: int) -> None:
+        self._recent: deque[tuple[float, int]] = deque()
+        self._bar = tqdm(
+            initial=min(steps, total_steps),
+            total=total_steps,
+            unit=" steps",
+            unit_scale=True,
+            smoothing=0.05,
+            dynamic_ncols=True,
+            file=sys.stdout,
+            # A log file keeps every redraw.
+            mininterval=0.5 if sys.stdout.isatty() else 30,
+            maxinterval=60,
+        )
+
+    def advance_to(self, steps: int) -> None:
+        self._bar.update(min(steps, self._bar.total) - self._bar.n)
+
+    def add_episodes(self, mean_return: float, count: int) -> None:
+        self._recent.append((mean_return, count))
+        while sum(n for _, n in self._recent) - self._recent[0][1] >= _RECENT_EPISODES:
+            self._recent.popleft()
+        score = sum(mean * n for mean, n in self._recent) / sum(n for _, n in self._recent)
+        self._bar.set_postfix_str(f"score {score:.1f}", refresh=False)
+
+    def close(self) -> None:
+        self._bar.close()

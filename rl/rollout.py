@@ -1,0 +1,50 @@
+"""Preallocated storage for the last few steps of N envs."""
+
+import torch
+from torch import Tensor
+
+from rl.memory import require_memory
+from rl.spaces import Spaces
+from rl.transition import Transition, require_device
+
+
+class Rollout:
+    """[T, N] steps, and the observations that their returns bootstrap from.
+
+    `truncation_gap` is a lower bound on the steps between two truncations of one env. That many steps share one slot
+    for a final observation, which saves a forward pass per step. A gap of 1 is always right.
+    """
+
+    def __init__(self, spaces: Spaces, *, steps: int, num_envs: int, truncation_gap: int, device: torch.device) -> None:
+        self._gap = truncation_gap
+        self._slot = torch.arange(steps, device=device) // truncation_gap
+        slots = -(-steps // truncation_gap)
+        require_memory(
+            (steps + slots + 1) * num_envs * torch.Size(spaces.obs_shape).numel() * spaces.obs_dtype.itemsize,
+            device,
+            what=f"agent.rollout_steps={steps} with env.num_envs={num_envs}",
+            remedy="Lower one of them.",
+        )
+        self.obs = torch.zeros(steps, num_envs, *spaces.obs_shape, dtype=spaces.obs_dtype, device=device)
+        # The final observations, then the observation after the last step.
+        self.bootstrap_obs = self.obs.new_zeros(slots + 1, num_envs, *spaces.obs_shape)
+        self.action = torch.zeros(steps, num_envs, dtype=torch.int64, device=device)
+        self.reward = torch.zeros(steps, num_envs, device=device)
+        self.terminal = torch.zeros(steps, num_envs, dtype=torch.bool, device=device)
+        self.reset = torch.zeros_like(self.terminal)
+
+    def add(self, t: int, step: Transition) -> None:
+        """Store the step taken from `obs[t]`."""
+        require_device(self.obs.device, **step._asdict())
+        self.action[t], self.reward[t] = step.action, step.reward
+        self.terminal[t], self.reset[t] = step.terminal, step.reset
+        truncated = (step.reset & ~step.terminal).view(-1, *[1] * (step.final_obs.ndim - 1))
+        slot = self.bootstrap_obs[t // self._gap]
+        torch.where(truncated, step.final_obs, slot, out=slot)
+        if t == len(self.obs) - 1:
+            self.bootstrap_obs[-1] = step.next_obs
+
+    def next_values(self, value: Tensor, bootstrap_value: Tensor) -> Tensor:
+        """Return the [T, N] value of what each step led to, given the values of `obs` and of `bootstrap_obs`."""
+        following = torch.cat([value[1:], bootstrap_value[-1:]])
+        return bootstrap_value[self._slot].where(self.reset & ~self.terminal, following)

@@ -1,0 +1,138 @@
+"""A run from its present step to its end: iterations, with logs, evaluations and checkpoints between them."""
+
+import logging
+import time
+from collections.abc import Callable
+from contextlib import closing
+from typing import Any
+
+from envs.protocol import DeviceEnv
+from rl.board import Board
+from rl.checkpoint import list_checkpoints, save_checkpoint
+from rl.errors import UserError
+from rl.evaluate import Evaluation, evaluate
+from rl.progress import Progress
+from rl.run_dir import RunDir
+from rl.signals import stop_requests
+from rl.trainer import Trainer
+
+_log = logging.getLogger(__name__)
+
+
+def run(trainer: Trainer, eval_env: DeviceEnv | None, directory: RunDir) -> dict[str, Any] | None:
+    """Train to `total_steps` and return the summary, or save and return None when a signal asks to stop."""
+    with (
+        stop_requests() as should_stop,
+        Board(directory.path, step=trainer.steps) as board,
+        closing(Progress(steps=trainer.steps, total_steps=trainer.config.total_steps)) as progress,
+    ):
+        board.add_config(trainer.config)
+        try:
+            return _Run(trainer, eval_env, directory, board, progress, should_stop).finish()
+        except FloatingPointError as error:
+            saved = list_checkpoints(directory.checkpoints)
+            remedy = f"{saved[-1].name} is intact: try resume={directory.path}" if saved else "Try again"
+            raise UserError(
+                f"Training diverged by step {trainer.steps:,}: {error}. Nothing was overwritten. "
+                f"{remedy} with a lower optimizer.learning_rate."
+            ) from error
+
+
+class _Run:
+    def __init__(
+        self,
+        trainer: Trainer,
+        eval_env: DeviceEnv | None,
+        directory: RunDir,
+        board: Board,
+        progress: Progress,
+        should_stop: Callable[[], bool],
+    ) -> None:
+        self._trainer, self._config, self._eval_env = trainer, trainer.config, eval_env
+        self._directory, self._board, self._progress, self._should_stop = directory, board, progress, should_stop
+        # Speed counts the steps of this process, and leaves out the time of evaluations and checkpoints.
+        self._first_step = trainer.steps
+        self._training_seconds = 0.0
+
+    def finish(self) -> dict[str, Any] | None:
+        trainer, config = self._trainer, self._config
+        while not self._is_over():
+            self._train_until_due()
+            # The last step is evaluated below, after it is safely saved.
+            if self._is_due(config.eval.every_steps) and not self._is_over():
+                self._evaluate()
+            if self._is_due(config.checkpoint.every_steps) and not self._is_over():
+                self._save()
+        self._save()
+        self._progress.close()
+        evaluation = None if self._should_stop() else self._evaluate()
+        if self._should_stop():
+            _log.info("Stopped and saved at step %d. Continue with resume=%s", trainer.steps, self._directory.path)
+            return None
+        steps_here = trainer.steps - self._first_step
+        summary = {
+            "steps": trainer.steps,
+            "updates": int(trainer.agent.updater.count),
+            "steps_per_second": steps_here / self._training_seconds if steps_here else None,
+            "eval_return": evaluation.mean if evaluation else None,
+            "eval_returns": evaluation.returns if evaluation else [],
+            "eval_protocol": config.env.protocol,
+        }
+        self._directory.write_summary(summary)
+        return summary
+
+    def _is_over(self) -> bool:
+        return self._trainer.steps >= self._config.total_steps or self._should_stop()
+
+    def _is_due(self, period: int) -> bool:
+        """Whether the last iteration reached or passed a multiple of `period`. A period of 0 is never due."""
+        return period > 0 and self._trainer.steps % period < self._trainer.steps_per_iteration
+
+    def _train_until_due(self) -> None:
+        """Iterate without waiting for the device until there is something else to do, and log."""
+        trainer, config = self._trainer, self._config
+        periods = (config.log.every_steps, config.eval.every_steps, config.checkpoint.every_steps)
+        start_step, start_time = trainer.steps, time.perf_counter()
+        while True:
+            trainer.iterate()
+            self._progress.advance_to(trainer.steps)
+            if self._is_over() or any(map(self._is_due, periods)):
+                break
+        scalars, episodes = trainer.report()
+        seconds = time.perf_counter() - start_time
+        self._training_seconds += seconds
+        scalars["speed/steps_per_second"] = (trainer.steps - start_step) / seconds
+        for tag, value in scalars.items():
+            self._board.add_scalar(tag, value, trainer.steps)
+        if episodes:
+            self._progress.add_episodes(scalars["episode/return"], episodes)
+
+    def _evaluate(self) -> Evaluation | None:
+        if self._eval_env is None:
+            return None
+        config, steps = self._config, self._trainer.steps
+        result = evaluate(
+            self._trainer.agent.network,
+            self._eval_env,
+            episodes=config.eval.episodes,
+            epsilon=config.eval.epsilon,
+            seed=config.seed,
+            clip_steps=config.eval.clip_steps,
+            should_stop=self._should_stop,
+        )
+        if result:
+            self._eval_env.raise_if_faulted()
+            self._board.add_scalar("eval/return", result.mean, steps)
+            if result.clip:
+                self._board.add_clip("eval/clip", result.clip, steps)
+            _log.info("Evaluation at step %d: %s; %s", steps, result, config.env.protocol)
+        return result
+
+    def _save(self) -> None:
+        weights = self._trainer.weights()
+        # The last update can spoil the weights before any loss shows it.
+        if not all(tensor.isfinite().all() for tensor in weights.values()):
+            raise FloatingPointError("a weight is not finite")
+        self._board.flush()
+        save_checkpoint(self._directory.checkpoints, self._trainer)
+        self._directory.write_policy(weights)

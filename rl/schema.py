@@ -1,0 +1,98 @@
+"""Turn plain data into typed dataclasses, with errors that name the key."""
+
+import dataclasses
+import math
+import typing
+from collections.abc import Callable
+from types import NoneType, UnionType
+from typing import Annotated, Any, Literal, NamedTuple, Union, get_args, get_origin
+
+from rl.errors import UserError, suggest
+
+
+class Rule(NamedTuple):
+    """A condition on a value, attached to its type with `Annotated`."""
+
+    holds: Callable[[Any], bool]
+    wording: str  # Completes "it must be ...".
+
+
+def parse(kind: Any, value: Any, key: str = "") -> Any:
+    """Return `value` as an instance of the annotation `kind`. `key` is its dotted path, for errors."""
+    origin, args = get_origin(kind), get_args(kind)
+    if origin is Annotated:
+        parsed = parse(args[0], value, key)
+        for rule in args[1:]:
+            if not rule.holds(parsed):
+                raise _refusal(key, value, rule.wording)
+        return parsed
+    if origin in (Union, UnionType):
+        return _parse_union(args, value, key)
+    if origin is Literal:
+        if value not in args:
+            raise UserError(f"{key}={value} is not known. {suggest(str(value), args)}")
+        return value
+    if origin is list:
+        if not isinstance(value, list):
+            raise _refusal(key, value, "a list, such as [64,64]")
+        return [parse(args[0], item, f"{key}.{index}") for index, item in enumerate(value)]
+    if dataclasses.is_dataclass(kind):
+        return _parse_section(kind, value, key)
+    return _parse_scalar(kind, value, key)
+
+
+def flatten(data: dict[str, Any], prefix: str = "") -> dict[str, Any]:
+    """Return the leaves of nested dicts by dotted key."""
+    leaves: dict[str, Any] = {}
+    for name, value in data.items():
+        leaves |= flatten(value, f"{prefix}{name}.") if isinstance(value, dict) else {f"{prefix}{name}": value}
+    return leaves
+
+
+def _parse_union(options: tuple[Any, ...], value: Any, key: str) -> Any:
+    if value is None and NoneType in options:
+        return None
+    kinds = [option for option in options if option is not NoneType]
+    if len(kinds) == 1:
+        return parse(kinds[0], value, key)
+    # Alternative sections are told apart by their `name`.
+    by_name = {name: kind for kind in kinds for name in get_args(typing.get_type_hints(kind)["name"])}
+    name = value.get("name") if isinstance(value, dict) else value
+    if not isinstance(name, str) or name not in by_name:
+        raise UserError(f"{key}.name={name} is not known. {suggest(str(name), by_name)}")
+    return parse(by_name[name], value, key)
+
+
+def _parse_section(kind: Any, value: Any, key: str) -> Any:
+    fields = typing.get_type_hints(kind, include_extras=True)
+    prefix = f"{key}." if key else ""
+    if not isinstance(value, dict):
+        raise _refusal(key, value, f"a section with the keys {', '.join(prefix + name for name in fields)}")
+    for name in value:
+        if name not in fields:
+            raise UserError(f"{prefix}{name} is not a setting. {suggest(str(name), fields)}")
+    for name in fields:
+        if name not in value:
+            raise UserError(f"{prefix}{name} is missing. Give it a value.")
+    return kind(**{name: parse(fields[name], value[name], prefix + name) for name in fields})
+
+
+def _parse_scalar(kind: type, value: Any, key: str) -> Any:
+    is_number = type(value) is int or (type(value) is float and math.isfinite(value))
+    if kind is int and is_number and value == int(value):
+        return int(value)
+    if kind is float and is_number:
+        return float(value)
+    if kind in (bool, str) and isinstance(value, kind):
+        return value
+    wording = {
+        int: "a whole number, such as 1000, 1_000 or 1e3",
+        float: "a finite number, such as 0.25 or 1e-4",
+        bool: "true or false",
+        str: "text",
+    }
+    raise _refusal(key, value, wording[kind])
+
+
+def _refusal(key: str, value: Any, wording: str) -> UserError:
+    return UserError(f"{key}={'null' if value is None else value} is not valid: it must be {wording}.")

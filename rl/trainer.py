@@ -1,0 +1,126 @@
+"""An agent in its envs: iterations, their statistics, and the state that continues them exactly."""
+
+import logging
+import math
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import torch
+from torch import Tensor
+
+from envs.protocol import DeviceEnv
+from rl.agents import build_agent
+from rl.collector import Collector
+from rl.config import Config
+from rl.graph import Graphed
+from rl.metrics import drain
+from rl.seeds import derive_seed
+
+_log = logging.getLogger(__name__)
+
+
+class Report(NamedTuple):
+    scalars: dict[str, float]  # Means since the last report, by TensorBoard tag.
+    episodes: int  # How many ended in that time.
+
+
+class Trainer:
+    """Training without files. It seeds and draws from torch's global generators, so run one trainer at a time."""
+
+    def __init__(self, config: Config, env: DeviceEnv) -> None:
+        self.config, self.env, self.device = config, env, env.device
+        collector = Collector(
+            env,
+            seed=derive_seed(config.seed, "envs"),
+            clip_rewards=config.agent.clip_rewards,
+            terminal_on_life_loss=config.agent.terminal_on_life_loss,
+        )
+        torch.manual_seed(derive_seed(config.seed, "torch"))
+        self.agent = build_agent(collector, config)
+        self.steps_per_iteration = self.agent.vector_steps * env.num_envs
+        # The host's copy of the collector's count, so that it never has to ask the device.
+        self.steps = 0
+        self._learning_starts = self.agent.warmup_steps
+        self._graphed = self._new_graph()
+
+    @property
+    def learning(self) -> bool:
+        """Whether the warm-up is over, so that the next iteration updates the network."""
+        return self.steps >= self._learning_starts
+
+    @property
+    def captured(self) -> bool:
+        """Whether iterations are now replays of a CUDA graph."""
+        return self._graphed is not None and self._graphed.captured
+
+    def iterate(self) -> None:
+        """Queue one iteration on the device, without waiting for it."""
+        if self.learning:
+            (self._graphed or self.agent.iterate)()
+        else:
+            if self.config.network.normalize_input and self.steps < self.agent.warmup_steps:
+                self.agent.network.scaler.calibrate(self.agent.collector.obs)
+            self.agent.collect()
+        self.steps += self.steps_per_iteration
+
+    def report(self) -> Report:
+        """Wait for the device and fetch the statistics. Raises `FloatingPointError` if training has diverged."""
+        (learned, _), (played, episodes) = drain(self.agent.metrics, self.agent.collector.episodes)
+        self.env.raise_if_faulted()
+        for tag, value in learned.items():
+            if not math.isfinite(value):
+                raise FloatingPointError(f"{tag} is {value}")
+        if self.agent.replay:
+            self.agent.replay.raise_if_faulted()
+        return Report(learned | played, episodes)
+
+    def weights(self) -> dict[str, Tensor]:
+        """Return a copy of the network's state dict on the CPU."""
+        return {name: tensor.to("cpu", copy=True) for name, tensor in self.agent.network.state_dict().items()}
+
+    def state_dict(self, *, with_replay: bool) -> dict[str, Any]:
+        """Return all state but the replay's rows. Most of the tensors are live: save them before the next iteration."""
+        return {
+            "steps": self.steps,
+            "learning_starts": self._learning_starts,
+            "agent": self.agent.state_dict(),
+            "collector": self.agent.collector.state_dict(),
+            "replay": self.agent.replay.state_dict() if self.agent.replay and with_replay else None,
+            "device_type": self.device.type,
+            "random": torch.cuda.get_rng_state(self.device) if self.device.type == "cuda" else torch.get_rng_state(),
+        }
+
+    def load_state_dict(self, state: dict[str, Any], read_rows: Callable[[dict[str, Tensor]], None]) -> None:
+        """Continue a new trainer from `state`. `read_rows` fills the tensors it is given with the replay's rows."""
+        self.steps, self._learning_starts = state["steps"], state["learning_starts"]
+        collector, replay = self.agent.collector, self.agent.replay
+        self.agent.load_state_dict(state["agent"])
+        collector.load_state_dict(state["collector"])
+
+        lost_replay = replay is not None and state["replay"] is None
+        if lost_replay:
+            self._learning_starts = self.steps + self.agent.warmup_steps
+            _log.warning("The checkpoint has no replay. Learning goes on after %d steps.", self.agent.warmup_steps)
+        elif replay:
+            replay.load_state_dict(state["replay"])
+            read_rows(replay.filled_rows())
+            replay.rebuild()
+        if lost_replay or not state["collector"]["env"]:
+            _log.warning("The episodes that were under way start again.")
+            collector.restart(seed=derive_seed(self.config.seed, f"envs at {self.steps}"))
+            if replay:
+                replay.begin(collector.obs)
+
+        if state["device_type"] != self.device.type:
+            _log.warning("The checkpoint is from %s, so torch's random streams are seeded anew.", state["device_type"])
+            torch.manual_seed(derive_seed(self.config.seed, f"torch at {self.steps}"))
+        elif self.device.type == "cuda":
+            torch.cuda.set_rng_state(state["random"], self.device)
+        else:
+            torch.set_rng_state(state["random"])
+        # An earlier graph would go on using the optimizer's old tensors.
+        self._graphed = self._new_graph()
+
+    def _new_graph(self) -> Graphed | None:
+        wanted = self.device.type == "cuda" and self.config.learner.cuda_graph
+        return Graphed(self.agent.iterate, self.device) if wanted else None
