@@ -1,0 +1,59 @@
+"""The kernel's sources, and the cache of what has been built from them."""
+
+import fcntl
+import hashlib
+import os
+import sys
+import tempfile
+from collections.abc import Callable, Iterable
+from pathlib import Path
+
+from envs.atari._layout import checks_header
+
+
+class BuildError(RuntimeError):
+    """The emulator cannot be compiled or loaded on this machine. The message says what to do."""
+
+
+def sources() -> dict[str, str]:
+    """Return every source file's text by its name."""
+    files = sorted(Path(__file__).with_name("kernel").iterdir())
+    texts = {file.name: file.read_text(encoding="utf-8") for file in files if file.suffix in (".h", ".cpp", ".cu")}
+    return {**texts, "layout_checks.h": checks_header()}
+
+
+def cached(name: str, key: Iterable[str], make: Callable[[], bytes], *, doing: str) -> Path:
+    """Return the file that holds what `make` returns, calling it only if no process has for this source and `key`."""
+    digest = hashlib.sha256(repr([sources(), list(key)]).encode()).hexdigest()[:24]
+    user_cache = Path(os.environ.get("XDG_CACHE_HOME") or "~/.cache")
+    folder = Path(os.environ.get("RESIDENT_RL_CACHE") or user_cache / "resident-rl").expanduser().absolute()
+    path = folder / f"{digest}-{name}"
+    if path.exists():
+        return path
+    try:
+        folder.mkdir(parents=True, exist_ok=True)
+        with path.with_name(f"{path.name}.lock").open("w") as lock:
+            _wait_for(lock.fileno())
+            if not path.exists():
+                print(f"{doing} (once; the result is kept in {folder})", file=sys.stderr, flush=True)
+                _publish(path, make())
+    except OSError as error:
+        raise BuildError(f"Cannot write to {folder}: {error.strerror}. Set RESIDENT_RL_CACHE to another folder.") from None
+    return path
+
+
+def _wait_for(lock: int) -> None:
+    try:
+        fcntl.flock(lock, fcntl.LOCK_EX)
+    except OSError:
+        return  # Some network file systems have no locks. The lock only saves work: publishing is atomic without it.
+
+
+def _publish(path: Path, content: bytes) -> None:
+    with tempfile.TemporaryDirectory(dir=path.parent) as scratch:
+        draft = Path(scratch, path.name)
+        with draft.open("wb") as file:
+            file.write(content)
+            file.flush()
+            os.fsync(file.fileno())
+        draft.replace(path)

@@ -1,0 +1,68 @@
+"""A batch of consoles: the tensors that hold them, and the launches that move them on."""
+
+import torch
+from torch import Tensor
+
+from envs.atari import _operator
+from envs.atari._layout import BUFFERS, STATE_BYTES, STATE_FIELDS, WIDTH, Fault, Phase
+from envs.atari._setup import Setup
+
+
+class Consoles:
+    """`count` consoles with one setup. `width` is threads on the CPU, and consoles per warp on a GPU."""
+
+    def __init__(self, setup: Setup, count: int, device: torch.device, width: int, *, observed: bool = True) -> None:
+        self.setup, self.count, self.device, self.width = setup, count, device, width
+        self._obs_shape = (count, setup.settings.frame_stack, *setup.frame_shape) if observed else (count, 0)
+        self._game = setup.pack().to(device)
+        self._nothing = self._new(0)
+        self.states = self._new(count, STATE_BYTES).zero_()
+        self.screens = self._new(count, 2, setup.game.height, WIDTH).zero_()
+        self.stacks = self._new(*self._obs_shape).zero_()
+        self.faults = self._new(len(Fault), dtype=torch.int32).zero_()
+
+    def field(self, name: str, dtype: torch.dtype = torch.uint8) -> Tensor:
+        """Return a view, [N, ...], of one of `STATE_FIELDS`."""
+        return self.states[:, STATE_FIELDS[name]].view(dtype)
+
+    def screen(self) -> Tensor:
+        """Return the latest pictures as colour values, uint8 [N, H, 160]."""
+        second = (self.field("console.frame.buffer") & 1).bool()
+        return torch.where(second[:, :, None], self.screens[:, 1], self.screens[:, 0])
+
+    def run_script(self, entry: int) -> None:
+        self.run(Phase.RUN_SCRIPT, entry)
+
+    def run(self, phases: int, argument: int = 0, **inputs: Tensor) -> dict[str, Tensor]:
+        """Launch `phases` and return the new tensors that they fill. Without PLAY, every env counts as ended."""
+        count, results = self.count, {}
+        ended = self._new(count, dtype=torch.bool)
+        if phases & Phase.PLAY:
+            results["reward"] = self._new(count, dtype=torch.float32)
+            results |= {flag: self._new(count, dtype=torch.bool) for flag in ("terminated", "truncated", "life_lost")}
+            inputs["spare_screens"] = self._new(count, self.setup.game.height, WIDTH)
+        else:
+            ended.fill_(True)
+        if phases & (Phase.PLAY | Phase.BEGIN):
+            results["lives"] = self._new(count, dtype=torch.int32)
+        if phases & (Phase.OBSERVE | Phase.BEGIN):
+            results["obs"] = self._new(*self._obs_shape)
+        if phases & Phase.OBSERVE:
+            results["final_obs"] = self._new(*self._obs_shape)
+
+        own = {"game": self._game, "states": self.states, "screens": self.screens, "stacks": self.stacks}
+        buffers = {**own, "faults": self.faults, "ended": ended, **inputs, **results}
+        _operator.launch([buffers.get(name, self._nothing) for name in BUFFERS], int(phases), argument, self.width)
+        return results
+
+    def take_faults(self) -> set[Fault]:
+        """Return the faults flagged since the last call. This waits for the device."""
+        if self.faults.is_meta:
+            return set()
+        raised = {fault for fault, flag in zip(Fault, self.faults.tolist(), strict=True) if flag}
+        if raised:
+            self.faults.zero_()
+        return raised
+
+    def _new(self, *shape: int, dtype: torch.dtype = torch.uint8) -> Tensor:
+        return torch.empty(shape, dtype=dtype, device=self.device)

@@ -1,0 +1,301 @@
+"""The Gymnasium vector env."""
+
+import copy
+import os
+import secrets
+import warnings
+from collections.abc import Mapping, Sequence
+from numbers import Integral
+from typing import Any, Self
+
+import numpy as np
+import torch
+from gymnasium.error import ResetNeeded
+from gymnasium.spaces import Box, Discrete
+from gymnasium.vector.utils import batch_space
+from torch import Tensor
+
+
+from envs.atari import _snapshots
+from envs.atari._consoles import Consoles
+from envs.atari._cuda import WARP, cuda_kernel
+from envs.atari._games import ACTION_NAMES
+from envs.atari._host import usable_cores
+from envs.atari._layout import Fault, Phase, Variable
+from envs.atari._picture import palette
+from envs.atari._roms import Rules, find_rom
+from envs.atari._setup import Settings, Setup, check_choice, check_count
+from envs.atari._starts import ENDLESS_START, build_pool, probes_as_pal
+from envs.atari._tuning import best_width
+from envs.protocol import DeviceEnv, Step
+
+
+class AtariEnv(DeviceEnv):
+    """`num_envs` Atari 2600 consoles on one device, with the standard preprocessing. See docs/atari.md.
+
+    game: a name such as "pong" or "ALE/Pong-v5", which names the game only; or the path of a ROM file.
+    frameskip: frames per step. Above 1, an observation is the maximum of the last two.
+    repeat_prob: the chance, on each frame, that the last action sticks.
+    max_noop_steps: an episode begins with 1 to this many no-op frames; 0 for none.
+    max_episode_frames: an episode is truncated by the step that reaches this; 0 or None for never.
+    color_mode, rescale: "gray", "rgb" or "ram"; whether pictures are shrunk to 84 x 84.
+    mode, difficulty: as in ALE; None for the default.
+    exact_resets: play ALE's reset at each episode's end, in place of copying one of a pool of ALE's starts.
+    fire_reset: press FIRE for one frame before the no-ops, in games that have that action.
+    warmup_steps: `reset` plays 0 to this many random steps in each env, to spread the batch out.
+    rules: for a ROM of your own, a dict, a TOML file or the name of the game whose rules apply.
+    num_threads: on the CPU; None for all usable cores.
+    consoles_per_warp: on a GPU, 1 to 32; None to time the choices once on the card. Neither can change results.
+    """
+
+    metadata = {**DeviceEnv.metadata, "render_modes": ["rgb_array"], "render_fps": 15}  # noqa: RUF012
+
+    def __init__(
+        self,
+        game: str | os.PathLike[str],
+        num_envs: int = 1,
+        device: str | torch.device = "cpu",
+        *,
+        frameskip: int = 4,
+        frame_stack: int = 4,
+        repeat_prob: float = 0.25,
+        max_noop_steps: int = 30,
+        max_episode_frames: int | None = 108_000,
+        color_mode: str = "gray",
+        rescale: bool = True,
+        full_action_space: bool = False,
+        mode: int | None = None,
+        difficulty: int | None = None,
+        exact_resets: bool = False,
+        fire_reset: bool = False,
+        warmup_steps: int = 0,
+        rules: Rules | None = None,
+        render_mode: str | None = None,
+        num_threads: int | None = None,
+        consoles_per_warp: int | None = None,
+    ) -> None:
+        settings = Settings(
+            frameskip=frameskip,
+            frame_stack=frame_stack,
+            repeat_prob=repeat_prob,
+            max_noop_steps=max_noop_steps,
+            max_episode_frames=max_episode_frames,
+            color_mode=color_mode,
+            rescale=rescale,
+            full_action_space=full_action_space,
+            mode=mode,
+            difficulty=difficulty,
+            fire_reset=fire_reset,
+            render_mode=render_mode,
+        )
+        check_choice("exact_resets", exact_resets, [False, True])
+        self.num_envs = check_count("num_envs", num_envs, 1)
+        self._exact_resets, self._warmup_steps = exact_resets, check_count("warmup_steps", warmup_steps, 0)
+        self._threads = usable_cores() if num_threads is None else check_count("num_threads", num_threads, 1, 1024)
+        self._per_warp = None if consoles_per_warp is None else check_count("consoles_per_warp", consoles_per_warp, 1, WARP)
+        device = _usable(device)
+        rom = find_rom(game, rules)
+        if "pal" not in rom.entry:
+            rom.entry["pal"] = probes_as_pal(rom, device)
+        self._setup = setup = Setup(rom, settings)
+
+        self.game = rom.name
+        self.action_names = [ACTION_NAMES[action] for action in setup.actions]
+        self.frameskip, self.frame_stack, self.repeat_prob = frameskip, frame_stack, repeat_prob
+        self.render_mode = render_mode
+        self.metadata = {**self.metadata, "render_fps": (50 if setup.game.pal else 60) / frameskip}
+        self.single_observation_space = Box(0, 255, (frame_stack, *setup.frame_shape), np.uint8)
+        self.observation_space = _repeated(self.single_observation_space, self.num_envs)
+        self.single_action_space = Discrete(len(setup.actions))
+        self.action_space = batch_space(self.single_action_space, self.num_envs)
+
+        self._pool = build_pool(setup, device, 1 if device.type == "cuda" else self._threads, first_only=exact_resets)
+        self._settle_on(device)
+        self._started = False
+        self._warn_if_over_at_start()
+
+    @property
+    def ram(self) -> Tensor:
+        """A copy of each console's RAM, uint8 [N, 128]."""
+        return self._consoles.field("console.ram").clone()
+
+    def reset(
+        self, *, seed: int | Sequence[int] | Tensor | None = None, options: dict[str, Any] | None = None
+    ) -> tuple[Tensor, dict[str, Tensor]]:
+        """Start an episode in every env. One `seed` gives env i the seed `seed + i`; a list gives each its own."""
+        if options:
+            raise ValueError(f"AtariEnv.reset takes no options, and got {list(options)}. Envs reset by themselves.")
+        if seed is None and self._started:
+            results = self._run(Phase.BEGIN)
+        else:
+            dice = np.array([(each, 0) for each in self._seeds(seed)], np.uint64)
+            self._consoles.field("dice").copy_(torch.from_numpy(dice.view(np.uint8)))
+            starts = {"pool_states": self._pool.states, "pool_screens": self._pool.screens}
+            results = self._consoles.run(Phase.COPY_START | Phase.BEGIN, self._pool.per_reset, **starts)
+        self._started = True
+        if self._warmup_steps and self.device.type != "meta":
+            self._warm_up(results)
+        return results["obs"], {"lives": results["lives"]}
+
+    def step(self, actions: Tensor, second_actions: Tensor | None = None) -> Step:
+        """Play one action in each env. `second_actions` are the second player's, from the same set."""
+        self._check_started()
+        inputs = {"actions": self._checked("actions", actions)}
+        if second_actions is not None:
+            inputs["second_actions"] = self._checked("second_actions", second_actions)
+        try:
+            results = self._run(Phase.PLAY | Phase.OBSERVE | Phase.BEGIN, **inputs)
+        except IndexError:
+            raise ValueError(f"{self._bad_action()} No env was stepped.") from None
+        obs, reward, terminated, truncated = map(results.pop, ("obs", "reward", "terminated", "truncated"))
+        return Step(obs, reward, terminated, truncated, results)
+
+    def sample_actions(self, generator: torch.Generator | None = None) -> Tensor:
+        """Return uniformly random actions, int64 [N], drawn on the device."""
+        return torch.randint(len(self.action_names), (self.num_envs,), device=self.device, generator=generator)
+
+    def render(self) -> Tensor:  # type: ignore[override]
+        """Return each env's latest frame in full size and colour, uint8 [N, H, 160, 3]."""
+        self._check_started()
+        if not self._setup.painted:
+            raise ValueError("An env that observes RAM paints nothing. Make it with render_mode='rgb_array'.")
+        return self._colours[self._consoles.screen().int()]
+
+    def snapshot(self, indices: _snapshots.Indices = None) -> dict[str, Tensor]:
+        """Return a copy of the envs `indices`, or of all."""
+        self._check_started()
+        return _snapshots.take(self._consoles, indices)
+
+    def restore(self, snapshot: Mapping[str, Tensor], indices: _snapshots.Indices = None) -> Tensor:
+        """Put a snapshot's envs into the slots `indices`, or into all, and return every env's observation."""
+        if indices is not None:
+            self._check_started()
+        _snapshots.put(self._consoles, snapshot, indices)
+        self._started = True
+        return self._consoles.stacks.clone()
+
+    def state_dict(self) -> dict[str, Any]:
+        return self.snapshot()
+
+    def load_state_dict(self, state: dict[str, Any]) -> None:
+        self.restore(state)
+
+    def to(self, device: str | torch.device) -> Self:
+        """Move the env, in mid-episode if need be, and return it."""
+        device = _usable(device)
+        if device != self.device:
+            self.raise_if_faulted()
+            state = self.snapshot() if self._started else None
+            self._settle_on(device)
+            if state is not None:
+                self.restore(state)
+        return self
+
+    def raise_if_faulted(self) -> None:
+        faults = self._consoles.take_faults()
+        if Fault.BAD_ACTION in faults:
+            raise ValueError(f"{self._bad_action()} It was played as NOOP, at some step since the last check.")
+        if Fault.ENDLESS_START in faults:
+            raise ValueError(ENDLESS_START.format(self.game))
+
+    def __repr__(self) -> str:
+        timing = f"frameskip={self.frameskip}, repeat_prob={self.repeat_prob}"
+        return f"AtariEnv({self.game!r}, num_envs={self.num_envs}, device='{self.device}', {timing})"
+
+    def _settle_on(self, device: torch.device) -> None:
+        on_gpu = device.type == "cuda"
+        try:
+            pool = self._pool.to(device)
+            consoles = Consoles(self._setup, self.num_envs, device, (self._per_warp or WARP) if on_gpu else self._threads)
+            if on_gpu and self._per_warp is None:
+                consoles.width = best_width(consoles, pool, cuda_kernel(device.index).name)
+        except torch.OutOfMemoryError:
+            raise torch.OutOfMemoryError(
+                f"{self.num_envs} Atari envs do not fit in the free memory of {device}. "
+                "Use fewer envs, or stop other programs on that GPU."
+            ) from None
+        self._colours = torch.from_numpy(palette(pal=self._setup.game.pal, gray=False).T.copy()).to(device)
+        self.device, self._pool, self._consoles = device, pool, consoles
+
+    def _run(self, phases: int, **inputs: Tensor) -> dict[str, Tensor]:
+        """Launch `phases` together with whichever gives the ended envs a new start."""
+        if self._exact_resets:
+            return self._consoles.run(phases | Phase.RUN_SCRIPT, self._setup.script.restart, **inputs)
+        inputs |= {"pool_states": self._pool.states, "pool_screens": self._pool.screens}
+        return self._consoles.run(phases | Phase.COPY_START, len(self._pool.states), **inputs)
+
+    def _seeds(self, seed: Any) -> list[int]:
+        if isinstance(seed, Tensor | np.ndarray):
+            seed = seed.tolist()
+        if seed is None or isinstance(seed, Integral):
+            first = secrets.randbits(63) if seed is None else check_count("seed", seed, 0, 2**64 - 1)
+            return [(first + i) % 2**64 for i in range(self.num_envs)]
+        if not isinstance(seed, Sequence) or len(seed) != self.num_envs:
+            raise ValueError(f"seed must be an integer or a list of {self.num_envs}, one for each env, not {seed!r}.")
+        return [check_count("seed", each, 0, 2**64 - 1) for each in seed]
+
+    def _warm_up(self, results: dict[str, Tensor]) -> None:
+        """Play each env for a random number of steps, and update `results`. Only its own dice decide how."""
+        streams = [np.random.default_rng(dice) for dice in self._consoles.field("dice").tolist()]
+        lengths = np.array([stream.integers(self._warmup_steps + 1) for stream in streams])
+        plans = [stream.integers(len(self.action_names), size=self._warmup_steps, dtype=np.uint8) for stream in streams]
+        kept = []
+        for done, actions in enumerate(np.array(plans).T[: lengths.max()]):
+            rows = torch.from_numpy(np.flatnonzero(lengths == done))
+            kept.append((self.snapshot(rows), rows))
+            self.step(torch.from_numpy(actions).to(self.device))
+        for snapshot, rows in kept:
+            _snapshots.put(self._consoles, snapshot, rows)
+        results["obs"] = self._consoles.stacks.clone()
+        results["lives"] = self._consoles.field("episode.rules", torch.int32)[:, Variable.LIVES].clone()
+
+    def _checked(self, name: str, actions: Any) -> Tensor:
+        if not isinstance(actions, Tensor):
+            actions = torch.as_tensor(np.array(actions), device=self.device)
+        if actions.device != self.device:
+            raise ValueError(f"{name} are on {actions.device}, but the env is on {self.device}. Move them with .to().")
+        if actions.shape != (self.num_envs,) or actions.is_floating_point() or actions.is_complex():
+            found = f"{actions.dtype} {list(actions.shape)}"
+            raise ValueError(f"{name} must be integers of shape [{self.num_envs}], not {found}.")
+        return actions.long().contiguous()
+
+    def _bad_action(self) -> str:
+        return f"An action is out of range: {self.game} takes 0 to {len(self.action_names) - 1}, {self.action_names}."
+
+    def _check_started(self) -> None:
+        if not self._started:
+            raise ResetNeeded("Call env.reset() first.")
+
+    def _warn_if_over_at_start(self) -> None:
+        if self.device.type != "meta" and self._pool.is_over():
+            warnings.warn(
+                f"In this mode {self.game} is over as soon as it starts, as it is in ALE. Choose another mode.",
+                stacklevel=3,
+            )
+
+
+def _usable(device: str | torch.device) -> torch.device:
+    try:
+        device = torch.device(device)
+    except (RuntimeError, TypeError):
+        raise ValueError(f"device must be 'cpu', 'cuda' or 'cuda:N', not {device!r}.") from None
+    if device.type in ("cpu", "meta"):
+        return torch.device(device.type)
+    if device.type != "cuda":
+        raise ValueError(f"The emulator runs on 'cpu' and 'cuda', not on {device.type!r}.")
+    found = torch.cuda.device_count() if torch.cuda.is_available() else 0
+    if (device.index or 0) >= found:
+        raise ValueError(
+            f"device '{device}' was asked for, but torch finds {found} CUDA devices. "
+            "Use device='cpu', or check `nvidia-smi` and that torch is a CUDA build."
+        )
+    return device if device.index is not None else torch.device("cuda", torch.cuda.current_device())
+
+
+def _repeated(space: Box, count: int) -> Box:
+    """Return `batch_space(space, count)` without its memory: that holds four arrays the size of an observation."""
+    batched = copy.deepcopy(space)
+    batched._shape = shape = (count, *space.shape)
+    for name in ("low", "high", "bounded_below", "bounded_above"):
+        setattr(batched, name, np.broadcast_to(getattr(space, name), shape))
+    return batched

@@ -1,0 +1,243 @@
+// The console: it wires the chips to the bus and runs them for one frame.
+#pragma once
+#include "cartridge.h"
+#include "cpu.h"
+#include "riot.h"
+#include "tia.h"
+
+// The part of a TV frame that ALE keeps.
+struct Format {
+  u32 top, height;  // lines
+  u32 pal;
+};
+
+// All that is fixed about a cartridge and the console that it sits in.
+struct Hardware {
+  Format formats[2];  // In play, and while ALE probes a ROM's format after loading it.
+  Wiring wiring;
+  u32 shows_hmove_blank;
+  Rom rom;
+};
+
+struct FrameState {
+  u32 cycle;      // Since line 0.
+  u32 began_at;   // cycle
+  u8 buffer;      // Which of the two screens is being drawn.
+  u8 unfinished;  // The last frame ran out of instructions, and the next continues it.
+  u8 dimmed;      // An unfinished frame's undrawn lines have been dimmed.
+  u8 probing;
+  u8 bus_byte;
+  u8 spare[3];
+};
+
+// A console between frames, but for its screens. Any bytes at all are safe to load.
+struct ConsoleState {
+  u8 ram[128];
+  FrameState frame;
+  Registers registers;
+  CartridgeState cartridge;
+  Controls controls;
+  Timer timer;
+  TiaState tia;
+  u8 spare[4];
+};
+
+struct Console : FrameState {
+  static constexpr i32 INSTRUCTIONS_PER_FRAME = 25000;
+
+  u8 ram[128];
+  Registers registers;
+  Controls controls;
+  Timer timer;
+  Cartridge cartridge;
+  Tia tia;
+  const Hardware* hardware;
+  u8* screens;
+  u32 overrun_at;  // A TIA write from this cycle on ends the frame.
+
+  INLINE void load(const ConsoleState& saved, const Hardware& fixed, u8* two_screens) {
+    static_cast<FrameState&>(*this) = saved.frame;
+    for (u32 i = 0; i < 128; i++) ram[i] = saved.ram[i];
+    registers = saved.registers, controls = saved.controls, timer = saved.timer;
+    cartridge.load(saved.cartridge, fixed.rom), tia.load(saved.tia), timer.sanitize();
+    hardware = &fixed, screens = two_screens, tia.shows_hmove_blank = fixed.shows_hmove_blank;
+    buffer &= 1, probing &= 1;
+  }
+
+  INLINE void store(ConsoleState& saved) const {
+    for (u32 i = 0; i < 128; i++) saved.ram[i] = ram[i];
+    saved.frame = *this, saved.registers = registers, saved.cartridge = cartridge;
+    saved.controls = controls, saved.timer = timer;
+    tia.store(saved.tia);
+  }
+
+  INLINE const Format& format() const { return hardware->formats[probing]; }
+  INLINE u32 screen_size() const { return hardware->formats[0].height * WIDTH; }
+  INLINE u8* screen(u32 which) const { return screens + which * screen_size(); }
+
+  // Power-cycle the chips. RAM survives, and so does an unfinished frame, which then draws from line 0.
+  INLINE void reset(u32 timer_draw) {
+    cycle = began_at = 0;
+    tia.load(TiaState{});
+    timer.write(2, 25 + timer_draw % 75, 0);
+    controls.direction_a = 0;
+    cartridge.reset();
+    const u32 low = cartridge.read(0xFFFC, 0);
+    bus_byte = u8(cartridge.read(0xFFFD, 0));
+    registers = {u16(low | bus_byte << 8), 0, 0, 0, 0xFF, 0, 0};
+    u32* words = reinterpret_cast<u32*>(screens);
+    for (u32 i = 0, count = screen_size() / 2; i < count; i++) words[i] = 0;
+  }
+
+  // Run one frame, if `wanted`; the other lanes of a warp only keep it company.
+  OUTLINE_ON_CPU void run_frame(bool wanted, bool painted);
+
+  // ALE dims the part of the screen that an unfinished frame has not reached, once.
+  INLINE void dim_unfinished_frame() {
+    if (!unfinished || dimmed) return;
+    dimmed = 1;
+    if (!tia.screen) return;
+    const u32 row = greater(cycle / LINE_CYCLES, format().top) - format().top;
+    for (u32 i = lesser(row, format().height) * WIDTH; i < format().height * WIDTH; i++) tia.screen[i] = (tia.screen[i] & 15) >> 1;
+  }
+
+  // The accesses that `Bus` does not make itself.
+  OUTLINE u32 read_device(u32 address, u32 now, u32 last_byte) {
+    if (address & 0x1000) return cartridge.read(address, now);
+    if (!(address & 0x80)) return tia.read(address & 15, now, began_at, controls, hardware->wiring) | (last_byte & 0x3F);
+    if (address & 4) return address & 1 ? timer.read_flag(now) : timer.read_count(now);
+    return address & 2 ? (address & 1 ? 0 : controls.switches) : address & 1 ? controls.direction_a : controls.port_a;
+  }
+
+  OUTLINE void write_device(u32 address, u32 value, u32 now) {
+    if (address & 0x1000) cartridge.write(address, value);
+    else if ((address & 0x14) == 0x14) timer.write(address & 3, value, now);
+    else if ((address & 7) == 1) controls.direction_a = u8(value);
+  }
+
+  OUTLINE bool write_tia(u32 r, u32 value, u32 now) { return tia.write(r, value, now); }
+
+ private:
+  // The line on which the last frame ended becomes line 0.
+  INLINE void begin_frame() {
+    const u32 lines = cycle / LINE_CYCLES, gone = lines * LINE_CYCLES;
+    began_at = cycle -= gone;
+    timer.written_at -= gone, cartridge.dpc.music_at -= gone;
+    tia.hmove_at -= gone, tia.released_at -= gone, tia.vsync_at -= gone;
+    buffer ^= 1, dimmed = 0;
+
+    const bool blank_pending = tia.blank_end > tia.drawn;
+    tia.top = u16(format().top), tia.colour_loss = u8(format().pal & lines & 1);
+    tia.drawn = tia.top * LINE_CLOCKS, tia.blank_end = 0;
+    if (blank_pending) tia.start_hmove_blank();
+  }
+};
+
+// The console as its CPU sees it. It is a local variable for the length of a frame, so that it stays in registers.
+struct Bus {
+  Console& console;
+  u32 cycle;
+  u32 last_byte;  // What the data bus last carried. The TIA leaves some of its lines undriven.
+  i32 budget;     // Instructions left. It goes negative when the frame ends.
+  const u8* rom;
+  // Instructions that start in [code_from, code_from + code_size) lie wholly in plain ROM, from `code_bytes` on.
+  u32 code_from = 0, code_size = 0;
+  const u8* code_bytes = nullptr;
+
+  INLINE u32 read(u32 address) {
+    if (address & 0x1000) {
+      if (LIKELY(console.cartridge.is_plain(address))) return last_byte = rom[console.cartridge.plain_offset(address)];
+      code_size = 0;
+    } else if (LIKELY((address & 0x280) == 0x80)) {
+      return last_byte = console.ram[address & 0x7F];
+    }
+    return last_byte = u8(console.read_device(address, cycle, last_byte));
+  }
+
+  INLINE void write(u32 address, u32 value, bool follows_write) {
+    last_byte = value;
+    if (!(address & 0x1080)) {
+      if (UNLIKELY(cycle >= console.overrun_at)) budget = -1;
+      if ((address & 0x3F) == WSYNC) {
+        console.tia.reach(3 * cycle);
+        if (!follows_write) cycle = (cycle + LINE_CYCLES - 1) / LINE_CYCLES * LINE_CYCLES;
+      } else if (UNLIKELY(console.write_tia(address & 0x3F, value, cycle))) {
+        budget = -1;
+      }
+    } else if (LIKELY(!(address & 0x1200))) {
+      console.ram[address & 0x7F] = u8(value);
+    } else {
+      console.write_device(address, value, cycle);
+      code_size = 0;
+    }
+  }
+
+  INLINE void halt() { console.registers.jammed = 1, budget = 0; }
+
+  INLINE bool has_code(u32 pc) {
+    if (LIKELY(pc - code_from < code_size)) return true;
+    if (!(pc & 0x1000)) return false;
+    u32 to;
+    console.cartridge.find_run(pc, code_from, to);
+    // Three bytes short of the end, so that the address after an instruction cannot wrap either.
+    code_size = greater(to, code_from + 3) - code_from - 3;
+    code_bytes = rom + console.cartridge.offset(code_from);
+    return pc - code_from < code_size;
+  }
+
+  INLINE u32 code(u32 pc) { return last_byte = code_bytes[pc - code_from]; }
+
+  // Called before a load from `address`. If it reads the timer and a branch at `pc` leads straight back to it, skip
+  // the passes that are sure to loop: they leave nothing behind but time.
+  INLINE void skip_timer_poll(u32 address, u32 pc, bool is_bit) {
+    if (LIKELY((address & 0x1284) != 0x284) || pc - code_from >= code_size) return;
+    constexpr u32 OPCODE_BPL = 0x10, OPCODE_BMI = 0x30, OPCODE_BNE = 0xD0, OPCODE_BEQ = 0xF0, BACK_TO_LOAD = 0xFB;
+    const u32 branch = code_bytes[pc - code_from];
+    if (code_bytes[pc - code_from + 1] != BACK_TO_LOAD) return;
+
+    const Timer& timer = console.timer;
+    u32 least;  // The loop goes on while the count is at least this.
+    if (address & 1) {
+      if (branch != OPCODE_BPL && branch != OPCODE_BEQ) return;
+      least = 0;
+    } else if (branch == OPCODE_BNE && !is_bit) {
+      least = 1;
+    } else if (branch == OPCODE_BMI) {
+      least = 128;
+    } else if (branch == OPCODE_BPL && !timer.cycles_at_or_above(128, cycle - 1)) {
+      least = 0;
+    } else {
+      return;
+    }
+    const u32 period = 7 + ((((pc + 2) ^ (pc - 3)) >> 8) & 1);
+    const u32 passes = lesser(timer.cycles_at_or_above(least, cycle) / period, u32(budget) / 2);
+    cycle += passes * period, budget -= i32(2 * passes);
+  }
+};
+
+inline void Console::run_frame(bool wanted, bool painted) {
+  Registers start{};
+  if (wanted) {
+    if (!unfinished) begin_frame();
+    tia.open_window(format().height);
+    tia.screen = painted ? screen(buffer) : nullptr;
+    overrun_at = (format().pal ? 343 : 291) * LINE_CYCLES;
+    start = registers;
+  }
+  Cpu<Bus> cpu(wanted ? Bus{*this, cycle, bus_byte, start.jammed ? 0 : INSTRUCTIONS_PER_FRAME, hardware->rom.bytes}
+                      : Bus{*this, 0, 0, 0, nullptr}, start);
+  Bus& bus = cpu.bus;
+  if constexpr (ON_GPU) {
+    // Consoles that run one game do much the same work on the same line, so the lanes wait for each other there.
+    for (u32 line_end = bus.cycle / LINE_CYCLES * LINE_CYCLES; warp_any(bus.budget > 0);) {
+      line_end += LINE_CYCLES;
+      while (bus.budget > 0 && i32(line_end - bus.cycle) > 0) bus.budget--, cpu.step();
+    }
+  } else {
+    while (bus.budget > 0) bus.budget--, cpu.step();
+  }
+  if (!wanted) return;
+  cpu.save(registers);
+  cycle = bus.cycle, bus_byte = u8(bus.last_byte), unfinished = bus.budget == 0;
+  tia.catch_up();
+}

@@ -1,0 +1,46 @@
+// The CPU entry point. A thread takes an env through all phases of a launch, while its screens are still in cache.
+#include "observe_rows.h"
+#include "play.h"
+#include "start.h"
+
+namespace {
+
+void run_env(const Batch& batch, u32 env) {
+  const u64 frame = batch.game->frame_size, size = frame * batch.game->frame_stack, offset = env * size;
+  u8* stack = batch.stacks + offset;
+  Console console;
+
+  if (batch.phases & PLAY) play(batch, env, console, true);
+  if (batch.phases & OBSERVE) {
+    std::memmove(stack, stack + frame, size - frame);
+    observe_rows(View(batch, env, true), stack + size - frame);
+    std::memcpy(batch.final_obs + offset, stack, size);
+  }
+  if (batch.phases & COPY_START) copy_start(batch, env, 0, 1);
+  if (batch.phases & RUN_SCRIPT) run_script(batch, env, console, true);
+  if ((batch.phases & BEGIN) && batch.ended[env]) {
+    begin_episode(batch, env);
+    observe_rows(View(batch, env, false), stack);
+    for (u64 at = frame; at < size; at += frame) std::memcpy(stack + at, stack, frame);
+  }
+  if (batch.phases & (OBSERVE | BEGIN)) std::memcpy(batch.obs + offset, stack, size);
+}
+
+bool in_range(const Batch& batch, const i64* actions) {
+  for (u32 env = 0; actions && env < batch.count; env++) {
+    if (u64(actions[env]) >= batch.game->action_count) return false;
+  }
+  return true;
+}
+
+}  // namespace
+
+// Returns 0, or 1 without doing anything if an action is out of range.
+extern "C" __attribute__((visibility("default"))) int launch(const Batch* arguments) {
+  const Batch& batch = *arguments;
+  if (!in_range(batch, batch.actions) || !in_range(batch, batch.second_actions)) return 1;
+  // OpenMP, so that these are the very threads that torch uses and the two never compete for a core.
+#pragma omp parallel for schedule(dynamic) num_threads(batch.width) if (batch.width > 1 && batch.count > 1)
+  for (u32 env = 0; env < batch.count; env++) run_env(batch, env);
+  return 0;
+}

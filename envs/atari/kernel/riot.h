@@ -1,0 +1,37 @@
+// The RIOT's interval timer. It is worked out from the time of the last write, never counted down.
+#pragma once
+#include "platform.h"
+
+struct Timer {
+  u32 written_at;  // cycle
+  u32 late_by;     // Cycles past expiry at the first read after it, or 0. ALE freezes this figure until the next write.
+  u16 start;
+  u16 shift;       // log2 of the interval
+
+  INLINE void sanitize() { start &= 0xFF, shift = lesser<u16>(shift, 10); }
+
+  INLINE void write(u32 interval_select, u32 value, u32 cycle) {
+    shift = u16(interval_select == 3 ? 10 : 3 * interval_select);
+    start = u16(value), written_at = cycle, late_by = 0;
+  }
+
+  INLINE u32 duration() const { return u32(start) << shift; }
+
+  // INTIM
+  INLINE u32 read_count(u32 cycle) {
+    const u32 elapsed = cycle - written_at, ticks = (elapsed - 1) >> shift;
+    if (elapsed <= duration()) return u8(start - 1 - ticks);
+    if (elapsed == duration() + 1) return 0xFF;
+    if (!late_by) late_by = elapsed - duration();
+    return u8(start - ticks - late_by);
+  }
+
+  // TIMINT
+  INLINE u32 read_flag(u32 cycle) const { return cycle - written_at > duration() && !late_by ? 0x80 : 0; }
+
+  // For how many more cycles the count stays at `least` or above, if it is there now and has not expired.
+  INLINE u32 cycles_at_or_above(u32 least, u32 cycle) const {
+    const u32 elapsed = cycle - written_at, last = start > least ? u32(start - least) << shift : 0;
+    return last > elapsed ? last - elapsed : 0;
+  }
+};

@@ -1,0 +1,178 @@
+// The TIA as the CPU sees it: what each register does, and when. All delays and positions are ALE's.
+#pragma once
+#include "beam.h"
+#include "controls.h"
+
+struct TiaTimes {
+  u32 hmove_at;     // cycle
+  u32 released_at;  // The cycle at which VBLANK last stopped grounding the paddles.
+  u32 vsync_at;     // The cycle of the last write that raised VSYNC.
+  u32 in_vsync;
+};
+
+struct TiaState {
+  TiaTimes times;
+  BeamState beam;
+  ObjectsState objects;
+};
+
+constexpr u64 register_set() { return 0; }
+template <class... Rest> constexpr u64 register_set(Register first, Rest... rest) { return 1ull << first | register_set(rest...); }
+
+// Clocks from a write until it shows. The playfield's and RESPx's delays vary, and are added in `Tia::write`.
+TABLE Table<u8, 64> WRITE_DELAY([](u32 r) {
+  if (register_set(VBLANK, REFP0, REFP1, GRP0, GRP1) >> r & 1) return 1;
+  return register_set(NUSIZ0, NUSIZ1, RESM0, RESM1) >> r & 1 ? 8 : 0;
+});
+
+struct Tia : TiaTimes, Beam {
+  u32 shows_hmove_blank;
+
+  INLINE void load(const TiaState& saved) {
+    static_cast<TiaTimes&>(*this) = saved.times;
+    static_cast<BeamState&>(*this) = saved.beam;
+    static_cast<ObjectsState&>(*this) = saved.objects;
+    refresh();
+  }
+
+  INLINE void store(TiaState& saved) const { saved.times = *this, saved.beam = *this, saved.objects = *this; }
+
+  // Bits 7 and 6 of register `r`. `frame_began` is the cycle at which the frame did.
+  INLINE u32 read(u32 r, u32 cycle, u32 frame_began, const Controls& controls, const Wiring& wiring) {
+    reach(3 * cycle);
+    if (r < 8) {
+      catch_up();
+      return ((collisions >> 2 * r) & 3) << 6;
+    }
+    if (r >= 12) return r < 14 && !((controls.buttons >> (r - 12)) & 1) ? 0x80 : 0;
+
+    const u32 paddle = r - 8;
+    if (paddle / 2 >= wiring.paddle_ports) return 0;
+    const u32 ohms = paddle < 2 ? controls.resistance[paddle] : 0;
+    if (ohms == 0) return 0x80;
+    const u32 charged_at = released_at + ohms * 1904 / 100000;
+    return !(reg[VBLANK] & 0x80) && i32(charged_at - frame_began) >= 0 && cycle > charged_at ? 0x80 : 0;
+  }
+
+  // Any write but WSYNC, which is the bus's business. Returns whether it ends the frame.
+  INLINE bool write(u32 r, u32 value, u32 cycle) {
+    const u32 c = cycle % LINE_CYCLES;
+    u32 delay = WRITE_DELAY.at[r];
+    if (r - PF0 < 3) delay = (0x3254 >> 4 * (c & 3)) & 15;
+    if (r - RESP0 < 2 && lands_in_copy(r - RESP0, c, 4, player_width(reg[NUSIZ0 + r - RESP0]))) delay = 11;
+    reach(3 * cycle + delay);
+
+    // Most writes repeat a value, or touch nothing that is drawn.
+    constexpr u64 PLAIN_VALUES = register_set(VBLANK, COLUP0, COLUP1, COLUPF, COLUBK, REFP0, REFP1, PF0, PF1, PF2,
+                                              ENAM0, ENAM1, ENABL, VDELP0, VDELP1, VDELBL, RESMP0, RESMP1);
+    constexpr u64 UNSEEN = register_set(VSYNC, RSYNC, AUDC0, AUDC1, AUDF0, AUDF1, AUDV0, AUDV1, HMP0, HMP1, HMM1, HMBL, HMCLR);
+    constexpr u64 COLOURS = register_set(COLUP0, COLUP1, COLUPF, COLUBK);
+    if (r >= REGISTERS) return false;
+    const u32 old = reg[r];
+    if ((PLAIN_VALUES >> r & 1) && old == value) return false;
+    if (!((screen ? UNSEEN : UNSEEN | COLOURS) >> r & 1)) catch_up();
+    reg[r] = u8(value);
+
+    switch (r) {
+      case VSYNC: return write_vsync(value, cycle);
+      case VBLANK:
+        if (old & ~value & 0x80) released_at = cycle;
+        break;
+      case NUSIZ0: star = STAR_PLAIN, hidden[0] = 0, moved(1 << P0 | 1 << M0); break;
+      case NUSIZ1: hidden[1] = 0, moved(1 << P1 | 1 << M1); break;
+      case CTRLPF:
+        if (3 * c < 147) reflected = value & 1;
+        moved(1 << BL | 1 << PF);
+        break;
+      case PF0: case PF1: case PF2: update_playfield(); break;
+      case RESP0: case RESP1: reset_player(r - RESP0, c); break;
+      case RESM0: case RESM1: case RESBL: reset_dot(M0 + r - RESM0, c, cycle - hmove_at); break;
+      case GRP0:
+        old_graphics[1] = reg[GRP1];
+        update_player(0);
+        if (reg[VDELP1] & 1) update_player(1);
+        break;
+      case GRP1:
+        old_graphics[0] = reg[GRP0], old_ball = reg[ENABL];
+        update_player(1);
+        if (reg[VDELP0] & 1) update_player(0);
+        if (reg[VDELBL] & 1) update_ball();
+        break;
+      case REFP0: case VDELP0: update_player(0); break;
+      case REFP1: case VDELP1: update_player(1); break;
+      case ENAM0: case ENAM1: update_missile(r - ENAM0); break;
+      case ENABL: case VDELBL: update_ball(); break;
+      case RESMP0: case RESMP1:
+        if (old & ~value & 2) release_missile(r - RESMP0);
+        update_missile(r - RESMP0);
+        break;
+      case HMM0:
+        if (old >> 4 == 7 && value >> 4 == 6 && cycle - hmove_at == 21) star_phase = 1;
+        break;
+      case HMOVE: move(c), hmove_at = cycle; break;
+      case HMCLR:
+        for (u32 i = HMP0; i <= HMBL; i++) reg[i] = 0;
+        break;
+      case CXCLR: collisions = 0; break;
+    }
+    return false;
+  }
+
+ private:
+  INLINE bool write_vsync(u32 value, u32 cycle) {
+    if (value & 2) return in_vsync = 1, vsync_at = cycle, false;
+    if (!in_vsync || cycle - vsync_at < LINE_CYCLES) return false;
+    return in_vsync = 0, true;
+  }
+
+  static INLINE u32 player_landing(u32 c) { return 3 * c < HBLANK_CLOCKS ? 3 : wrap(3 * c - 63); }
+
+  // Whether a reset at cycle `c` of the line puts the player within `count` pixels from pixel `from` of an old copy.
+  INLINE bool lands_in_copy(u32 i, u32 c, u32 from, u32 count) const {
+    const u32 past = wrap(player_landing(c) + WIDTH - position[i]) - from;
+    return count > 16 ? past < count : past < 80 && (copies(reg[NUSIZ0 + i]) >> (past >> 4) & 1) && (past & 15) < count;
+  }
+
+  INLINE void reset_player(u32 i, u32 c) {
+    hidden[i] = !lands_in_copy(i, c, 0, 4);
+    position[i] = u8(player_landing(c));
+    moved(1 << i);
+  }
+
+  // A missile or the ball. ALE special-cases a few resets that fall while an HMOVE would still be moving them.
+  INLINE void reset_dot(u32 object, u32 c, u32 since_hmove) {
+    u32 x = 3 * c < HBLANK_CLOCKS ? 2 : wrap(3 * c - 64);
+    if (object == M0 && since_hmove == 20 && c == 23) x = 8;
+    if (object != M0 && since_hmove == 3 && c == 6) x = 3;
+    if (object == BL && since_hmove == 6 && c == 9) x = 5;
+    if (object == BL && since_hmove == 7 && c == 10) x = 6;
+    if (object == BL && since_hmove == 18 && (c == 20 || c == 23)) x = 10;
+    position[object] = u8(x);
+    if (object == M0) star = STAR_PLAIN;
+    moved(1 << object);
+  }
+
+  INLINE void release_missile(u32 i) {
+    position[M0 + i] = u8(wrap(position[P0 + i] + player_width(reg[NUSIZ0 + i]) / 2));
+    if (i == 0) star = STAR_PLAIN;
+    moved(1 << (M0 + i));
+  }
+
+  // HMOVE, at cycle `c` of the line. The whole motion happens at once.
+  INLINE void move(u32 c) {
+    const bool early = c <= 20 || c == 75;
+    if (early && shows_hmove_blank) start_hmove_blank();
+    if (hidden[0] | hidden[1] | star) moved(1 << P0 | 1 << P1 | 1 << M0);
+    hidden[0] = hidden[1] = star_phase = 0, star = STAR_PLAIN;
+    if (!early && c < 55) return;
+
+    // An object takes up to `pulses` steps left. Early in the line, the longer blank also holds it back by 8.
+    const i32 most = c <= 20 ? i32(70 - 3 * c) / 4 : 15, missed = early ? 0 : i32(222 - 3 * c) / 4;
+    for (u32 i = P0; i <= BL; i++) {
+      const i32 pulses = (reg[HMP0 + i] >> 4) ^ 8;
+      const i32 shift = (early ? 8 : 0) - greater(lesser(pulses, most) - missed, 0);
+      position[i] = u8(wrap(wrap(u32(position[i] + shift + i32(WIDTH)))));
+      moved(u32(shift != 0) << i);
+    }
+  }
+};
