@@ -94,9 +94,10 @@ class InputScaler(nn.Module):
     def _arrange(obs: Tensor) -> Tensor:
         if obs.ndim == 5:
             obs = obs.movedim(4, 2).flatten(1, 2)
-        if obs.ndim == 4:
-            return obs.to(torch.float32, memory_format=torch.channels_last, copy=True)
-        return obs.reshape(len(obs), -1).to(torch.float32, copy=True)
+        if obs.ndim != 4:
+            return obs.reshape(len(obs), -1).to(torch.float32, copy=True)
+        # On a CPU, this is about twice as fast as asking `to` for the memory format.
+        return torch.stack(obs.unbind(dim=1), dim=3).float().permute(0, 3, 1, 2)
 
 
 class _FlattenPixels(nn.Module):

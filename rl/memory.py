@@ -1,5 +1,7 @@
-"""How much memory a device can still give."""
+"""How much memory a device can still give, and how the host hands it out."""
 
+import ctypes
+import platform
 from collections.abc import Iterator
 from pathlib import Path
 
@@ -19,6 +21,15 @@ def require_memory(needed: int, device: torch.device, *, what: str, remedy: str)
         free = free_host_memory()
     if needed > free:
         raise UserError(f"{what} needs {needed / 1e9:,.2f} GB, but {device} has {free / 1e9:,.2f} GB free. {remedy}")
+
+
+def reuse_freed_host_memory() -> None:
+    """Stop glibc from returning each batch's memory to the system, only to fault it in again for the next."""
+    if platform.libc_ver()[0] == "glibc":
+        trim_threshold, mmap_threshold = -1, -3  # From malloc.h.
+        libc = ctypes.CDLL(None)
+        libc.mallopt(mmap_threshold, 2**25)
+        libc.mallopt(trim_threshold, 2**28)
 
 
 def free_host_memory(root: Path = Path("/")) -> int:

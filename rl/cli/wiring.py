@@ -11,6 +11,7 @@ from envs.cartpole import CartPoleEnv
 from envs.protocol import DeviceEnv
 from rl.config import AtariConfig, Config
 from rl.errors import UserError
+from rl.memory import reuse_freed_host_memory
 from rl.trainer import Trainer
 
 
@@ -24,6 +25,7 @@ def set_up_device(config: Config) -> torch.device:
     # Before any worker thread starts, since each inherits this. Arithmetic on denormals is many times slower.
     torch.set_flush_denormal(True)
     torch.set_num_threads(thread_count(config))
+    reuse_freed_host_memory()
     if config.device == "cpu" or (config.device == "auto" and not torch.cuda.is_available()):
         return torch.device("cpu")
     index, count = int(config.device.partition(":")[2] or 0), torch.cuda.device_count()
