@@ -6,6 +6,7 @@ import torch
 from torch import Tensor
 
 from envs.protocol import DeviceEnv
+from rl.config import ObjectiveConfig
 from rl.metrics import Means
 from rl.transition import Transition
 
@@ -13,9 +14,8 @@ from rl.transition import Transition
 class Collector:
     """Steps the envs, counts steps, keeps whole-game raw scores, and gives the learner its own view of each step."""
 
-    def __init__(self, env: DeviceEnv, *, seed: int, clip_rewards: bool, terminal_on_life_loss: bool) -> None:
-        self.env = env
-        self._clip_rewards, self._terminal_on_life_loss = clip_rewards, terminal_on_life_loss
+    def __init__(self, env: DeviceEnv, objective: ObjectiveConfig, *, seed: int) -> None:
+        self.env, self._objective = env, objective
         self.obs = env.reset(seed=seed)[0].clone()
         self.steps = torch.zeros((), dtype=torch.int64, device=env.device)
         self.episodes = Means(["episode/return", "episode/length"], env.device)
@@ -35,9 +35,9 @@ class Collector:
         self._length *= ~reset
         # With no final observation there is nothing to bootstrap from, since `obs` belongs to the next episode.
         terminal = terminated if "final_obs" in info else reset
-        if self._terminal_on_life_loss and "life_lost" in info:
+        if self._objective.terminal_on_life_loss and "life_lost" in info:
             terminal = terminal | info["life_lost"]
-        reward = reward.clamp(-1, 1) if self._clip_rewards else reward
+        reward = self._objective.reward_scale * (reward.clamp(-1, 1) if self._objective.clip_rewards else reward)
         return Transition(action, reward, terminal, reset, obs, info.get("final_obs", obs))
 
     def restart(self, *, seed: int) -> None:

@@ -73,11 +73,18 @@ class CartPoleConfig:
 
 
 @dataclass(frozen=True)
-class QConfig:
-    name: Literal["dqn", "rainbow"]
+class ObjectiveConfig:
+    """What an agent maximises, as against the score that is logged."""
+
     discount: Share
     clip_rewards: bool
+    reward_scale: Positive
     terminal_on_life_loss: bool
+
+
+@dataclass(frozen=True)
+class QConfig(ObjectiveConfig):
+    name: Literal["dqn", "rainbow"]
     batch_size: PositiveCount
     samples_per_insert: Positive
     target_period_updates: PositiveCount
@@ -99,11 +106,8 @@ class QConfig:
 
 
 @dataclass(frozen=True)
-class A2CConfig:
+class A2CConfig(ObjectiveConfig):
     name: Literal["a2c"]
-    discount: Share
-    clip_rewards: bool
-    terminal_on_life_loss: bool
     rollout_steps: PositiveCount
     gae_lambda: Share
     value_weight: NonNegative

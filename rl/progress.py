@@ -12,6 +12,7 @@ class Progress:
     """Shows steps, speed, time left and the mean score of recent episodes."""
 
     def __init__(self, *, steps: int, total_steps: int) -> None:
+        self._total_steps = total_steps
         self._recent: deque[tuple[float, int]] = deque()
         self._bar = tqdm(
             initial=min(steps, total_steps),
@@ -27,7 +28,7 @@ class Progress:
         )
 
     def advance_to(self, steps: int) -> None:
-        self._bar.update(min(steps, self._bar.total) - self._bar.n)
+        self._bar.update(min(steps, self._total_steps) - self._bar.n)
 
     def add_episodes(self, mean_return: float, count: int) -> None:
         self._recent.append((mean_return, count))

@@ -35,7 +35,7 @@ class Batch(NamedTuple):
     discount: Tensor  # [B], gamma**k, or 0 after a terminal.
     next_obs: Tensor  # [B, ...], k steps later.
     weight: Tensor  # [B], importance weights. The largest is 1.
-    index: Tensor  # int64 [B], for `update_priorities`.
+    slot: Tensor  # int64 [B], for `update_priorities`.
 
 
 class Replay:
@@ -126,7 +126,7 @@ class Replay:
             discount=discount,
             next_obs=self._read_observation((index + steps * self._num_envs) % self._size),
             weight=(mass.min() / mass) ** importance_exponent,
-            index=index,
+            slot=index,
         )
 
     def update_priorities(self, index: Tensor, error: Tensor) -> None:

@@ -29,12 +29,7 @@ class Trainer:
 
     def __init__(self, config: Config, env: DeviceEnv) -> None:
         self.config, self.env, self.device = config, env, env.device
-        collector = Collector(
-            env,
-            seed=derive_seed(config.seed, "envs"),
-            clip_rewards=config.agent.clip_rewards,
-            terminal_on_life_loss=config.agent.terminal_on_life_loss,
-        )
+        collector = Collector(env, config.agent, seed=derive_seed(config.seed, "envs"))
         torch.manual_seed(derive_seed(config.seed, "torch"))
         self.agent = build_agent(collector, config)
         self.steps_per_iteration = self.agent.vector_steps * env.num_envs

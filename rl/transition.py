@@ -8,7 +8,7 @@ from torch import Tensor
 
 class Transition(NamedTuple):
     action: Tensor  # int64 [N].
-    reward: Tensor  # float32 [N], clipped if the agent clips.
+    reward: Tensor  # float32 [N], clipped and scaled as the agent asks.
     terminal: Tensor  # bool [N]. Nothing is bootstrapped past this step. With a lost life, the episode may go on.
     reset: Tensor  # bool [N]. `next_obs` begins a new episode. Without `terminal`, that is a truncation.
     next_obs: Tensor  # [N, ...].

@@ -9,6 +9,7 @@ recipe: paper
 agent:
   discount: 0.99
   clip_rewards: true
+  reward_scale: 1.0
   terminal_on_life_loss: true
 
 eval:

@@ -5,6 +5,7 @@ env:
   num_envs: 32
 
 agent:
+  reward_scale: 0.02  # Values then stay below 2, within reach of a new critic.
   rollout_steps: 16
   entropy_weight: 0.0
   normalize_advantages: true

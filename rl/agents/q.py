@@ -63,7 +63,7 @@ class QAgent(Agent):
             loss, error, q_value = self.loss(batch)
             grad_norm = self.updater.update(loss, step=steps)
             if self._replay_config.prioritized:
-                self.replay.update_priorities(batch.index, error)
+                self.replay.update_priorities(batch.slot, error)
             copy_if(self.updater.count % self._config.target_period_updates == 0, self.network.body, to=self.target)
             self.metrics.add([loss, q_value.mean(), grad_norm, self.updater.rate, epsilon])
 

@@ -4,9 +4,11 @@ import dataclasses
 import os
 from collections.abc import Iterator
 from contextlib import contextmanager
+from typing import Any
 
 import torch
 
+from envs.atari import AtariEnv, BuildError
 from envs.cartpole import CartPoleEnv
 from envs.protocol import DeviceEnv
 from rl.config import AtariConfig, Config
@@ -48,9 +50,7 @@ def thread_count(config: Config) -> int:
 def make_env(config: Config, device: torch.device, *, num_envs: int, for_evaluation: bool = False) -> DeviceEnv:
     if not isinstance(config.env, AtariConfig):
         return CartPoleEnv(num_envs, device, config.env.max_episode_steps)
-    from envs.atari import AtariEnv, BuildError
-
-    options = dataclasses.asdict(config.env) | {"num_envs": num_envs}
+    options: dict[str, Any] = dataclasses.asdict(config.env) | {"num_envs": num_envs}
     del options["name"]
     if for_evaluation:
         # A scored episode is a whole one.

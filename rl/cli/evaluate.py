@@ -1,0 +1,116 @@
+"""`resident-eval`."""
+
+import argparse
+import dataclasses
+from collections.abc import Sequence
+from contextlib import closing
+from pathlib import Path
+
+import torch
+from gymnasium.vector import VectorEnv
+
+from rl.cli.real_ale import RealAle
+from rl.cli.settings import load_saved_config, parse_overrides
+from rl.cli.wiring import explaining_out_of_memory, make_eval_env, set_up_device, thread_count
+from rl.clips import encode_gif
+from rl.config import AtariConfig, Config
+from rl.errors import UserError
+from rl.evaluate import Evaluation, evaluate
+from rl.policy import load_policy
+from rl.run_dir import RunDir
+from rl.scores import human_normalized
+
+# The settings and sections that a trained policy does not depend on.
+_FREE = (
+    "seed",
+    "device",
+    "threads",
+    "eval",
+    "env.repeat_prob",
+    "env.max_noop_steps",
+    "env.max_episode_frames",
+    "env.max_episode_steps",
+    "env.mode",
+    "env.difficulty",
+    "env.exact_resets",
+    "env.fire_reset",
+    "env.consoles_per_warp",
+)
+_DEFAULT_EPISODES = 10
+
+
+def main(arguments: Sequence[str]) -> None:
+    options = _parser().parse_intermixed_args(arguments)
+    config = _configure(options)
+    with explaining_out_of_memory():
+        device = set_up_device(config)
+        with closing(_make_env(config, device, in_ale=options.ale)) as env:
+            result = evaluate(
+                load_policy(options.run_dir, env),
+                env,
+                episodes=config.eval.episodes,
+                epsilon=config.eval.epsilon,
+                seed=config.seed,
+                clip_steps=config.eval.clip_steps,
+            )
+    assert result is not None  # Nothing asks it to stop.
+    task = getattr(env, "game", config.env.name)
+    print(f"{config.agent.name} on {task}{' in ale-py' if options.ale else ''}, on device {device}")
+    print(f"Protocol: {config.env.protocol}; epsilon {config.eval.epsilon:g}")
+    print(f"Score: {result}")
+    if isinstance(config.env, AtariConfig):
+        share = human_normalized(task, result.mean)
+        print(f"Human-normalised score: {'no published reference' if share is None else f'{share:.1%}'}")
+    _write_pictures(result, options.video, options.frames)
+
+
+def _parser() -> argparse.ArgumentParser:
+    parser = argparse.ArgumentParser("resident-eval", description="Score the policy that a run saved.")
+    parser.add_argument("run_dir", type=Path, help="the directory that training wrote")
+    parser.add_argument(
+        "overrides", nargs="*", metavar="key=value", help=f"eval.episodes=30, say. These can change: {', '.join(_FREE)}"
+    )
+    parser.add_argument("--video", type=Path, metavar="FILE.gif", help="write the first episode as an animation")
+    parser.add_argument("--frames", type=Path, metavar="DIR", help="write the first episode as one PNG a step")
+    parser.add_argument("--ale", action="store_true", help="play in ale-py's emulator instead, as a cross-check")
+    return parser
+
+
+def _configure(options: argparse.Namespace) -> Config:
+    overrides = {"device": "auto"} | parse_overrides(options.overrides)
+    config = load_saved_config(RunDir(options.run_dir), overrides, free=_FREE)
+    films = options.video or options.frames
+    if not isinstance(config.env, AtariConfig) and (films or options.ale):
+        raise UserError(f"--video, --frames and --ale are for Atari runs, and this is a run of {config.env.name}.")
+    if films and options.ale:
+        raise UserError("ale-py's vector env does not render. Use --video and --frames without --ale.")
+    if overrides.get("eval.episodes") == 0 or (films and overrides.get("eval.clip_steps") == 0):
+        raise UserError("eval.episodes=0 leaves nothing to score, and eval.clip_steps=0 nothing to film. Raise it.")
+    if options.video and (options.video.suffix.lower() != ".gif" or not options.video.parent.is_dir()):
+        raise UserError(f"--video {options.video} must name a .gif file in a directory that exists.")
+    if options.frames and options.frames.exists() and (options.frames.is_file() or any(options.frames.iterdir())):
+        raise UserError(f"--frames {options.frames} is in use. Name a new or empty directory.")
+    # Unlike TensorBoard's clip, a film that was asked for is of the whole episode unless a length is given.
+    clip_steps = 0 if not films else config.eval.clip_steps if "eval.clip_steps" in overrides else 2**62
+    settings = dataclasses.replace(
+        config.eval, episodes=config.eval.episodes or _DEFAULT_EPISODES, clip_steps=clip_steps
+    )
+    return dataclasses.replace(config, eval=settings)
+
+
+def _make_env(config: Config, device: torch.device, *, in_ale: bool) -> VectorEnv:
+    if in_ale and isinstance(config.env, AtariConfig):
+        num_envs = min(config.eval.num_envs, config.eval.episodes)
+        return RealAle(config.env, device, num_envs=num_envs, threads=thread_count(config))
+    return make_eval_env(config, device)
+
+
+def _write_pictures(result: Evaluation, video: Path | None, frames: Path | None) -> None:
+    if video:
+        video.write_bytes(encode_gif(result.clip))
+        print(f"Wrote {len(result.clip)} steps to {video}")
+    if frames:
+        frames.mkdir(parents=True, exist_ok=True)
+        for step, image in enumerate(result.clip):
+            image.save(frames / f"{step:06d}.png")
+        print(f"Wrote {len(result.clip)} frames to {frames}")

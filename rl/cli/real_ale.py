@@ -1,0 +1,71 @@
+"""ALE's own emulator and preprocessing, to check that a policy scores there as it does here."""
+
+from typing import Any
+
+import numpy as np
+import torch
+from ale_py.vector_env import AtariVectorEnv
+from gymnasium.vector import AutoresetMode, VectorEnv
+from torch import Tensor
+
+from envs.atari import game_id
+from rl.config import AtariConfig
+from rl.errors import UserError
+
+# What `AtariVectorEnv` cannot be told otherwise.
+_FIXED = {"rescale": True, "mode": None, "difficulty": None}
+
+
+class RealAle(VectorEnv):
+    """ale-py's vector env, with tensors on `device` and our rule for a new episode's stack.
+
+    It starts with one no-op fewer than `AtariEnv`, and does not count no-ops towards the limit on frames.
+    """
+
+    def __init__(self, config: AtariConfig, device: torch.device, *, num_envs: int, threads: int) -> None:
+        if config.color_mode == "ram" or any(getattr(config, key) != value for key, value in _FIXED.items()):
+            raise UserError("--ale plays 84x84 pictures of a game's default mode and difficulty, and this run differs.")
+        try:
+            self.game = game_id(config.game)
+        except ValueError as error:
+            raise UserError(f"--ale plays only the games that ale-py ships. {error}") from error
+        self._env = AtariVectorEnv(
+            self.game,
+            num_envs,
+            num_threads=threads,
+            max_num_frames_per_episode=config.max_episode_frames,
+            repeat_action_probability=config.repeat_prob,
+            full_action_space=config.full_action_space,
+            autoreset_mode=AutoresetMode.SAME_STEP,
+            grayscale=config.color_mode == "gray",
+            stack_num=config.frame_stack,
+            frameskip=config.frameskip,
+            maxpool=config.frameskip > 1,
+            noop_max=config.max_noop_steps,
+            reward_clipping=False,
+            use_fire_reset=config.fire_reset,
+        )
+        self.num_envs, self.device = num_envs, device
+        self.single_observation_space = self._env.single_observation_space
+        self.single_action_space = self._env.single_action_space
+        self._frames_seen = np.zeros(num_envs, dtype=np.int64)
+
+    def reset(self, *, seed: int | None = None, options: dict[str, Any] | None = None) -> tuple[Tensor, dict[str, Any]]:
+        # ALE adds each env's index to the seed, and the sum must fit in an int32.
+        obs, _ = self._env.reset(seed=None if seed is None else seed % 2**30)
+        self._frames_seen[:] = 1
+        return self._padded(obs), {}
+
+    def step(self, actions: Tensor) -> tuple[Tensor, Tensor, Tensor, Tensor, dict[str, Any]]:
+        obs, reward, terminated, truncated, _ = self._env.step(actions.cpu().numpy())
+        self._frames_seen = np.where(terminated | truncated, 1, self._frames_seen + 1)
+        return self._padded(obs), torch.tensor(reward), torch.tensor(terminated), torch.tensor(truncated), {}
+
+    def close_extras(self, **kwargs: Any) -> None:
+        self._env.close()
+
+    def _padded(self, obs: np.ndarray) -> Tensor:
+        """Replace the black frames before an episode's first by that frame."""
+        stack = obs.shape[1]
+        source = np.maximum(np.arange(stack), stack - self._frames_seen[:, None])
+        return torch.from_numpy(obs[np.arange(self.num_envs)[:, None], source]).to(self.device)

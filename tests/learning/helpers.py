@@ -1,0 +1,115 @@
+"""Small envs and configs shared by the learner's tests."""
+
+import subprocess
+import sys
+from pathlib import Path
+
+import numpy as np
+import torch
+from gymnasium.spaces import Box, Discrete
+from tensorboard.backend.event_processing.plugin_event_accumulator import EventAccumulator
+
+from envs.protocol import DeviceEnv, Step
+from rl.cli.settings import load_config
+from rl.cli.train import train
+from rl.cli.wiring import make_env
+from rl.config import ObjectiveConfig
+from rl.trainer import Trainer
+
+AGENTS = ("dqn", "rainbow", "a2c")
+ROOT = Path(__file__).parents[2]
+CPU = torch.device("cpu")
+RAW = ObjectiveConfig(0.5, clip_rewards=False, reward_scale=1.0, terminal_on_life_loss=False)
+
+
+class ScriptedEnv(DeviceEnv):
+    """Env i pays `rewards[i]` step by step whatever the actions, then ends and repeats. It observes the step count."""
+
+    def __init__(self, rewards, *, ending="truncated", lives_lost_at=(), gives_final_obs=True):
+        self.num_envs, self.device = len(rewards), CPU
+        self.single_observation_space, self.single_action_space = Box(0, np.inf, (1,)), Discrete(2)
+        self._rewards, self._ending = rewards, ending
+        self._lives_lost_at, self._gives_final_obs = torch.tensor(lives_lost_at), gives_final_obs
+        self._lengths = torch.tensor([len(script) for script in rewards])
+        self._count = torch.zeros(self.num_envs, dtype=torch.int64)
+
+    def reset(self, *, seed=None, options=None):
+        self._count.zero_()
+        return self._observe(), {}
+
+    def step(self, actions):
+        reward = torch.tensor([float(script[t]) for script, t in zip(self._rewards, self._count, strict=True)])
+        self._count += 1
+        ended = self._count == self._lengths
+        info = {"life_lost": torch.isin(self._count, self._lives_lost_at)}
+        if self._gives_final_obs:
+            info["final_obs"] = self._observe()
+        self._count *= ~ended
+        terminated, truncated = ended & (self._ending != "truncated"), ended & (self._ending != "terminated")
+        return Step(self._observe(), reward, terminated, truncated, info)
+
+    def state_dict(self):
+        """Nothing: like an outside simulator, this env cannot be saved."""
+        return {}
+
+    def load_state_dict(self, state):
+        raise NotImplementedError
+
+    def _observe(self):
+        return self._count.float().unsqueeze(1)
+
+
+def small(agent, *overrides, env="cartpole"):
+    """Return the arguments of a run that starts learning, truncates and wraps its replay within 1,000 steps."""
+    arguments = [f"agent={agent}", f"env={env}", "device=cpu", "threads=1", "total_steps=1024", "env.num_envs=4"]
+    arguments += ["network.hidden_units=8", "network.vector_units=[8]", "network.normalize_input=true"]
+    arguments += ["agent.reward_scale=1", "eval.episodes=0", "log.every_steps=128"]
+    arguments += ["env.max_episode_steps=20"] if env == "cartpole" else ["env.max_episode_frames=100"]
+    if agent == "a2c":
+        arguments += ["agent.rollout_steps=4", "agent.warmup_steps=32"]
+    else:
+        arguments += ["replay.capacity=256", "replay.min_size=32", "agent.batch_size=8", "agent.samples_per_insert=1"]
+        arguments += ["agent.target_period_updates=3", "agent.epsilon.steps=500"]
+        arguments += ["replay.importance_exponent={start:0.4,end:1,steps:2000}"]
+    return [*arguments, *overrides]
+
+
+def make_trainer(arguments, *, env=None, device=CPU):
+    config = load_config(arguments)
+    return Trainer(config, env or make_env(config, torch.device(device), num_envs=config.env.num_envs))
+
+
+def warmed_up(trainer, iterations=0):
+    """Finish the warm-up, and run `iterations` that learn."""
+    while not trainer.learning:
+        trainer.iterate()
+    for _ in range(iterations):
+        trainer.iterate()
+    return trainer
+
+
+def run_here(*arguments):
+    """Do what the training command does, in this process."""
+    return train(load_config([str(argument) for argument in arguments]))
+
+
+def start_training(*arguments, **options):
+    command = [sys.executable, ROOT / "train.py", *arguments]
+    return subprocess.Popen(command, stdout=subprocess.PIPE, stderr=subprocess.PIPE, text=True, **options)
+
+
+def saved_weights(run_dir):
+    return torch.load(run_dir / "policy.pt", weights_only=True)
+
+
+def same_weights(first, second):
+    return first.keys() == second.keys() and all(torch.equal(first[name], second[name]) for name in first)
+
+
+def read_events(run_dir):
+    """Load a run as TensorBoard does."""
+    return EventAccumulator(str(run_dir), size_guidance={"tensors": 0}).Reload()
+
+
+def curve(run_dir, tag):
+    return [(event.step, event.tensor_proto.float_val[0]) for event in read_events(run_dir).Tensors(tag)]

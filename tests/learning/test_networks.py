@@ -1,0 +1,115 @@
+import pytest
+import torch
+
+from rl.cli.settings import load_config
+from rl.layers import InputScaler, Noise, NoisyLinear
+from rl.networks import build_policy, mix_in_random, sample_actions
+from rl.spaces import Spaces
+
+PONG = Spaces((4, 84, 84), torch.uint8, 6)
+
+
+def policy_for(spaces, *overrides):
+    config = load_config(overrides)
+    return build_policy(config.network, config.agent, spaces)
+
+
+def test_a_dueling_head_subtracts_the_mean_over_actions_for_each_atom_and_each_state():
+    body = policy_for(Spaces((3,), torch.float32, 2), "agent.atoms=2").body
+    state, actions = body.state_stream.layers[0], body.action_stream.layers[0]
+    with torch.no_grad():
+        state.bias.copy_(torch.tensor([1.0, 5.0]))
+        actions.bias.copy_(torch.tensor([1.0, 10.0, 3.0, 30.0]))
+        for name, param in body.encoder.named_parameters():
+            param.abs_().mul_(name.endswith("weight"))
+    # An input of 0 reaches the streams as 0: V = (1, 5) and A = ((1, 10), (3, 30)), by action and then by atom.
+    alone, among_others = torch.zeros(1, 3), torch.cat([torch.zeros(1, 3), torch.rand(4, 3)])
+    assert body(alone)[0].tolist() == body(among_others)[0].tolist() == [[0.0, -5.0], [2.0, 15.0]]
+
+
+def test_a_noisy_layer_is_a_linear_one_with_factorised_noise_on_its_parameters():
+    layer, x = NoisyLinear(100, 3, noise_scale=0.5), torch.randn(2, 100)
+    assert torch.equal(layer.weight_sigma, torch.full((3, 100), 0.05))
+    torch.manual_seed(0)
+    found = layer(x, Noise.PER_BATCH)
+    torch.manual_seed(0)
+    draw = torch.randn(103)
+    into, out_of = (draw.sign() * draw.abs().sqrt()).split([100, 3])
+    weight, bias = layer.weight + layer.weight_sigma * out_of.outer(into), layer.bias + layer.bias_sigma * out_of
+    torch.testing.assert_close(found, x @ weight.T + bias)
+
+
+@pytest.mark.parametrize(
+    ("noise", "rows", "calls"), [(Noise.OFF, 1, 1), (Noise.PER_BATCH, 1, 2), (Noise.PER_ROW, 8, 2)]
+)
+def test_noise_is_off_or_shared_by_a_batch_or_drawn_for_each_row(noise, rows, calls):
+    layer, x = NoisyLinear(1, 1, noise_scale=0.5), torch.ones(8, 1)
+    first, second = layer(x, noise), layer(x, noise)
+    assert len(first.unique()) == rows
+    assert len({first[0].item(), second[0].item()}) == calls
+
+
+def test_calibration_gives_the_per_pixel_mean_and_four_deviations_of_the_rest():
+    torch.manual_seed(0)
+    obs = (torch.randint(150, (1, 2, 5, 3)) + torch.randint(100, (60, 2, 5, 3))).to(torch.uint8)
+    scaler = InputScaler((2, 5, 3), torch.uint8)
+    torch.testing.assert_close(scaler(obs), obs / 255)
+    for batch in obs.split([1, 9, 50]):
+        scaler.calibrate(batch)
+    centred = obs - obs.float().mean(dim=0)
+    torch.testing.assert_close(scaler(obs), centred / (4 * centred.std(correction=0)))
+    assert scaler(obs).is_contiguous(memory_format=torch.channels_last)
+
+
+def test_a_screen_that_stood_still_during_warm_up_gives_bounded_input():
+    scaler = InputScaler((1, 2, 2), torch.uint8)
+    scaler.calibrate(torch.zeros(4, 1, 2, 2, dtype=torch.uint8))
+    assert scaler(torch.full((1, 1, 2, 2), 255, dtype=torch.uint8)).max() == pytest.approx(100)
+
+
+@pytest.mark.parametrize("shape", [(4,), (1, 3, 3), (2, 3, 3, 3)])
+def test_scaling_leaves_the_callers_floats_alone(shape):
+    scaler, obs = InputScaler(shape, torch.float32), torch.ones(2, *shape)
+    scaler.calibrate(obs)
+    assert not scaler(obs).any()
+    assert obs.eq(1).all()
+
+
+def test_colour_frames_become_channels_without_being_scrambled():
+    obs = torch.rand(1, 2, 5, 7, 3)
+    assert torch.equal(InputScaler((2, 5, 7, 3), torch.float32)(obs)[0, 3 + 2], obs[0, 1, :, :, 2])
+
+
+@pytest.mark.parametrize("agent", ["rainbow", "a2c"])
+@pytest.mark.parametrize("shape", [(4, 84, 84), (2, 210, 160, 3), (4, 128), ()])
+def test_the_network_fits_itself_to_the_observation(agent, shape):
+    policy = policy_for(Spaces(shape, torch.uint8, 5), f"agent={agent}", "network.hidden_units=4")
+    assert policy(torch.zeros(3, *shape, dtype=torch.uint8)).shape == (3, 5)
+
+
+NATURE_CONVOLUTIONS = (4 * 64 + 1) * 32 + (32 * 16 + 1) * 64 + (64 * 9 + 1) * 64
+
+
+@pytest.mark.parametrize(
+    ("overrides", "count"),
+    [
+        (["agent=dqn", "recipe=paper"], NATURE_CONVOLUTIONS + 3137 * 512 + 513 * 6),
+        (["agent=a2c", "recipe=paper"], NATURE_CONVOLUTIONS + 3137 * 512 + 513 * 7),
+        (["agent=rainbow", "recipe=paper"], NATURE_CONVOLUTIONS + 2 * (2 * 3137 * 512 + 513 * 7 * 51)),
+        (["agent=rainbow"], 145 * 32 + 289 * 32 + (32 * 49 + 1) * 256 + 2 * 257 * 7 * 51),
+    ],
+)
+def test_the_networks_have_their_published_sizes(overrides, count):
+    assert sum(param.numel() for param in policy_for(PONG, *overrides).parameters()) == count
+
+
+def test_sampled_actions_follow_the_softmax(device):
+    torch.manual_seed(0)
+    logits = torch.tensor([0.1, 0.6, 0.3], device=device).log().expand(40_000, 3)
+    assert (sample_actions(logits).bincount() / 40_000).tolist() == pytest.approx([0.1, 0.6, 0.3], abs=0.01)
+
+
+def test_each_env_explores_on_its_own(device):
+    torch.manual_seed(0)
+    actions = mix_in_random(torch.zeros(40_000, dtype=torch.int64, device=device), 0.3, 3)
+    assert (actions.bincount() / 40_000).tolist() == pytest.approx([0.8, 0.1, 0.1], abs=0.01)
