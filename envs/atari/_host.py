@@ -18,8 +18,12 @@ _INSTALL = (
     "Install g++ (Debian or Ubuntu: `sudo apt install g++`; Fedora: `sudo dnf install gcc-c++`; "
     "conda: `conda install -c conda-forge cxx-compiler`), or set CXX to a C++17 compiler with OpenMP."
 )
-# Resizing equals OpenCV's only without fused multiply-adds. Screens are accessed as bytes and as words.
-OPTIONS = ("-std=c++17", "-O2", "-ffp-contract=off", "-fno-strict-aliasing", "-fopenmp", "-shared", "-fPIC")
+OPTIONS = (
+    *("-std=c++17", "-O2", "-fopenmp", "-shared", "-fPIC", "-fvisibility=hidden"),
+    "-ffp-contract=off",  # Resizing equals OpenCV's only without fused multiply-adds.
+    "-fno-strict-aliasing",  # Screens are accessed as bytes and as words.
+    "-fno-tree-slp-vectorize",  # It would pack the 6507's registers into a vector, and unpack them on every opcode.
+)
 _NATIVE = "-mcpu=native" if platform.machine() in ("aarch64", "ppc64le") else "-march=native"
 
 

@@ -6,7 +6,8 @@ from enum import IntEnum, IntFlag
 
 WIDTH, SMALL = 160, 84
 STACK_DEPTH, VARIABLES = 16, 16
-CONSOLE_SLOT_BYTES = 712
+ROM_BYTES, TRAP = 16384, 0x02
+CONSOLE_SLOT_BYTES = 680
 
 # An env's state is a row of bytes. These are the parts that Python touches.
 STATE_BYTES = 3072
@@ -46,7 +47,7 @@ class Wiring(ctypes.Structure):
 
 
 class Rom(ctypes.Structure):
-    _fields_ = (*_words("scheme superchip"), ("bytes", c_uint8 * 16384))
+    _fields_ = (*_words("scheme superchip plain_from plain_size"), *((name, c_uint8 * (ROM_BYTES + 256)) for name in ("bytes", "opcodes")))
 
 
 class Hardware(ctypes.Structure):
@@ -93,6 +94,7 @@ class Batch(ctypes.Structure):
 def checks_header() -> str:
     """Return C++ that fails to compile unless the kernel agrees with this file. NVRTC has no `offsetof`."""
     sizes = [f"sizeof(EnvState) == {STATE_BYTES}", f"STACK_DEPTH == {STACK_DEPTH}", f"VARIABLES == {VARIABLES}"]
+    sizes.append(f"TRAP == {TRAP}")
     offsets = [f"__builtin_offsetof(EnvState, {name}) == {at.start}" for name, at in STATE_FIELDS.items()]
     for struct in (Format, Wiring, Rom, Hardware, Taps, Cue, Term, Game, Batch):
         sizes.append(f"sizeof({struct.__name__}) == {ctypes.sizeof(struct)}")

@@ -4,27 +4,13 @@ import hashlib
 import importlib.util
 import json
 import os
-import re
 import tomllib
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any, NamedTuple
 
+from envs.atari._cartridges import CARTRIDGES, SIZES, guess_cartridge, types_for
 from envs.atari._games import HARDWARE_KEYS, game_id, table
-
-# For each cartridge type: the kernel's number for its bank switching, and the sizes that its image may have.
-CARTRIDGES = {
-    "2K": (0, [2048]),
-    "4K": (0, [4096]),
-    "F8": (1, [8192]),
-    "F8SC": (1, [8192]),
-    "F6": (2, [16384]),
-    "F6SC": (2, [16384]),
-    "E0": (3, [8192]),
-    "FE": (4, [8192]),
-    "DPC": (5, [10240, 10495, 10496]),
-}
-_SIZES = sorted({size for _, sizes in CARTRIDGES.values() for size in sizes})
 
 Rules = str | os.PathLike[str] | Mapping[str, Any]
 
@@ -45,25 +31,10 @@ def find_rom(game: str | os.PathLike[str], rules: Rules | None) -> Rom:
         image, entry = _read_bundled(name), {"pal": False, **table()[name]}
     entry |= _read_rules(rules)
     kind = entry["cartridge"]
-    if not isinstance(kind, str) or kind not in CARTRIDGES or len(image) not in CARTRIDGES[kind][1]:
-        fitting = ", ".join(each for each, (_, sizes) in CARTRIDGES.items() if len(image) in sizes)
+    if not isinstance(kind, str) or kind not in CARTRIDGES or len(image) not in CARTRIDGES[kind].sizes:
+        fitting = ", ".join(types_for(len(image)))
         raise ValueError(f"A ROM of {len(image)} bytes cannot be a {kind!r} cartridge. It can be {fitting}.")
     return Rom(name, image, entry)
-
-
-def guess_cartridge(image: bytes) -> str:
-    """Tell the type from the size, from the hotspots that the code names and from what a Superchip would hide."""
-    if len(image) == 8192:
-        absolute_access = rb"[\x0c\x2c\x8c-\x8e\x99\x9d\xac-\xae\xb9\xbd\xcd]"
-        e0 = len(re.findall(absolute_access + rb"[\xe0-\xf7][\x1f\x3f\x5f\x7f\x9f\xbf\xdf\xff]", image))
-        f8 = len(re.findall(absolute_access + rb"[\xf8\xf9][\x1f\x3f\x5f\x7f\x9f\xbf\xdf\xff]", image))
-        if e0 > max(2 * f8, 4):
-            return "E0"
-        if not f8 and re.search(rb"\x20.[\xd0-\xdf]", image[:4096], re.DOTALL):
-            return "FE"
-    kind = next(each for each, (_, sizes) in CARTRIDGES.items() if len(image) in sizes)
-    blank_start = all(len(set(image[bank : bank + 256])) == 1 for bank in range(0, len(image), 4096))
-    return kind + "SC" if kind in ("F8", "F6") and blank_start else kind
 
 
 def _bundled_folder() -> Path:
@@ -98,8 +69,8 @@ def _read_bundled(game: str) -> bytes:
 def _read_own(path: Path) -> bytes:
     try:
         size = path.stat().st_size
-        if path.is_file() and size not in _SIZES:
-            raise ValueError(f"The ROM {path} has {size} bytes. Supported cartridges have one of {_SIZES}.")
+        if path.is_file() and not types_for(size):
+            raise ValueError(f"The ROM {path} has {size} bytes. Supported cartridges have one of {SIZES}.")
         return path.read_bytes()
     except OSError as error:
         raise ValueError(f"The ROM {path} cannot be read: {error.strerror}. Check the path.") from None

@@ -11,10 +11,11 @@ import torch
 from torch import Tensor
 
 from envs.atari import _layout
+from envs.atari._cartridges import pack_rom
 from envs.atari._games import ACTION_NAMES, Game
 from envs.atari._layout import SMALL, WIDTH
 from envs.atari._picture import area_taps, palette
-from envs.atari._roms import CARTRIDGES, Rom
+from envs.atari._roms import Rom
 from envs.atari._script import Script, input_bits
 
 _CHANNELS = {"gray": 1, "rgb": 3, "ram": 0}
@@ -109,10 +110,8 @@ class Setup:
         return torch.frombuffer(bytearray(packed), dtype=torch.uint8).clone()
 
     def _hardware(self) -> _layout.Hardware:
-        game, image = self.game, self.rom.image
-        scheme, _ = CARTRIDGES[game.cartridge]
-        rom = _layout.Rom(scheme, game.cartridge.endswith("SC"))
-        _fill(rom.bytes, image * max(4096 // len(image), 1))
+        game = self.game
+        rom = pack_rom(self.rom.image, game.cartridge)
         # ALE probes every ROM as NTSC.
         formats = ((game.top, game.height, game.pal), (game.top, min(game.height, 210) if game.pal else game.height, 0))
         return _layout.Hardware(formats, (game.paddle_ports, game.swapped, game.paddle_max), game.hmove_blank, rom)

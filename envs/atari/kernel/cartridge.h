@@ -5,10 +5,16 @@
 // A 2K image is stored twice over, as a 4K one.
 enum Scheme : u32 { PLAIN_4K, F8, F6, E0, FE, DPC };
 
+constexpr u32 ROM_BYTES = 16384;
+
 struct Rom {
   Scheme scheme;
   u32 superchip;
-  u8 bytes[16384];
+  u32 plain_from, plain_size;  // The offsets in a bank at which a read has no side effect and gives ROM.
+  u8 bytes[ROM_BYTES + 256];
+  // A copy in which TRAP stands wherever an instruction cannot simply be taken from `bytes`: where fetching it has a
+  // side effect or runs into another bank. A page of traps follows, for code outside the cartridge.
+  u8 opcodes[ROM_BYTES + 256];
 };
 
 struct CartridgeState {
@@ -20,17 +26,22 @@ struct CartridgeState {
 
 struct Cartridge : CartridgeState {
   const Rom* rom;
-  u32 plain_from, plain_size;  // The offsets at which a read has no side effect and gives ROM.
+  u32 plain_from, plain_size;
+  const u8* shown[4];  // The bytes of each `slice`.
 
   INLINE void load(const CartridgeState& saved, const Rom& image) {
-    static_cast<CartridgeState&>(*this) = saved;
-    for (u8& each : slice) each &= 15;
-    rom = &image;
-    const Scheme scheme = image.scheme;
-    plain_from = image.superchip ? 0x100 : scheme == DPC ? 0x80 : 0;
-    // FE depends on an address line that `slice` does not see, so it has no plain reads. Its code still runs directly.
-    const u32 end = scheme == PLAIN_4K ? 0x1000 : scheme == FE ? 0 : scheme == E0 ? 0xFE0 : scheme == DPC ? 0xFC0 : 0xFF6;
-    plain_size = greater(end, plain_from) - plain_from;
+    if (image.superchip) copy_words(ram, saved.ram, sizeof(ram));
+    dpc = saved.dpc;
+    rom = &image, plain_from = image.plain_from;
+    for (u32 i = 0; i < 4; i++) show(i, saved.slice[i] & 15);
+    // FE depends on an address line that `slice` does not see, so all its data reads take the long way.
+    plain_size = image.scheme == FE ? 0 : image.plain_size;
+  }
+
+  INLINE void store(CartridgeState& saved) const {
+    if (rom->superchip) copy_words(saved.ram, ram, sizeof(ram));
+    saved.dpc = dpc;
+    for (u32 i = 0; i < 4; i++) saved.slice[i] = slice[i];
   }
 
   INLINE void reset() {
@@ -39,17 +50,10 @@ struct Cartridge : CartridgeState {
   }
 
   INLINE bool is_plain(u32 address) const { return (address & 0xFFF) - plain_from < plain_size; }
-  INLINE u32 plain_offset(u32 address) const { return u32(slice[(address >> 10) & 3]) << 10 | (address & 0x3FF); }
+  INLINE u32 read_plain(u32 address) const { return shown[(address >> 10) & 3][address & 0x3FF]; }
   INLINE u32 offset(u32 address) const {
-    return rom->scheme == FE ? (~address & 0x2000) >> 1 | (address & 0xFFF) : plain_offset(address);
-  }
-
-  // The run of addresses around `address` that maps to consecutive ROM bytes without side effects. It may be empty.
-  INLINE void find_run(u32 address, u32& from, u32& to) const {
-    from = plain_from, to = rom->scheme == FE ? 0x1000 : plain_from + plain_size;
-    const bool whole_bank = u32(slice[0] + 1 == slice[1]) & (slice[1] + 1 == slice[2]) & (slice[2] + 1 == slice[3]);
-    if (!whole_bank) from = greater(from, address & 0xC00), to = lesser(to, (address & 0xC00) + 0x400);
-    from += address & 0xF000, to += address & 0xF000;
+    if (rom->scheme == FE) return (~address & 0x2000) >> 1 | (address & 0xFFF);
+    return u32(slice[(address >> 10) & 3]) << 10 | (address & 0x3FF);
   }
 
   INLINE u32 read(u32 address, u32 cycle) {
@@ -74,8 +78,10 @@ struct Cartridge : CartridgeState {
   }
 
  private:
+  INLINE void show(u32 quarter, u32 kilobyte) { slice[quarter] = u8(kilobyte), shown[quarter] = rom->bytes + 1024 * kilobyte; }
+
   INLINE void select_bank(u32 bank) {
-    for (u32 i = 0; i < 4; i++) slice[i] = u8(4 * bank + i);
+    for (u32 i = 0; i < 4; i++) show(i, 4 * bank + i);
   }
 
   // Any access to a hotspot switches banks.
@@ -83,6 +89,6 @@ struct Cartridge : CartridgeState {
     const Scheme scheme = rom->scheme;
     if ((scheme == F8 || scheme == DPC) && low - 0xFF8 < 2) select_bank(low - 0xFF8);
     if (scheme == F6 && low - 0xFF6 < 4) select_bank(low - 0xFF6);
-    if (scheme == E0 && low - 0xFE0 < 24) slice[(low - 0xFE0) >> 3] = low & 7;
+    if (scheme == E0 && low - 0xFE0 < 24) show((low - 0xFE0) >> 3, low & 7);
   }
 };

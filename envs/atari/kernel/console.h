@@ -5,6 +5,10 @@
 #include "riot.h"
 #include "tia.h"
 
+#ifndef __CUDACC_RTC__
+#include <utility>
+#endif
+
 // The part of a TV frame that ALE keeps.
 struct Format {
   u32 top, height;  // lines
@@ -26,7 +30,7 @@ struct FrameState {
   u8 unfinished;  // The last frame ran out of instructions, and the next continues it.
   u8 dimmed;      // An unfinished frame's undrawn lines have been dimmed.
   u8 probing;
-  u8 bus_byte;
+  u8 bus_byte;    // What the data bus last carried. The TIA leaves some of its lines undriven.
   u8 spare[3];
 };
 
@@ -45,7 +49,7 @@ struct ConsoleState {
 struct Console : FrameState {
   static constexpr i32 INSTRUCTIONS_PER_FRAME = 25000;
 
-  u8 ram[128];
+  alignas(4) u8 ram[128];
   Registers registers;
   Controls controls;
   Timer timer;
@@ -53,11 +57,10 @@ struct Console : FrameState {
   Tia tia;
   const Hardware* hardware;
   u8* screens;
-  u32 overrun_at;  // A TIA write from this cycle on ends the frame.
 
   INLINE void load(const ConsoleState& saved, const Hardware& fixed, u8* two_screens) {
     static_cast<FrameState&>(*this) = saved.frame;
-    for (u32 i = 0; i < 128; i++) ram[i] = saved.ram[i];
+    copy_words(ram, saved.ram, sizeof(ram));
     registers = saved.registers, controls = saved.controls, timer = saved.timer;
     cartridge.load(saved.cartridge, fixed.rom), tia.load(saved.tia), timer.sanitize();
     hardware = &fixed, screens = two_screens, tia.shows_hmove_blank = fixed.shows_hmove_blank;
@@ -65,10 +68,9 @@ struct Console : FrameState {
   }
 
   INLINE void store(ConsoleState& saved) const {
-    for (u32 i = 0; i < 128; i++) saved.ram[i] = ram[i];
-    saved.frame = *this, saved.registers = registers, saved.cartridge = cartridge;
-    saved.controls = controls, saved.timer = timer;
-    tia.store(saved.tia);
+    copy_words(saved.ram, ram, sizeof(ram));
+    saved.frame = *this, saved.registers = registers, saved.controls = controls, saved.timer = timer;
+    cartridge.store(saved.cartridge), tia.store(saved.tia);
   }
 
   INLINE const Format& format() const { return hardware->formats[probing]; }
@@ -90,7 +92,7 @@ struct Console : FrameState {
   }
 
   // Run one frame, if `wanted`; the other lanes of a warp only keep it company.
-  OUTLINE_ON_CPU void run_frame(bool wanted, bool painted);
+  INLINE void run_frame(bool wanted, bool painted);
 
   // ALE dims the part of the screen that an unfinished frame has not reached, once.
   INLINE void dim_unfinished_frame() {
@@ -102,20 +104,30 @@ struct Console : FrameState {
   }
 
   // The accesses that `Bus` does not make itself.
-  OUTLINE u32 read_device(u32 address, u32 now, u32 last_byte) {
+  OUTLINE u32 read_device(u32 address, u32 now) {
     if (address & 0x1000) return cartridge.read(address, now);
-    if (!(address & 0x80)) return tia.read(address & 15, now, began_at, controls, hardware->wiring) | (last_byte & 0x3F);
+    if (!(address & 0x80)) return tia.read(address & 15, now, began_at, controls, hardware->wiring) | (bus_byte & 0x3F);
     if (address & 4) return address & 1 ? timer.read_flag(now) : timer.read_count(now);
     return address & 2 ? (address & 1 ? 0 : controls.switches) : address & 1 ? controls.direction_a : controls.port_a;
   }
 
-  OUTLINE void write_device(u32 address, u32 value, u32 now) {
+  RARE void write_device(u32 address, u32 value, u32 now) {
     if (address & 0x1000) cartridge.write(address, value);
     else if ((address & 0x14) == 0x14) timer.write(address & 3, value, now);
     else if ((address & 7) == 1) controls.direction_a = u8(value);
   }
 
+#ifdef __CUDACC_RTC__
   OUTLINE bool write_tia(u32 r, u32 value, u32 now) { return tia.write(r, value, now); }
+#else
+  // As with opcodes, a CPU core is fastest with one specialised body for each register.
+  template <u32 R> static bool write_known(Tia& tia, u32 value, u32 now) { return tia.write(R, value, now); }
+  template <u32... R> INLINE bool write_tia(u32 r, u32 value, u32 now, std::integer_sequence<u32, R...>) {
+    static constexpr decltype(&write_known<0>) WRITERS[] = {write_known<lesser<u32>(R, REGISTERS)>...};
+    return WRITERS[r](tia, value, now);
+  }
+  INLINE bool write_tia(u32 r, u32 value, u32 now) { return write_tia(r, value, now, std::make_integer_sequence<u32, 64>()); }
+#endif
 
  private:
   // The line on which the last frame ended becomes line 0.
@@ -135,67 +147,67 @@ struct Console : FrameState {
 
 // The console as its CPU sees it. It is a local variable for the length of a frame, so that it stays in registers.
 struct Bus {
-  Console& console;
+  Console* console;
+  Word pc;
   u32 cycle;
-  u32 last_byte;  // What the data bus last carried. The TIA leaves some of its lines undriven.
   i32 budget;     // Instructions left. It goes negative when the frame ends.
-  const u8* rom;
-  // Instructions that start in [code_from, code_from + code_size) lie wholly in plain ROM, from `code_bytes` on.
-  u32 code_from = 0, code_size = 0;
-  const u8* code_bytes = nullptr;
+  // Added to the program counter, this gives the address of its entry in `Rom::opcodes`. It holds until a jump leaves
+  // the page or a bank is switched; code that simply runs on meets a trap before it stops holding.
+  u64 code_base = 0;
+
+  INLINE u32 carry(u32 byte) { return console->bus_byte = u8(byte); }
 
   INLINE u32 read(u32 address) {
+    const Cartridge& cartridge = console->cartridge;
     if (address & 0x1000) {
-      if (LIKELY(console.cartridge.is_plain(address))) return last_byte = rom[console.cartridge.plain_offset(address)];
-      code_size = 0;
+      if (LIKELY(cartridge.is_plain(address))) return carry(cartridge.read_plain(address));
     } else if (LIKELY((address & 0x280) == 0x80)) {
-      return last_byte = console.ram[address & 0x7F];
+      return carry(console->ram[address & 0x7F]);
     }
-    return last_byte = u8(console.read_device(address, cycle, last_byte));
+    const u32 value = carry(console->read_device(address, cycle));
+    if (address & 0x1000) find_code();
+    return value;
   }
 
   INLINE void write(u32 address, u32 value, bool follows_write) {
-    last_byte = value;
+    carry(value);
     if (!(address & 0x1080)) {
-      if (UNLIKELY(cycle >= console.overrun_at)) budget = -1;
       if ((address & 0x3F) == WSYNC) {
-        console.tia.reach(3 * cycle);
+        if (UNLIKELY(cycle >= console->tia.overrun_at)) budget = -1;
+        console->tia.reach(3 * cycle);
         if (!follows_write) cycle = (cycle + LINE_CYCLES - 1) / LINE_CYCLES * LINE_CYCLES;
-      } else if (UNLIKELY(console.write_tia(address & 0x3F, value, cycle))) {
+      } else if (UNLIKELY(console->write_tia(address & 0x3F, value, cycle))) {
         budget = -1;
       }
     } else if (LIKELY(!(address & 0x1200))) {
-      console.ram[address & 0x7F] = u8(value);
+      console->ram[address & 0x7F] = u8(value);
     } else {
-      console.write_device(address, value, cycle);
-      code_size = 0;
+      console->write_device(address, value, cycle);
+      if (address & 0x1000) find_code();
     }
   }
 
-  INLINE void halt() { console.registers.jammed = 1, budget = 0; }
+  INLINE void halt() { console->registers.jammed = 1, budget = 0; }
 
-  INLINE bool has_code(u32 pc) {
-    if (LIKELY(pc - code_from < code_size)) return true;
-    if (!(pc & 0x1000)) return false;
-    u32 to;
-    console.cartridge.find_run(pc, code_from, to);
-    // Three bytes short of the end, so that the address after an instruction cannot wrap either.
-    code_size = greater(to, code_from + 3) - code_from - 3;
-    code_bytes = rom + console.cartridge.offset(code_from);
-    return pc - code_from < code_size;
+  INLINE void jump(u32 target) { pc = target, find_code(); }
+
+  INLINE void find_code() {
+    const u32 offset = pc & 0x1000 ? console->cartridge.offset(u32(pc)) : ROM_BYTES + u8(pc);
+    code_base = reinterpret_cast<u64>(console->cartridge.rom->opcodes + offset) - pc;
   }
 
-  INLINE u32 code(u32 pc) { return last_byte = code_bytes[pc - code_from]; }
+  INLINE u32 opcode() const { return *reinterpret_cast<const u8*>(code_base + pc); }
+  INLINE u32 code(u32 ahead) const { return *reinterpret_cast<const u8*>(code_base + pc + ahead - sizeof(Rom::bytes)); }
 
-  // Called before a load from `address`. If it reads the timer and a branch at `pc` leads straight back to it, skip
+  // Called before a load from `address`. If it reads the timer and the next instruction leads straight back to it, skip
   // the passes that are sure to loop: they leave nothing behind but time.
-  INLINE void skip_timer_poll(u32 address, u32 pc, bool is_bit) {
-    if (LIKELY((address & 0x1284) != 0x284) || pc - code_from >= code_size) return;
+  INLINE void skip_timer_poll(u32 address, bool is_bit) {
+    if (LIKELY((address & 0x1284) != 0x284)) return;
     constexpr u32 OPCODE_BPL = 0x10, OPCODE_BMI = 0x30, OPCODE_BNE = 0xD0, OPCODE_BEQ = 0xF0, BACK_TO_LOAD = 0xFB;
-    const u32 branch = code_bytes[pc - code_from];
-    if (code_bytes[pc - code_from + 1] != BACK_TO_LOAD) return;
+    const u32 branch = opcode();
+    if (code(1) != BACK_TO_LOAD) return;
 
-    const Timer& timer = console.timer;
+    const Timer& timer = console->timer;
     u32 least;  // The loop goes on while the count is at least this.
     if (address & 1) {
       if (branch != OPCODE_BPL && branch != OPCODE_BEQ) return;
@@ -215,29 +227,22 @@ struct Bus {
   }
 };
 
-inline void Console::run_frame(bool wanted, bool painted) {
+INLINE void Console::run_frame(bool wanted, bool painted) {
+  Bus bus{this, 0, 0, 0};
   Registers start{};
   if (wanted) {
     if (!unfinished) begin_frame();
     tia.open_window(format().height);
     tia.screen = painted ? screen(buffer) : nullptr;
-    overrun_at = (format().pal ? 343 : 291) * LINE_CYCLES;
+    tia.overrun_at = (format().pal ? 343 : 291) * LINE_CYCLES;
     start = registers;
+    bus.cycle = cycle, bus.budget = start.jammed ? 0 : INSTRUCTIONS_PER_FRAME;
+    bus.jump(start.pc);
   }
-  Cpu<Bus> cpu(wanted ? Bus{*this, cycle, bus_byte, start.jammed ? 0 : INSTRUCTIONS_PER_FRAME, hardware->rom.bytes}
-                      : Bus{*this, 0, 0, 0, nullptr}, start);
-  Bus& bus = cpu.bus;
-  if constexpr (ON_GPU) {
-    // Consoles that run one game do much the same work on the same line, so the lanes wait for each other there.
-    for (u32 line_end = bus.cycle / LINE_CYCLES * LINE_CYCLES; warp_any(bus.budget > 0);) {
-      line_end += LINE_CYCLES;
-      while (bus.budget > 0 && i32(line_end - bus.cycle) > 0) bus.budget--, cpu.step();
-    }
-  } else {
-    while (bus.budget > 0) bus.budget--, cpu.step();
-  }
+  Cpu<Bus> cpu(bus, start);
+  Cpu<Bus>::run(cpu, LINE_CYCLES);
   if (!wanted) return;
   cpu.save(registers);
-  cycle = bus.cycle, bus_byte = u8(bus.last_byte), unfinished = bus.budget == 0;
+  cycle = cpu.bus.cycle, unfinished = cpu.bus.budget == 0;
   tia.catch_up();
 }

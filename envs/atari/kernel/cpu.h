@@ -1,8 +1,8 @@
 // The 6507, with ALE's timing: all of an instruction's cycles elapse before its data accesses, and there are almost
 // no dummy accesses. Decimal mode is ALE's too.
 //
-// A Bus offers read(address), write(address, value), a `cycle` counter, halt(), and a shortcut for code in plain ROM:
-// where has_code(pc), code(pc) gives any of the instruction's bytes and skip_timer_poll may fast-forward a loop.
+// A Bus holds the program counter, the `cycle` and a `budget` of instructions, and offers read, write, jump and halt.
+// It also offers a shortcut for code in plain ROM: unless opcode() is TRAP, code(i) gives the instruction's bytes.
 #pragma once
 #include "opcodes.h"
 
@@ -16,31 +16,69 @@ template <class Bus> struct Cpu {
   enum Flag : u32 { C = 0x01, Z = 0x02, I = 0x04, D = 0x08, ALWAYS = 0x30, V = 0x40, N = 0x80 };
 
   Bus bus;
-  u32 pc, a, x, y, s;
+  u32 a, x, y, s;
   u32 result;  // The last result: Z is set if its low byte is 0, and N if it has bit 7 or bit 8.
   u32 carry;   // 0 or 1
   u32 flags;   // V, D and I
 
-  INLINE Cpu(Bus wired, Registers r) : bus(wired), pc(r.pc), a(r.a), x(r.x), y(r.y), s(r.s) { set_status(r.status); }
+  INLINE Cpu(Bus wired, Registers r) : bus(wired), a(r.a), x(r.x), y(r.y), s(r.s) { set_status(r.status); }
 
   INLINE void save(Registers& r) const {
-    r.pc = u16(pc), r.a = u8(a), r.x = u8(x), r.y = u8(y), r.s = u8(s), r.status = u8(status());
+    r.pc = u16(bus.pc), r.a = u8(a), r.x = u8(x), r.y = u8(y), r.s = u8(s), r.status = u8(status());
   }
 
-  // Run one instruction. A CPU core is fastest with one specialised body per opcode. A warp is fastest with one body
-  // for all, in which lanes that run different opcodes still share the fetch and the memory accesses.
-  INLINE void step() {
-    const bool direct = bus.has_code(pc);
-    if constexpr (!ON_GPU) {
-      if (LIKELY(direct)) {
-        switch (u8(fetch(true))) {
-#define AS_CASE(opcode, operation, mode, cycles) case opcode: return execute(Known<operation, mode, cycles>(), true);
-          EACH_OPCODE(AS_CASE)
-#undef AS_CASE
-        }
-      }
+#ifdef __CUDACC_RTC__
+  // Run until the budget is spent. A warp is fastest with one body for all opcodes, in which lanes that run different
+  // ones still share the fetch and the memory accesses. Consoles that run one game do much the same work on the same
+  // line of the picture, so the lanes wait for each other there.
+  static INLINE void run(Cpu& cpu, u32 line_cycles) {
+    Bus& bus = cpu.bus;
+    for (u32 line_end = bus.cycle / line_cycles * line_cycles; warp_any(bus.budget > 0);) {
+      line_end += line_cycles;
+      while (bus.budget > 0 && i32(line_end - bus.cycle) > 0) bus.budget--, cpu.step();
     }
+  }
+#else
+  // Run until the budget is spent. A CPU core is fastest with a specialised body for each opcode, from which it jumps
+  // straight to the next one's. An indirect jump costs more than a test, so the likeliest successors are tried first.
+  static OUTLINE void run(Cpu& stored, u32) {
+    Cpu cpu = stored;  // Its address goes nowhere, so it can live in registers.
+#define AS_LABEL(code, operation, mode, cycles) is_common(operation, mode) ? &&opcode_##code : &&any_opcode,
+    static const void* const BODIES[256] = {EACH_OPCODE(AS_LABEL)};
+#define NEXT(last)                                                      \
+  if (UNLIKELY(--cpu.bus.budget < 0)) goto spent;                       \
+  next = cpu.bus.opcode();                                              \
+  if (sets_value(last) && next == 0x85) goto opcode_0x85;               \
+  if (sets_condition(last) && next == 0xD0) goto opcode_0xD0;           \
+  if (counts(last) && next == 0x10) goto opcode_0x10;                   \
+  goto* BODIES[next];
+#define AS_BODY(code, operation, mode, cycles)                                                 \
+  opcode_##code : if constexpr (is_common(operation, mode)) {                                  \
+    cpu.bus.pc++, cpu.bus.carry(code), cpu.execute(Known<operation, mode, cycles>(), true);    \
+    NEXT(operation)                                                                            \
+  }
+    u32 next;
+    NEXT(JAM)
+    EACH_OPCODE(AS_BODY)
+  any_opcode:
+    stored = cpu, step_stored(stored), cpu = stored;
+    NEXT(JAM)
+  spent:
+    cpu.bus.budget++;
+    stored = cpu;
+#undef AS_LABEL
+#undef AS_BODY
+#undef NEXT
+  }
+
+  static RARE void step_stored(Cpu& cpu) { cpu.step(); }
+#endif
+
+  // Run one instruction.
+  INLINE void step() {
+    const bool direct = bus.opcode() != TRAP;
     execute(INSTRUCTIONS[fetch(direct)], direct);
+    if (!direct) bus.jump(u32(bus.pc));
   }
 
  private:
@@ -60,7 +98,7 @@ template <class Bus> struct Cpu {
     }
 
     if (in.mode == ABS && direct && (in.operation <= LDY || in.operation == BIT)) {
-      bus.skip_timer_poll(address, pc, in.operation == BIT);
+      bus.skip_timer_poll(address, in.operation == BIT);
     }
     if (in.mode >= ZP && in.operation < STA) value = bus.read(address);
 
@@ -98,11 +136,11 @@ template <class Bus> struct Cpu {
       case BCS: branch(carry, value); break;
       case BNE: branch(u8(result), value); break;
       case BEQ: branch(!u8(result), value); break;
-      case JMP: pc = address; break;
-      case JSR: call(); break;
-      case RTS: peek_stack(), pull_pc(), fetch(false); break;
-      case RTI: peek_stack(), set_status(pull()), pull_pc(); break;
-      case BRK: fetch(direct), push_pc(), push(status(), true), flags |= I, pc = read_pointer(0xFFFE); break;
+      case JMP: bus.jump(address); break;
+      case JSR: call(direct); break;
+      case RTS: peek_stack(), bus.jump(pull_address()), return_past(); break;
+      case RTI: peek_stack(), set_status(pull()), bus.jump(pull_address()); break;
+      case BRK: fetch(direct), push_pc(), push(status(), true), flags |= I, bus.jump(read_pointer(0xFFFE)); break;
 
       case PHA: push(a); break;
       case PHP: push(status()); break;
@@ -154,8 +192,8 @@ template <class Bus> struct Cpu {
   }
 
   INLINE u32 fetch(bool direct) {
-    const u32 byte = direct ? bus.code(pc) : bus.read(pc);
-    pc = direct ? pc + 1 : u16(pc + 1);
+    const u32 byte = direct ? bus.carry(bus.code(0)) : bus.read(u32(bus.pc));
+    bus.pc = direct ? bus.pc + 1 : u16(bus.pc + 1);
     return byte;
   }
 
@@ -171,21 +209,31 @@ template <class Bus> struct Cpu {
   }
   INLINE u32 peek_stack() { return bus.read(0x100 | u8(s)); }
   INLINE u32 pull() { return s = u8(s + 1), peek_stack(); }
-  INLINE void push_pc() { push(pc >> 8), push(u8(pc), true); }
-  INLINE void pull_pc() { pc = pull(), pc |= pull() << 8; }
+  INLINE void push_pc() { push(u32(bus.pc) >> 8), push(u8(bus.pc), true); }
+  INLINE u32 pull_address() {
+    const u32 low = pull();
+    return low | pull() << 8;
+  }
 
   // The target's high byte is fetched after the pushes.
-  INLINE void call() {
-    const u32 low = fetch(false);
+  INLINE void call(bool direct) {
+    const u32 low = fetch(direct);
     peek_stack(), push_pc();
-    pc = low | bus.read(pc) << 8;
+    bus.jump(low | fetch(direct) << 8);
+  }
+
+  // RTS reads the address that it pulled, and goes on after it.
+  INLINE void return_past() {
+    const bool direct = bus.opcode() != TRAP;
+    fetch(direct);
+    if (!direct) bus.jump(u32(bus.pc));
   }
 
   INLINE void branch(bool taken, u32 offset) {
     if (!taken) return;
-    const u32 target = u16(pc + static_cast<signed char>(offset));
-    bus.cycle += 1 + (((target ^ pc) >> 8) & 1);
-    pc = target;
+    const Word target = bus.pc + static_cast<signed char>(offset);
+    if (LIKELY((target ^ bus.pc) < 0x100)) bus.cycle += 1, bus.pc = target;
+    else bus.cycle += 2, bus.jump(u16(target));
   }
 
   INLINE bool negative() const { return result & 0x180; }

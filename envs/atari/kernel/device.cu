@@ -23,12 +23,12 @@ struct Lane {
         console(reinterpret_cast<Console&>(slots[wanted ? threadIdx.x : 0])) {}
 };
 
-extern "C" __global__ void __launch_bounds__(32) play_kernel(const Batch batch) {
+extern "C" __global__ void __launch_bounds__(32, 12) play_kernel(const Batch batch) {
   const Lane lane(batch);
   play(batch, lane.env, lane.console, lane.wanted);
 }
 
-extern "C" __global__ void __launch_bounds__(32) run_script_kernel(const Batch batch) {
+extern "C" __global__ void __launch_bounds__(32, 12) run_script_kernel(const Batch batch) {
   const Lane lane(batch);
   run_script(batch, lane.env, lane.console, lane.wanted);
 }

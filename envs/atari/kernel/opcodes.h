@@ -22,6 +22,9 @@ enum Mode : u8 {
   ABS, ABX, ABY, IND,                // a, a+X, a+Y, (a)
 };
 
+// Marks code that must be fetched through the bus. Being a JAM, it is no loss as an opcode.
+constexpr u32 TRAP = 0x02;
+
 // X(opcode, operation, mode, cycles). ALE gives opcode $A7 four cycles, where hardware takes three.
 #define EACH_OPCODE(X) \
   X(0x00, BRK, IMP, 7) X(0x01, ORA, IZX, 6) X(0x02, JAM, IMP, 2) X(0x03, SLO, IZX, 8) \
@@ -88,6 +91,20 @@ enum Mode : u8 {
   X(0xF4, NOP, ZPX, 4) X(0xF5, SBC, ZPX, 4) X(0xF6, INC, ZPX, 6) X(0xF7, ISC, ZPX, 6) \
   X(0xF8, SED, IMP, 2) X(0xF9, SBC, ABY, 4) X(0xFA, NOP, IMP, 2) X(0xFB, ISC, ABY, 7) \
   X(0xFC, NOP, ABX, 4) X(0xFD, SBC, ABX, 4) X(0xFE, INC, ABX, 7) X(0xFF, ISC, ABX, 7)
+
+// Whether games use it. The others are not worth the time that it takes to compile a body for each.
+INLINE constexpr bool is_common(Operation operation, Mode mode) {
+  return !((operation >= LAS && operation <= SBX) || (operation >= SLO && operation <= ISC) ||
+           (operation >= SAX && operation <= SHY) || operation == JAM || operation == RTI ||
+           (mode == IZX && operation != LDA));
+}
+
+// What tends to come before a store to the TIA, before BPL, and before BNE.
+INLINE constexpr bool sets_value(Operation o) {
+  return o <= EOR || o == NOP || o == ASL || o == LSR || (o >= STA && o <= STY) || o == TXA || o == TYA;
+}
+INLINE constexpr bool counts(Operation o) { return o == INC || o == DEC || (o >= INX && o <= DEY); }
+INLINE constexpr bool sets_condition(Operation o) { return counts(o) || (o >= SBC && o <= CPY); }
 
 struct alignas(4) Instruction {
   Operation operation;

@@ -11,22 +11,24 @@ using i64 = long long;
 #ifdef __CUDACC_RTC__
 #define INLINE __forceinline__
 #define OUTLINE __noinline__
-#define OUTLINE_ON_CPU INLINE
+#define UNROLL _Pragma("unroll")
+#define UNROLL_4 _Pragma("unroll 4")
+#define RARE __noinline__
 #define TABLE __device__ constexpr
-constexpr bool ON_GPU = true;
+using Word = u32;  // What the processor counts and indexes with.
 
 // Whether any lane of the warp says yes. Lanes that have diverged meet again here, so all 32 must call it.
 INLINE bool warp_any(bool yes) { return __any_sync(0xFFFFFFFFu, yes); }
-INLINE u32 reverse_byte(u32 byte) { return __brev(byte) >> 24; }
 #else
 #define INLINE inline __attribute__((always_inline))
 #define OUTLINE __attribute__((noinline))
-#define OUTLINE_ON_CPU OUTLINE
+#define UNROLL _Pragma("GCC unroll 8")
+#define UNROLL_4
+#define RARE __attribute__((noinline, cold))
 #define TABLE constexpr
-constexpr bool ON_GPU = false;
+using Word = u64;
 
 INLINE bool warp_any(bool yes) { return yes; }
-INLINE u32 reverse_byte(u32 byte) { return u8((((byte * 0x80200802ull) & 0x0884422110ull) * 0x0101010101ull) >> 32); }
 #endif
 
 #define LIKELY(condition) __builtin_expect(!!(condition), 1)
@@ -34,6 +36,12 @@ INLINE u32 reverse_byte(u32 byte) { return u8((((byte * 0x80200802ull) & 0x08844
 
 template <class T> INLINE constexpr T lesser(T a, T b) { return b < a ? b : a; }
 template <class T> INLINE constexpr T greater(T a, T b) { return a < b ? b : a; }
+
+// Both ends are aligned to 4. Unrolled in full, this would take a GPU register for every word.
+INLINE void copy_words(void* to, const void* from, u32 bytes) {
+  UNROLL_4
+  for (u32 i = 0; i < bytes / 4; i++) static_cast<u32*>(to)[i] = static_cast<const u32*>(from)[i];
+}
 
 // A packed decimal byte's value. As in ALE, a digit above 9 counts at face value.
 INLINE u32 decimal_worth(u32 byte) { return 10 * (byte >> 4) + (byte & 15); }
@@ -45,3 +53,14 @@ template <class T, u32 SIZE> struct Table {
     for (u32 i = 0; i < SIZE; i++) at[i] = T(entry(i));
   }
 };
+
+#ifdef __CUDACC_RTC__
+INLINE u32 reverse_byte(u32 byte) { return __brev(byte) >> 24; }
+#else
+constexpr Table<u8, 256> REVERSED([](u32 byte) {
+  u32 reversed = 0;
+  for (u32 i = 0; i < 8; i++) reversed |= ((byte >> i) & 1) << (7 - i);
+  return reversed;
+});
+INLINE u32 reverse_byte(u32 byte) { return REVERSED.at[byte]; }
+#endif

@@ -9,10 +9,6 @@ INLINE u32 input_for(const Batch& batch, const i64* actions, u32 env) {
   return 0;
 }
 
-INLINE void copy_screen(u8* to, const u8* from, u32 size) {
-  for (u32 i = 0; i < size / 4; i++) reinterpret_cast<u32*>(to)[i] = reinterpret_cast<const u32*>(from)[i];
-}
-
 // Play a step from the env's saved state, if `wanted`, and return whether it must be played again with `paint_all`.
 //
 // A pixel that a frame does not reach keeps its value from two frames earlier. So painting only the frames that are
@@ -46,7 +42,7 @@ INLINE bool try_step(const Batch& batch, u32 env, Console& console, bool wanted,
       if (frame > 0 && frame + 1 == game.frameskip && painted) {
         // A frame that continues an unfinished one draws over the picture that it is to be pooled with.
         episode.partner = console.unfinished ? SPARE_SCREEN : OTHER_SCREEN;
-        if (console.unfinished) copy_screen(batch.spare_screen_of(env), console.screen(console.buffer), console.screen_size());
+        if (console.unfinished) copy_words(batch.spare_screen_of(env), console.screen(console.buffer), console.screen_size());
       }
     }
     console.run_frame(runs, painted);

@@ -24,7 +24,8 @@ struct Variables {
 
 // RAM is at $80 to $FF, and the Superchip's at $1080 to $10FF.
 INLINE u32 peek(const Console& console, i32 address) {
-  return address & 0x1000 ? console.cartridge.ram[address & 0x7F] : console.ram[address & 0x7F];
+  if (!(address & 0x1000)) return console.ram[address & 0x7F];
+  return console.cartridge.rom->superchip ? console.cartridge.ram[address & 0x7F] : 0;
 }
 
 INLINE i32 combine(Term::Kind kind, i32 a, i32 b) {

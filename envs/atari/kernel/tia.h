@@ -27,12 +27,15 @@ TABLE Table<u8, 64> WRITE_DELAY([](u32 r) {
 
 struct Tia : TiaTimes, Beam {
   u32 shows_hmove_blank;
+  u32 overrun_at;  // A write from this cycle on ends the frame.
 
   INLINE void load(const TiaState& saved) {
     static_cast<TiaTimes&>(*this) = saved.times;
     static_cast<BeamState&>(*this) = saved.beam;
     static_cast<ObjectsState&>(*this) = saved.objects;
-    refresh();
+    for (u8& x : position) x %= WIDTH;
+    hidden[0] &= 1, hidden[1] &= 1, colour_loss &= 1, present = 0;
+    update_each((1 << OBJECTS) - 1);
   }
 
   INLINE void store(TiaState& saved) const { saved.times = *this, saved.beam = *this, saved.objects = *this; }
@@ -55,7 +58,10 @@ struct Tia : TiaTimes, Beam {
   }
 
   // Any write but WSYNC, which is the bus's business. Returns whether it ends the frame.
-  INLINE bool write(u32 r, u32 value, u32 cycle) {
+  INLINE bool write(u32 r, u32 value, u32 cycle) { return apply(r, value, cycle) || cycle >= overrun_at; }
+
+ private:
+  INLINE bool apply(u32 r, u32 value, u32 cycle) {
     const u32 c = cycle % LINE_CYCLES;
     u32 delay = WRITE_DELAY.at[r];
     if (r - PF0 < 3) delay = (0x3254 >> 4 * (c & 3)) & 15;
@@ -65,60 +71,56 @@ struct Tia : TiaTimes, Beam {
     // Most writes repeat a value, or touch nothing that is drawn.
     constexpr u64 PLAIN_VALUES = register_set(VBLANK, COLUP0, COLUP1, COLUPF, COLUBK, REFP0, REFP1, PF0, PF1, PF2,
                                               ENAM0, ENAM1, ENABL, VDELP0, VDELP1, VDELBL, RESMP0, RESMP1);
-    constexpr u64 UNSEEN = register_set(VSYNC, RSYNC, AUDC0, AUDC1, AUDF0, AUDF1, AUDV0, AUDV1, HMP0, HMP1, HMM1, HMBL, HMCLR);
+    constexpr u64 UNSEEN = register_set(VSYNC, RSYNC, AUDC0, AUDC1, AUDF0, AUDF1, AUDV0, AUDV1, HMP0, HMP1, HMM0, HMM1, HMBL, HMCLR);
     constexpr u64 COLOURS = register_set(COLUP0, COLUP1, COLUPF, COLUBK);
     if (r >= REGISTERS) return false;
     const u32 old = reg[r];
     if ((PLAIN_VALUES >> r & 1) && old == value) return false;
+    if (r - GRP0 < 2 && old == value && old_graphics[GRP1 - r] == reg[GRP0 + GRP1 - r] && old_ball == reg[ENABL]) return false;
     if (!((screen ? UNSEEN : UNSEEN | COLOURS) >> r & 1)) catch_up();
     reg[r] = u8(value);
 
+    u32 changed = 0;  // A bit for each object to update.
     switch (r) {
       case VSYNC: return write_vsync(value, cycle);
       case VBLANK:
         if (old & ~value & 0x80) released_at = cycle;
         break;
-      case NUSIZ0: star = STAR_PLAIN, hidden[0] = 0, moved(1 << P0 | 1 << M0); break;
-      case NUSIZ1: hidden[1] = 0, moved(1 << P1 | 1 << M1); break;
+      case NUSIZ0: star = STAR_PLAIN, hidden[0] = 0, changed = 1 << P0 | 1 << M0; break;
+      case NUSIZ1: hidden[1] = 0, changed = 1 << P1 | 1 << M1; break;
       case CTRLPF:
         if (3 * c < 147) reflected = value & 1;
-        moved(1 << BL | 1 << PF);
+        changed = 1 << BL | 1 << PF;
         break;
-      case PF0: case PF1: case PF2: update_playfield(); break;
-      case RESP0: case RESP1: reset_player(r - RESP0, c); break;
-      case RESM0: case RESM1: case RESBL: reset_dot(M0 + r - RESM0, c, cycle - hmove_at); break;
-      case GRP0:
-        old_graphics[1] = reg[GRP1];
-        update_player(0);
-        if (reg[VDELP1] & 1) update_player(1);
-        break;
+      case PF0: case PF1: case PF2: changed = 1 << PF; break;
+      case RESP0: case RESP1: reset_player(r - RESP0, c), changed = 1 << (r - RESP0); break;
+      case RESM0: case RESM1: case RESBL: reset_dot(r - RESP0, c, cycle - hmove_at), changed = 1 << (r - RESP0); break;
+      case GRP0: old_graphics[1] = reg[GRP1], changed = (~reg[VDELP0] & 1) << P0 | (reg[VDELP1] & 1) << P1; break;
       case GRP1:
         old_graphics[0] = reg[GRP0], old_ball = reg[ENABL];
-        update_player(1);
-        if (reg[VDELP0] & 1) update_player(0);
-        if (reg[VDELBL] & 1) update_ball();
+        changed = (reg[VDELP0] & 1) << P0 | (~reg[VDELP1] & 1) << P1 | (reg[VDELBL] & 1) << BL;
         break;
-      case REFP0: case VDELP0: update_player(0); break;
-      case REFP1: case VDELP1: update_player(1); break;
-      case ENAM0: case ENAM1: update_missile(r - ENAM0); break;
-      case ENABL: case VDELBL: update_ball(); break;
+      case REFP0: case VDELP0: changed = 1 << P0; break;
+      case REFP1: case VDELP1: changed = 1 << P1; break;
+      case ENAM0: case ENAM1: case ENABL: changed = 1 << (M0 + r - ENAM0); break;
+      case VDELBL: changed = 1 << BL; break;
       case RESMP0: case RESMP1:
         if (old & ~value & 2) release_missile(r - RESMP0);
-        update_missile(r - RESMP0);
+        changed = 1 << (M0 + r - RESMP0);
         break;
       case HMM0:
-        if (old >> 4 == 7 && value >> 4 == 6 && cycle - hmove_at == 21) star_phase = 1;
+        if (old >> 4 == 7 && value >> 4 == 6 && cycle - hmove_at == 21) catch_up(), star_phase = 1;
         break;
-      case HMOVE: move(c), hmove_at = cycle; break;
+      case HMOVE: changed = move(c), hmove_at = cycle; break;
       case HMCLR:
         for (u32 i = HMP0; i <= HMBL; i++) reg[i] = 0;
         break;
       case CXCLR: collisions = 0; break;
     }
+    update_each(changed);
     return false;
   }
 
- private:
   INLINE bool write_vsync(u32 value, u32 cycle) {
     if (value & 2) return in_vsync = 1, vsync_at = cycle, false;
     if (!in_vsync || cycle - vsync_at < LINE_CYCLES) return false;
@@ -130,13 +132,12 @@ struct Tia : TiaTimes, Beam {
   // Whether a reset at cycle `c` of the line puts the player within `count` pixels from pixel `from` of an old copy.
   INLINE bool lands_in_copy(u32 i, u32 c, u32 from, u32 count) const {
     const u32 past = wrap(player_landing(c) + WIDTH - position[i]) - from;
-    return count > 16 ? past < count : past < 80 && (copies(reg[NUSIZ0 + i]) >> (past >> 4) & 1) && (past & 15) < count;
+    return count > 16 ? past < count : past < 80 && (copies(reg[NUSIZ0 + i] & 7) >> (past >> 4) & 1) && (past & 15) < count;
   }
 
   INLINE void reset_player(u32 i, u32 c) {
     hidden[i] = !lands_in_copy(i, c, 0, 4);
     position[i] = u8(player_landing(c));
-    moved(1 << i);
   }
 
   // A missile or the ball. ALE special-cases a few resets that fall while an HMOVE would still be moving them.
@@ -149,30 +150,30 @@ struct Tia : TiaTimes, Beam {
     if (object == BL && since_hmove == 18 && (c == 20 || c == 23)) x = 10;
     position[object] = u8(x);
     if (object == M0) star = STAR_PLAIN;
-    moved(1 << object);
   }
 
   INLINE void release_missile(u32 i) {
     position[M0 + i] = u8(wrap(position[P0 + i] + player_width(reg[NUSIZ0 + i]) / 2));
     if (i == 0) star = STAR_PLAIN;
-    moved(1 << (M0 + i));
   }
 
-  // HMOVE, at cycle `c` of the line. The whole motion happens at once.
-  INLINE void move(u32 c) {
+  // HMOVE, at cycle `c` of the line. The whole motion happens at once. Returns the objects to update.
+  INLINE u32 move(u32 c) {
     const bool early = c <= 20 || c == 75;
     if (early && shows_hmove_blank) start_hmove_blank();
-    if (hidden[0] | hidden[1] | star) moved(1 << P0 | 1 << P1 | 1 << M0);
+    u32 changed = hidden[0] << P0 | hidden[1] << P1 | (star != STAR_PLAIN) << M0;
     hidden[0] = hidden[1] = star_phase = 0, star = STAR_PLAIN;
-    if (!early && c < 55) return;
+    if (!early && c < 55) return changed;
 
     // An object takes up to `pulses` steps left. Early in the line, the longer blank also holds it back by 8.
     const i32 most = c <= 20 ? i32(70 - 3 * c) / 4 : 15, missed = early ? 0 : i32(222 - 3 * c) / 4;
+    if (most == 15 && early && !((reg[HMP0] | reg[HMP1] | reg[HMM0] | reg[HMM1] | reg[HMBL]) >> 4)) return changed;
+    UNROLL
     for (u32 i = P0; i <= BL; i++) {
       const i32 pulses = (reg[HMP0 + i] >> 4) ^ 8;
       const i32 shift = (early ? 8 : 0) - greater(lesser(pulses, most) - missed, 0);
-      position[i] = u8(wrap(wrap(u32(position[i] + shift + i32(WIDTH)))));
-      moved(u32(shift != 0) << i);
+      if (shift) position[i] = u8(wrap(wrap(u32(position[i] + shift + i32(WIDTH))))), changed |= 1 << i;
     }
+    return changed & present;
   }
 };
