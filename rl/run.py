@@ -1,9 +1,9 @@
 """A run from its present step to its end: iterations, with logs, evaluations and checkpoints between them."""
 
 import logging
-import time
 from collections.abc import Callable
 from contextlib import closing
+from time import perf_counter
 from typing import Any
 
 from envs.protocol import DeviceEnv
@@ -92,14 +92,14 @@ class _Run:
         """Iterate without waiting for the device until there is something else to do, and log."""
         trainer, config = self._trainer, self._config
         periods = (config.log.every_steps, config.eval.every_steps, config.checkpoint.every_steps)
-        start_step, start_time = trainer.steps, time.perf_counter()
+        start_step, start_time = trainer.steps, perf_counter()
         while True:
             trainer.iterate()
             self._progress.advance_to(trainer.steps)
             if self._is_over() or any(map(self._is_due, periods)):
                 break
         scalars, episodes = trainer.report()
-        seconds = time.perf_counter() - start_time
+        seconds = perf_counter() - start_time
         self._training_seconds += seconds
         scalars["speed/steps_per_second"] = (trainer.steps - start_step) / seconds
         for tag, value in scalars.items():

@@ -2,7 +2,8 @@
 total_steps: 80_000
 
 agent:
-  target_period_updates: 50
+  target_period_updates: 25
+  n_step: 10
   value_min: 0.0
   value_max: 100.0  # A reward of 1 for ever, at a discount of 0.99.
   epsilon: {start: 1.0, end: 0.05, steps: 10_000}
@@ -16,5 +17,5 @@ network:
   hidden_units: 128
 
 optimizer:
-  learning_rate: 1e-3
+  learning_rate: 3e-3
   rate_factor: {start: 1.0, end: 0.05, steps: 80_000}

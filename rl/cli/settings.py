@@ -1,6 +1,7 @@
 """From `key=value` arguments to a checked config."""
 
 import dataclasses
+import functools
 import logging
 from collections.abc import Sequence
 from importlib.resources import files
@@ -10,7 +11,7 @@ from typing import Any, cast
 import hydra
 from hydra.core.override_parser.overrides_parser import OverridesParser
 from hydra.errors import HydraException
-from omegaconf import OmegaConf
+from omegaconf import DictConfig, OmegaConf
 from omegaconf.errors import OmegaConfBaseException
 
 from rl.config import Config
@@ -101,7 +102,7 @@ def parse_overrides(arguments: Sequence[str]) -> dict[str, Any]:
         if override.is_sweep_override():
             raise UserError(f"'{argument}' gives several values. Give one, with no commas: 1_000_000 or 1e6, say.")
         overrides |= flatten({key: override.value()})
-    return overrides
+    return _names_as_choices(overrides)
 
 
 def group_options(group: str) -> list[str]:
@@ -119,16 +120,27 @@ def _read_user_file(path: Path) -> dict[str, Any]:
     for key in _TEXT_KEYS:
         if values.get(key) is not None:
             values[key] = str(values[key])
-    return {key.removesuffix(".name") if key.removesuffix(".name") in GROUPS else key: v for key, v in values.items()}
+    return _names_as_choices(values)
+
+
+def _names_as_choices(values: dict[str, Any]) -> dict[str, Any]:
+    """Read `agent.name=dqn` as `agent=dqn`, since a name alone would only mislabel another agent's settings."""
+    groups = {f"{group}.name": group for group in GROUPS}
+    return {groups.get(key, key): value for key, value in values.items()}
 
 
 def _compose(choices: dict[str, Any]) -> dict[str, Any]:
     for group, choice in choices.items():
         if choice not in group_options(group) and (group, choice) != ("recipe", None):
             raise UserError(f"{group}={choice} is not known. {suggest(str(choice), group_options(group))}")
-    with hydra.initialize_config_module("conf", version_base="1.3"):
-        composed = hydra.compose("config", [f"{group}={choice}" for group, choice in choices.items() if choice])
+    composed = _compose_with_hydra(*(f"{group}={choice}" for group, choice in choices.items() if choice))
     return cast(dict[str, Any], OmegaConf.to_container(composed))
+
+
+@functools.cache
+def _compose_with_hydra(*choices: str) -> DictConfig:
+    with hydra.initialize_config_module("conf", version_base="1.3"):
+        return hydra.compose("config", list(choices))
 
 
 def _apply(settings: dict[str, Any], overrides: dict[str, Any]) -> Config:

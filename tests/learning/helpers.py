@@ -1,5 +1,6 @@
 """Small envs and configs shared by the learner's tests."""
 
+import os
 import subprocess
 import sys
 from pathlib import Path
@@ -17,6 +18,7 @@ from rl.config import ObjectiveConfig
 from rl.trainer import Trainer
 
 AGENTS = ("dqn", "rainbow", "a2c")
+LONG = bool(os.environ.get("RESIDENT_LONG_TESTS"))
 ROOT = Path(__file__).parents[2]
 CPU = torch.device("cpu")
 RAW = ObjectiveConfig(0.5, clip_rewards=False, reward_scale=1.0, terminal_on_life_loss=False)
