@@ -1,11 +1,15 @@
 """TensorBoard events."""
 
 import dataclasses
+import os
+import time
 from pathlib import Path
+from typing import Any
 
 from PIL import Image
+from tensorboard.compat.proto.event_pb2 import Event, SessionLog
 from tensorboard.compat.proto.summary_pb2 import Summary
-from torch.utils.tensorboard import SummaryWriter
+from tensorboard.summary.writer.record_writer import RecordWriter
 from torch.utils.tensorboard.summary import hparams
 
 from rl.clips import encode_gif
@@ -13,25 +17,40 @@ from rl.config import Config
 from rl.schema import flatten
 
 
-class Board(SummaryWriter):
-    """A writer that carries on from `step`, and hides what an earlier process logged after that."""
+class Board:
+    """Carries a run's curves on from `step`, and hides what an earlier process logged after that.
+
+    Unlike `SummaryWriter` it writes at once, with no thread: a kill loses nothing, and a full disk is a plain error.
+    """
 
     def __init__(self, directory: Path, *, step: int) -> None:
-        # TensorBoard ignores the first purge mark that it meets, so a new run writes one too.
-        super().__init__(str(directory), purge_step=step + 1)
+        # TensorBoard reads the files in the order of their names, which a clock would not guarantee.
+        number = len(list(directory.glob("events.out.tfevents.*")))
+        self._records = RecordWriter((directory / f"events.out.tfevents.{number:06d}.{os.getpid()}").open("ab"))
+        self._write(file_version="brain.Event:2")
+        # TensorBoard purges nothing at the first start that it meets, so a new run marks its start too.
+        self._write(step=step + 1, session_log=SessionLog(status=SessionLog.START))
+
+    def add_scalars(self, scalars: dict[str, float], step: int) -> None:
+        values = [Summary.Value(tag=tag, simple_value=value) for tag, value in scalars.items()]
+        self._write(step=step, summary=Summary(value=values))
 
     def add_config(self, config: Config) -> None:
-        # `add_hparams` would put these in a run of their own, away from the curves.
         settings = {
             key: value if isinstance(value, int | float | str) else str(value)
             for key, value in flatten(dataclasses.asdict(config)).items()
         }
         for summary in hparams(settings, {"eval/return": 0, "episode/return": 0}):
-            self._get_file_writer().add_summary(summary)
+            self._write(summary=summary)
 
     def add_clip(self, tag: str, clip: list[Image.Image], step: int) -> None:
-        # `add_video` writes nothing unless moviepy is installed.
-        image = Summary.Image(
-            height=clip[0].height, width=clip[0].width, colorspace=3, encoded_image_string=encode_gif(clip)
-        )
-        self._get_file_writer().add_summary(Summary(value=[Summary.Value(tag=tag, image=image)]), step)
+        width, height = clip[0].size
+        image = Summary.Image(height=height, width=width, colorspace=3, encoded_image_string=encode_gif(clip))
+        self._write(step=step, summary=Summary(value=[Summary.Value(tag=tag, image=image)]))
+
+    def close(self) -> None:
+        self._records.close()
+
+    def _write(self, **fields: Any) -> None:
+        self._records.write(Event(wall_time=time.time(), **fields).SerializeToString())
+        self._records.flush()

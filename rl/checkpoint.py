@@ -15,8 +15,8 @@ from rl.files import DamagedFileError, load_tensors, publish, save_tensors, veri
 from rl.trainer import Trainer
 
 FORMAT = 1
-# Saving and loading hold about two parts in memory, whatever the size of the replay.
-_PART_BYTES = 2**25
+# Saving and loading hold a few parts in memory, whatever the size of the replay.
+_PART_BYTES = 2**24
 
 _log = logging.getLogger(__name__)
 
@@ -39,14 +39,8 @@ def save_checkpoint(directory: Path, trainer: Trainer) -> Path:
         state = trainer.state_dict(with_replay=config.replay)
         save_tensors(scratch / "state.pt", {"format": FORMAT, "replay_parts": parts, "trainer": state})
         publish(scratch, path)
-    except OSError as error:
+    finally:
         shutil.rmtree(scratch, ignore_errors=True)
-        earlier = list_checkpoints(directory)
-        raise UserError(
-            f"Could not write {path}: {error.strerror}. "
-            f"{f'{earlier[-1].name} is intact' if earlier else 'There is no earlier checkpoint'}. "
-            f"Make room, or set checkpoint.replay=false, and continue with resume={directory.parent}"
-        ) from error
     for old in list_checkpoints(directory)[: -config.keep]:
         # Renamed first, so that a kill cannot leave half a checkpoint under a real name.
         shutil.rmtree(old.replace(scratch))

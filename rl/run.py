@@ -21,21 +21,26 @@ _log = logging.getLogger(__name__)
 
 def run(trainer: Trainer, eval_env: DeviceEnv | None, directory: RunDir) -> dict[str, Any] | None:
     """Train to `total_steps` and return the summary, or save and return None when a signal asks to stop."""
-    with (
-        stop_requests() as should_stop,
-        Board(directory.path, step=trainer.steps) as board,
-        closing(Progress(steps=trainer.steps, total_steps=trainer.config.total_steps)) as progress,
-    ):
-        board.add_config(trainer.config)
-        try:
+    try:
+        with (
+            stop_requests() as should_stop,
+            closing(Board(directory.path, step=trainer.steps)) as board,
+            closing(Progress(steps=trainer.steps, total_steps=trainer.config.total_steps)) as progress,
+        ):
+            board.add_config(trainer.config)
             return _Run(trainer, eval_env, directory, board, progress, should_stop).finish()
-        except FloatingPointError as error:
-            saved = list_checkpoints(directory.checkpoints)
-            remedy = f"{saved[-1].name} is intact: try resume={directory.path}" if saved else "Try again"
-            raise UserError(
-                f"Training diverged by step {trainer.steps:,}: {error}. Nothing was overwritten. "
-                f"{remedy} with a lower optimizer.learning_rate."
-            ) from error
+    except FloatingPointError as error:
+        cause = f"Training diverged by step {trainer.steps:,}: {error}."
+        raise _ended(cause, directory, remedy="Lower optimizer.learning_rate") from error
+    except OSError as error:
+        cause = f"Could not write to {directory.path}: {error.strerror}."
+        raise _ended(cause, directory, remedy="Make room, or set checkpoint.replay=false") from error
+
+
+def _ended(cause: str, directory: RunDir, *, remedy: str) -> UserError:
+    saved = list_checkpoints(directory.checkpoints)
+    state = f"Checkpoint {saved[-1].name} is intact" if saved else "There is no checkpoint yet"
+    return UserError(f"{cause} {state}. {remedy}, and go on with resume={directory.path}")
 
 
 class _Run:
@@ -63,17 +68,20 @@ class _Run:
                 self._evaluate()
             if self._is_due(config.checkpoint.every_steps) and not self._is_over():
                 self._save()
-        self._save()
         self._progress.close()
+        _log.info("Saving step %d", trainer.steps)
+        self._save()
         evaluation = None if self._should_stop() else self._evaluate()
         if self._should_stop():
-            _log.info("Stopped and saved at step %d. Continue with resume=%s", trainer.steps, self._directory.path)
+            _log.info("Stopped. Continue with resume=%s", self._directory.path)
             return None
-        steps_here = trainer.steps - self._first_step
+        speed = self._directory.read_summary().get("steps_per_second")  # Of a run that had already finished.
+        if trainer.steps > self._first_step:
+            speed = (trainer.steps - self._first_step) / self._training_seconds
         summary = {
             "steps": trainer.steps,
             "updates": int(trainer.agent.updater.count),
-            "steps_per_second": steps_here / self._training_seconds if steps_here else None,
+            "steps_per_second": speed,
             "eval_return": evaluation.mean if evaluation else None,
             "eval_returns": evaluation.returns if evaluation else [],
             "eval_protocol": config.env.protocol,
@@ -102,8 +110,7 @@ class _Run:
         seconds = perf_counter() - start_time
         self._training_seconds += seconds
         scalars["speed/steps_per_second"] = (trainer.steps - start_step) / seconds
-        for tag, value in scalars.items():
-            self._board.add_scalar(tag, value, trainer.steps)
+        self._board.add_scalars(scalars, trainer.steps)
         if episodes:
             self._progress.add_episodes(scalars["episode/return"], episodes)
 
@@ -122,7 +129,7 @@ class _Run:
         )
         if result:
             self._eval_env.raise_if_faulted()
-            self._board.add_scalar("eval/return", result.mean, steps)
+            self._board.add_scalars({"eval/return": result.mean}, steps)
             if result.clip:
                 self._board.add_clip("eval/clip", result.clip, steps)
             _log.info("Evaluation at step %d: %s; %s", steps, result, config.env.protocol)
@@ -133,6 +140,5 @@ class _Run:
         # The last update can spoil the weights before any loss shows it.
         if not all(tensor.isfinite().all() for tensor in weights.values()):
             raise FloatingPointError("a weight is not finite")
-        self._board.flush()
         save_checkpoint(self._directory.checkpoints, self._trainer)
         self._directory.write_policy(weights)

@@ -89,5 +89,9 @@ class RunDir:
         except DamagedFileError as error:
             raise UserError(f"{error}. Training writes it with each checkpoint: try resume={self.path}") from error
 
+    def read_summary(self) -> dict[str, Any]:
+        """Return the summary, which is empty unless the run has finished."""
+        return json.loads(self.summary.read_bytes()) if self.summary.exists() else {}
+
     def write_summary(self, summary: dict[str, Any]) -> None:
         write_atomically(self.summary, (json.dumps(summary, indent=2) + "\n").encode())

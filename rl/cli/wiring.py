@@ -2,6 +2,7 @@
 
 import dataclasses
 import os
+import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any
@@ -38,6 +39,8 @@ def set_up_device(config: Config) -> torch.device:
         raise UserError(f"device={config.device} is absent: torch finds {count} GPU(s), numbered from cuda:0.")
     torch.cuda.set_device(index)
     torch.backends.cuda.matmul.allow_tf32 = torch.backends.cudnn.allow_tf32 = config.learner.tf32
+    # Adam advises against `capturable` whenever it runs outside a graph, as it must before capture.
+    warnings.filterwarnings("ignore", message="This instance was constructed with capturable=True")
     return torch.device("cuda", index)
 
 
@@ -71,12 +74,15 @@ def make_eval_env(config: Config, device: torch.device) -> DeviceEnv:
 def explaining_out_of_memory() -> Iterator[None]:
     try:
         yield
-    except RuntimeError as error:
+    except (RuntimeError, MemoryError) as error:
         # The driver, cuBLAS and the CPU allocator report it as plain errors.
         signs = ("out of memory", "ALLOC_FAILED", "can't allocate memory")
-        if not isinstance(error, torch.OutOfMemoryError) and not any(sign in str(error) for sign in signs):
+        if not isinstance(error, torch.OutOfMemoryError | MemoryError) and not any(
+            sign in str(error) for sign in signs
+        ):
             raise
+        first_line = str(error).partition("\n")[0]
         raise UserError(
             "The device ran out of memory. Lower replay.capacity, env.num_envs or agent.batch_size, "
-            f"or stop other programs that use it. Torch said: {str(error).splitlines()[0]}"
+            f"or stop other programs that use it. The cause: {first_line}"
         ) from error

@@ -71,6 +71,7 @@ def small(agent, *overrides, env="cartpole"):
         arguments += ["agent.rollout_steps=4", "agent.warmup_steps=32"]
     else:
         arguments += ["replay.capacity=256", "replay.min_size=32", "agent.batch_size=8", "agent.samples_per_insert=1"]
+        arguments += [f"agent.n_step={3 if agent == 'rainbow' else 1}"]
         arguments += ["agent.target_period_updates=3", "agent.epsilon.steps=500"]
         arguments += ["replay.importance_exponent={start:0.4,end:1,steps:2000}"]
     return [*arguments, *overrides]

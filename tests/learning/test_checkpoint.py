@@ -1,5 +1,3 @@
-import errno
-import os
 import random
 import shutil
 from pathlib import Path
@@ -194,18 +192,3 @@ def test_a_checkpoint_that_does_not_fit_the_config_is_refused(tmp_path, edit):
     two_checkpoints(tmp_path)
     with pytest.raises(UserError, match="does not fit"):
         restored(tmp_path, small("dqn", edit))
-
-
-def test_a_full_disk_leaves_the_previous_checkpoint_and_no_litter(tmp_path, monkeypatch):
-    arguments = small("dqn", "checkpoint.keep=1")
-    trainer = warmed_up(make_trainer(arguments), 1)
-    good, weights = save_checkpoint(tmp_path, trainer), trainer.weights()
-
-    def full(_):
-        raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC))
-
-    monkeypatch.setattr(os, "fsync", full)
-    with pytest.raises(UserError, match=f"No space left on device. {good.name} is intact"):
-        save_checkpoint(tmp_path, warmed_up(trainer, 1))
-    assert list(tmp_path.iterdir()) == [good]
-    assert same_weights(restored(tmp_path, arguments).weights(), weights)

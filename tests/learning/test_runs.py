@@ -1,8 +1,11 @@
 """Whole runs: their directory, and what ends them."""
 
+import contextlib
+import io
 import json
 import os
 import random
+import resource
 import shutil
 import signal
 import subprocess
@@ -70,13 +73,13 @@ def test_runs_started_in_the_same_second_get_their_own_directories(tmp_path, mon
 
 def test_a_new_run_is_refused_in_a_used_directory_and_a_resumed_one_in_a_busy_directory(tmp_path):
     arguments = small("dqn", "total_steps=8", f"run_dir={tmp_path}")
-    run_here(*arguments)
+    summary = run_here(*arguments)
     with pytest.raises(UserError, match="already holds a run"):
         run_here(*arguments)
     with RunDir(tmp_path).locked(), pytest.raises(UserError, match="Another process"):
         run_here(f"resume={tmp_path}")
     # The command that began a run also resumes it.
-    assert run_here(*arguments, f"resume={tmp_path}")["steps"] == 8
+    assert run_here(*arguments, f"resume={tmp_path}") == summary
 
 
 def test_a_longer_total_extends_a_run_as_if_it_had_been_asked_for_at_first(tmp_path):
@@ -127,6 +130,43 @@ def test_divergence_stops_the_run_and_overwrites_nothing(tmp_path, monkeypatch, 
         run_here(*small(agent, "checkpoint.every_steps=256", "checkpoint.keep=1", f"run_dir={tmp_path}"))
     assert newest_step(tmp_path) == 256
     assert all(tensor.isfinite().all() for tensor in saved_weights(tmp_path).values())
+
+
+@pytest.mark.parametrize("limit", [10_000, 100], ids=["in a checkpoint", "in the events"])
+def test_a_disk_that_takes_no_more_ends_the_run_and_the_previous_checkpoint_serves(tmp_path, monkeypatch, limit):
+    arguments, run_dir = (
+        small("dqn", "total_steps=512", "checkpoint.every_steps=256", "checkpoint.keep=1"),
+        tmp_path / "b",
+    )
+    run_here(*arguments, f"run_dir={tmp_path / 'a'}")
+    limits = resource.getrlimit(resource.RLIMIT_FSIZE)
+    # The limit would also stop pytest's capture file from growing.
+    with monkeypatch.context() as patch, contextlib.redirect_stdout(io.StringIO()):
+        sabotage(patch, 304, lambda _: resource.setrlimit(resource.RLIMIT_FSIZE, (limit, limits[1])))
+        try:
+            with pytest.raises(UserError, match=r"File too large. Checkpoint step_000000000256 is intact. Make room"):
+                run_here(*arguments, f"run_dir={run_dir}")
+        finally:
+            resource.setrlimit(resource.RLIMIT_FSIZE, limits)
+    assert [path.name for path in (run_dir / "checkpoints").iterdir()] == ["step_000000000256"]
+    run_here(f"resume={run_dir}")
+    assert same_weights(saved_weights(run_dir), saved_weights(tmp_path / "a"))
+    assert curve(run_dir, "train/loss") == curve(tmp_path / "a", "train/loss")
+
+
+def test_a_signal_lets_the_iteration_finish_so_that_the_run_resumes_exactly(tmp_path, monkeypatch):
+    run_here(*small("a2c", f"run_dir={tmp_path / 'a'}"))
+    sabotage(monkeypatch, 304, lambda _: [signal.raise_signal(signal.SIGINT) for _ in range(2)])
+    assert run_here(*small("a2c", f"run_dir={tmp_path / 'b'}")) is None
+    assert newest_step(tmp_path / "b") == 304
+    run_here(f"resume={tmp_path / 'b'}")
+    assert same_weights(saved_weights(tmp_path / "a"), saved_weights(tmp_path / "b"))
+
+
+def test_a_third_signal_does_not_wait(tmp_path, monkeypatch):
+    sabotage(monkeypatch, 16, lambda _: [signal.raise_signal(signal.SIGINT) for _ in range(3)])
+    with pytest.raises(KeyboardInterrupt):
+        run_here(*small("a2c", f"run_dir={tmp_path}"))
 
 
 @pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM])
