@@ -1,6 +1,6 @@
 """Wrappers that change what a learner is told, for training loops of your own. They stay on the device."""
 
-from gymnasium.vector import VectorRewardWrapper, VectorWrapper
+from gymnasium.vector import VectorWrapper
 from torch import Tensor
 
 from envs.protocol import Step
@@ -16,8 +16,9 @@ class LifeLossTerminates(VectorWrapper):
         return Step(obs, reward, terminated | info["life_lost"], truncated, {**info, "game_over": terminated})
 
 
-class ClipReward(VectorRewardWrapper):
+class ClipReward(VectorWrapper):
     """Limit each step's reward to [-1, 1]."""
 
-    def rewards(self, rewards: Tensor) -> Tensor:
-        return rewards.clamp(-1, 1)
+    def step(self, actions: Tensor, *others: Tensor) -> Step:
+        step = Step(*self.env.step(actions, *others))
+        return step._replace(reward=step.reward.clamp(-1, 1))

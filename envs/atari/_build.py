@@ -38,7 +38,9 @@ def cached(name: str, key: Iterable[str], make: Callable[[], bytes], *, doing: s
                 print(f"{doing} (once; the result is kept in {folder})", file=sys.stderr, flush=True)
                 _publish(path, make())
     except OSError as error:
-        raise BuildError(f"Cannot write to {folder}: {error.strerror}. Set RESIDENT_RL_CACHE to another folder.") from None
+        raise BuildError(
+            f"Cannot write to {folder}: {error.strerror}. Set RESIDENT_RL_CACHE to another folder."
+        ) from None
     return path
 
 

@@ -34,19 +34,18 @@ def types_for(size: int) -> list[str]:
 
 
 def guess_cartridge(image: bytes) -> str:
-    """Tell the type from the size, from the hotspots that the code names and from what a Superchip would hide."""
-
-    def accesses(low_byte: bytes) -> int:
-        absolute_opcode, top_page = rb"[\x0c\x2c\x8c-\x8e\x99\x9d\xac-\xae\xb9\xbd\xcd]", rb"[\x1f\x3f\x5f\x7f\x9f\xbf\xdf\xff]"
-        return len(re.findall(absolute_opcode + low_byte + top_page, image))
-
+    """Tell the type from the size and from marks that each leaves. A user's rules can overrule this."""
     kind = types_for(len(image))[0]
     if kind == "F8":
-        f8_accesses = accesses(rb"[\xf8\xf9]")
-        if accesses(rb"[\xe0-\xf7]") > max(2 * f8_accesses, 4):
+        # LDA or STA of several of E0's hotspots.
+        if len(set(re.findall(rb"[\x8d\xad]([\xe0-\xf7])[\x1f\xbf\xff]", image))) >= 3:
             return "E0"
-        if not f8_accesses and re.search(rb"\x20.[\xd0-\xdf]", image[:4096], re.DOTALL):
+        # FE's banks can only run at $F000 and $D000, in that order, and their reset vectors show it.
+        if (image[0xFFD] >> 4, image[0x1FFD] >> 4) == (0xF, 0xD) and not re.search(
+            rb"[\x2c\x8d\xad]\xf9[\x1f\xff]", image
+        ):
             return "FE"
+    # A Superchip's RAM hides the start of each bank.
     blank_starts = all(len(set(image[bank : bank + 256])) == 1 for bank in range(0, len(image), 4096))
     return kind + "SC" if kind in ("F8", "F6") and blank_starts else kind
 

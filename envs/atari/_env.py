@@ -92,7 +92,9 @@ class AtariEnv(DeviceEnv):
         self.num_envs = check_count("num_envs", num_envs, 1)
         self._exact_resets, self._warmup_steps = exact_resets, check_count("warmup_steps", warmup_steps, 0)
         self._threads = usable_cores() if num_threads is None else check_count("num_threads", num_threads, 1, 1024)
-        self._per_warp = None if consoles_per_warp is None else check_count("consoles_per_warp", consoles_per_warp, 1, WARP)
+        self._per_warp = (
+            None if consoles_per_warp is None else check_count("consoles_per_warp", consoles_per_warp, 1, WARP)
+        )
         device = _usable(device)
         rom = find_rom(game, rules)
         if "pal" not in rom.entry:
@@ -206,7 +208,9 @@ class AtariEnv(DeviceEnv):
         on_gpu = device.type == "cuda"
         try:
             pool = self._pool.to(device)
-            consoles = Consoles(self._setup, self.num_envs, device, (self._per_warp or WARP) if on_gpu else self._threads)
+            consoles = Consoles(
+                self._setup, self.num_envs, device, (self._per_warp or WARP) if on_gpu else self._threads
+            )
             if on_gpu and self._per_warp is None:
                 consoles.width = best_width(consoles, pool, cuda_kernel(device.index).name)
         except torch.OutOfMemoryError:

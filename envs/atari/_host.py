@@ -35,7 +35,9 @@ class HostKernel:
         try:
             self._launch = ctypes.CDLL(str(path)).launch
         except OSError as error:
-            raise BuildError(f"Cannot load the emulator: {error}. Delete that file, or set RESIDENT_RL_CACHE.") from None
+            raise BuildError(
+                f"Cannot load the emulator: {error}. Delete that file, or set RESIDENT_RL_CACHE."
+            ) from None
 
     def launch(self, batch: Batch) -> None:
         if self._launch(ctypes.byref(batch)):

@@ -7,7 +7,7 @@ from enum import IntEnum, IntFlag
 WIDTH, SMALL = 160, 84
 STACK_DEPTH, VARIABLES = 16, 16
 ROM_BYTES, TRAP = 16384, 0x02
-CONSOLE_SLOT_BYTES = 680
+CONSOLE_SLOT_BYTES = 696
 
 # An env's state is a row of bytes. These are the parts that Python touches.
 STATE_BYTES = 3072
@@ -47,7 +47,10 @@ class Wiring(ctypes.Structure):
 
 
 class Rom(ctypes.Structure):
-    _fields_ = (*_words("scheme superchip plain_from plain_size"), *((name, c_uint8 * (ROM_BYTES + 256)) for name in ("bytes", "opcodes")))
+    _fields_ = (
+        *_words("scheme superchip plain_from plain_size"),
+        *((name, c_uint8 * (ROM_BYTES + 256)) for name in ("bytes", "opcodes")),
+    )
 
 
 class Hardware(ctypes.Structure):

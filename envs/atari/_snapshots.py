@@ -30,7 +30,9 @@ def put(consoles: Consoles, snapshot: Mapping[str, Tensor], indices: Indices) ->
     if (version := snapshot["version"].tolist()) != FORMAT_VERSION:
         raise ValueError(f"The snapshot has format {version}, and this release reads {FORMAT_VERSION}. Upgrade it.")
     if snapshot["rom"].tolist() != _rom_digest(consoles).tolist():
-        raise ValueError(f"The snapshot is of another game. Restore it into an env of that, not {consoles.setup.rom.name}.")
+        raise ValueError(
+            f"The snapshot is of another game. Restore it into an env of that, not {consoles.setup.rom.name}."
+        )
     rows = _rows(consoles, indices)
     for part in _PARTS:
         saved, own = snapshot[part], getattr(consoles, part)
@@ -56,6 +58,8 @@ def _rows(consoles: Consoles, indices: Indices) -> Tensor:
     rows = torch.as_tensor(indices).reshape(-1)
     if rows.dtype == torch.bool and len(rows) == count:
         rows = rows.nonzero()[:, 0]
-    if len(rows) and (rows.dtype == torch.bool or rows.is_floating_point() or ((rows < -count) | (rows >= count)).any()):
+    if len(rows) and (
+        rows.dtype == torch.bool or rows.is_floating_point() or ((rows < -count) | (rows >= count)).any()
+    ):
         raise ValueError(f"indices must be integers below {count}, or a mask of that length, not {indices!r}.")
     return rows.to(consoles.device, torch.int64) % count

@@ -69,6 +69,19 @@ def random_arithmetic(seed):
     return image([*code, *wait_lines(150)])
 
 
+def frames_that_stop_in_mid_line(seed):
+    """Switch a few objects on at random, and end each frame at a random point of a line inside the window."""
+    random = np.random.default_rng(seed)
+    shift_register = [0xA5, 0x80, 0x0A, 0x90, 2, 0x49, 0x1D, 0x85, 0x80]  # A = $80 = the next of 255 values
+    code = [*wait_lines(2), *store(VSYNC, 2), *store(CXCLR, 0)]
+    for register in [*range(0x04, 0x0D), *range(0x20, 0x25), HMOVE]:
+        code += [*shift_register, 0x85, register]
+    for register in random.choice([0x0E, 0x0F, 0x1B, 0x1C, 0x1D, 0x1E, 0x1F], int(random.integers(1, 4))):
+        code += [*shift_register, 0x85, int(register)]
+    delay = [*shift_register, 0x29, 7, 0xAA, 0xA9, 0, 0x85, WSYNC, *[0xEA] * int(random.integers(4, 16))]
+    return image([*code, *wait_lines(40), *delay, 0xCA, 0x10, 0xFD, 0x85, VSYNC])  # loop: DEX; BPL loop
+
+
 def random_graphics(seed, *, lines=215):
     """Write changing values to random TIA registers at random times, and read the TIA back into RAM."""
     random = np.random.default_rng(seed)

@@ -44,7 +44,28 @@ struct Beam : BeamState, Objects {
     blank_end = (drawn + LINE_CLOCKS - END) / LINE_CLOCKS * LINE_CLOCKS + END;
   }
 
+  // When a frame stops in mid-line, ALE may paint on to the next multiple of four pixels. It does so for certain sets
+  // of objects, if none but the playfield could reach into those four. Returns the clock that painting may have reached.
+  INLINE u32 overshoot() {
+    const u32 line = drawn / LINE_CLOCKS, x = drawn - line * LINE_CLOCKS - HBLANK_CLOCKS;
+    if (x >= WIDTH || x % 4 == 0) return drawn;
+    if (screen && !(reg[VBLANK] & 2) && overshoots()) {
+      const Mask group = Mask::from(x & ~3u) & ~Mask::from((x | 3) + 1);
+      const Mask sprites = player_extent(0) | player_extent(1) | mask[M0] | mask[M1] | mask[BL];
+      const bool hmove_blank = blank_end == line * LINE_CLOCKS + HBLANK_CLOCKS + 8;
+      if (!(sprites & group).any()) paint_span(screen + (line - top) * WIDTH, x, (x | 3) + 1, hmove_blank);
+    }
+    return drawn + 4 - x % 4;
+  }
+
  private:
+  INLINE bool overshoots() const {
+    const auto are = [&](u32 a, u32 b) { return present == (1u << a | 1u << b); };
+    if (present && !(present & (present - 1))) return true;
+    if (are(P0, P1) || are(M0, M1) || are(BL, P1) || are(BL, M0) || are(BL, M1)) return true;
+    return !(reg[CTRLPF] & 2) && (are(PF, P0) || are(PF, P1) || are(PF, BL));
+  }
+
   INLINE bool may_collide() const { return !(reg[VBLANK] & 2) && (POSSIBLE_LATCHES.at[present] & ~collisions); }
   INLINE bool line_change_matters() const { return hidden[0] | hidden[1] | star_phase | star | (reflected ^ (reg[CTRLPF] & 1)); }
 

@@ -57,6 +57,7 @@ struct Console : FrameState {
   Tia tia;
   const Hardware* hardware;
   u8* screens;
+  u32 reached;  // The last frame left the screen alone from this clock on.
 
   INLINE void load(const ConsoleState& saved, const Hardware& fixed, u8* two_screens) {
     static_cast<FrameState&>(*this) = saved.frame;
@@ -245,4 +246,5 @@ INLINE void Console::run_frame(bool wanted, bool painted) {
   cpu.save(registers);
   cycle = cpu.bus.cycle, unfinished = cpu.bus.budget == 0;
   tia.catch_up();
+  reached = tia.overshoot();
 }

@@ -52,19 +52,26 @@ struct Objects : ObjectsState {
     if (objects & 1 << PF) update_playfield();
   }
 
+  // Where a player that is switched on would show with all its bits set.
+  INLINE Mask player_extent(u32 i) const { return player_mask(i, (present >> (P0 + i)) & 1 ? 0xFF : 0); }
+
  private:
   INLINE void set(u32 object, bool on, const Mask& shown) {
     present = (present & ~(1 << object)) | u32(on) << object;
     mask[object] = shown;
   }
 
-  INLINE void update_player(u32 i) {
-    const u32 graphics = reg[VDELP0 + i] & 1 ? old_graphics[i] : reg[GRP0 + i];
+  INLINE Mask player_mask(u32 i, u32 shape) const {
     const u32 size = reg[NUSIZ0 + i] & 7;
-    u32 shape = reg[REFP0 + i] & 8 ? graphics : reverse_byte(graphics), x = position[i];
+    u32 x = position[i];
     // Double and quadruple players start one pixel late.
     if (size == 5 || size == 7) shape = size == 5 ? DOUBLED.at[shape] : QUADRUPLED.at[shape], x = wrap(x + 1);
-    set(P0 + i, graphics, Mask::stamp(shape, x, size + hidden[i] * NO_FIRST_COPY));
+    return Mask::stamp(shape, x, size + hidden[i] * NO_FIRST_COPY);
+  }
+
+  INLINE void update_player(u32 i) {
+    const u32 graphics = reg[VDELP0 + i] & 1 ? old_graphics[i] : reg[GRP0 + i];
+    set(P0 + i, graphics, player_mask(i, reg[REFP0 + i] & 8 ? graphics : reverse_byte(graphics)));
   }
 
   INLINE void update_missile(u32 i) {

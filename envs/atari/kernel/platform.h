@@ -20,7 +20,11 @@ using Word = u32;  // What the processor counts and indexes with.
 // Whether any lane of the warp says yes. Lanes that have diverged meet again here, so all 32 must call it.
 INLINE bool warp_any(bool yes) { return __any_sync(0xFFFFFFFFu, yes); }
 #else
+#ifdef __NO_INLINE__  // With everything inlined, a build for the sanitizers takes minutes.
+#define INLINE inline
+#else
 #define INLINE inline __attribute__((always_inline))
+#endif
 #define OUTLINE __attribute__((noinline))
 #define UNROLL _Pragma("GCC unroll 8")
 #define UNROLL_4

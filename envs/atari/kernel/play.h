@@ -50,7 +50,7 @@ INLINE bool try_step(const Batch& batch, u32 env, Console& console, bool wanted,
 
     if (sparing) {
       u32& reach = unpainted_reach[frame & 1];
-      if (!painted) reach = greater(reach, console.tia.drawn);
+      if (!painted) reach = greater(reach, console.reached);
       again = console.unfinished || (painted && console.tia.drawn < reach);
       if (again) continue;
     }
