@@ -72,8 +72,10 @@ class InputScaler(nn.Module):
         super().__init__()
         self._range = 255.0 if dtype == torch.uint8 else 1.0
         self.register_buffer("mean", self._arrange(torch.zeros(1, *obs_shape, dtype=dtype)))
-        self.register_buffer("gain", torch.full((), 1 / self._range))
-        self.register_buffer("variance", torch.zeros(()))
+        # Pixels and bytes share one unit, and so one scale. Each element of another vector has its own.
+        scales = self.mean.shape if self.mean.ndim == 2 and dtype != torch.uint8 else ()
+        self.register_buffer("gain", torch.full(scales, 1 / self._range))
+        self.register_buffer("variance", torch.zeros(scales))
         self.register_buffer("count", torch.zeros(()))
 
     def forward(self, obs: Tensor) -> Tensor:
@@ -85,8 +87,8 @@ class InputScaler(nn.Module):
         self.count += len(x)
         before = x - self.mean
         self.mean += before.sum(dim=0) / self.count
-        # Welford's update, averaged over the elements.
-        self.variance += ((before * (x - self.mean)).mean() - self.variance) * len(x) / self.count
+        spread = (before * (x - self.mean)).mean(dim=0 if self.variance.ndim else None)  # Welford's update.
+        self.variance += (spread - self.variance) * len(x) / self.count
         # The floor keeps a screen that stood still during warm-up from blowing up when it moves.
         self.gain.copy_(1 / (4 * self.variance.clamp(min=0).sqrt()).clamp(min=self._range / 100))
 

@@ -61,6 +61,14 @@ def test_calibration_gives_the_per_pixel_mean_and_four_deviations_of_the_rest():
     assert scaler(obs).is_contiguous(memory_format=torch.channels_last)
 
 
+def test_each_element_of_a_float_vector_gets_its_own_scale():
+    torch.manual_seed(0)
+    obs, scaler = torch.randn(50, 2) * torch.tensor([0.1, 30.0]), InputScaler((2,), torch.float32)
+    for batch in obs.split(10):
+        scaler.calibrate(batch)
+    assert scaler(obs).std(dim=0, correction=0).tolist() == pytest.approx([0.25, 0.25], rel=1e-4)
+
+
 def test_a_screen_that_stood_still_during_warm_up_gives_bounded_input():
     scaler = InputScaler((1, 2, 2), torch.uint8)
     scaler.calibrate(torch.zeros(4, 1, 2, 2, dtype=torch.uint8))

@@ -18,10 +18,10 @@ agent:
   name: rainbow
   batch_size: 8
   samples_per_insert: 1.0
-  target_period_updates: 50
+  target_period_updates: 25
   double: true
   dueling: true
-  n_step: 5
+  n_step: 3
   noisy: true
   noise_scale: 0.1
   distributional: true
