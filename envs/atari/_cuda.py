@@ -50,7 +50,7 @@ class CudaKernel:
         stream = torch.cuda.current_stream(self._device).cuda_stream
         parameters = (ctypes.c_void_p * 1)(ctypes.addressof(batch))
         with self._current():
-            for phase in Phase(batch.phases):
+            for phase in (each for each in Phase if each & batch.phases):
                 if phase in (Phase.PLAY, Phase.RUN_SCRIPT):
                     blocks, threads, shared = -(-batch.count // batch.width), WARP, batch.width * CONSOLE_SLOT_BYTES
                 else:

@@ -21,7 +21,8 @@ STATE_FIELDS = {
     "episode.held": slice(548, 550),
 }
 
-Phase = IntFlag("Phase", "PLAY OBSERVE COPY_START RUN_SCRIPT BEGIN")
+# Bits. An IntFlag would take microseconds to combine them, on every step.
+Phase = IntEnum("Phase", {"PLAY": 1, "OBSERVE": 2, "COPY_START": 4, "RUN_SCRIPT": 8, "BEGIN": 16})
 Input = IntFlag("Input", "UP DOWN LEFT RIGHT FIRE RESET SELECT")
 Fault = IntEnum("Fault", "BAD_ACTION ENDLESS_START", start=0)
 Variable = IntEnum("Variable", "SCORE CHANGE TERMINAL REWARD LIVES", start=0)

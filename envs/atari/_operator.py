@@ -10,6 +10,9 @@ from envs.atari._host import host_kernel
 from envs.atari._layout import BUFFERS, Batch
 
 
+_STATES = BUFFERS.index("states")
+
+
 class Kernel(Protocol):
     def launch(self, batch: Batch) -> None: ...
 
@@ -20,13 +23,12 @@ def kernel_for(device: torch.device) -> Kernel:
 
 def _launch(buffers: list[Tensor], phases: int, argument: int, width: int) -> None:
     """Run `phases` on `buffers`, which are contiguous and in the order of `BUFFERS`. An empty one is a null pointer."""
-    states = buffers[BUFFERS.index("states")]
-    for name, buffer in zip(BUFFERS, buffers, strict=True):
-        if buffer.device != states.device:
-            raise ValueError(f"The emulator's {name} is on {buffer.device}, but its state is on {states.device}.")
+    states = buffers[_STATES]
+    device = states.device
+    if strangers := [name for name, buffer in zip(BUFFERS, buffers, strict=True) if buffer.device != device]:
+        raise ValueError(f"The emulator's state is on {device}, but not its {' and '.join(strangers)}.")
     if not states.is_meta:
-        pointers = [buffer.data_ptr() if buffer.numel() else None for buffer in buffers]
-        kernel_for(states.device).launch(Batch(*pointers, len(states), phases, argument, width))
+        kernel_for(device).launch(Batch(*map(Tensor.data_ptr, buffers), states.shape[0], phases, argument, width))
 
 
 _library = torch.library.Library("resident_rl", "FRAGMENT")

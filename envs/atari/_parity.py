@@ -9,7 +9,7 @@ import torch
 
 from envs.atari._env import AtariEnv
 from envs.atari._games import ACTION_NAMES
-from envs.atari._layout import Phase
+from envs.atari._layout import STATE_FIELDS, Phase
 from envs.atari._script import input_bits
 
 
@@ -48,19 +48,23 @@ def compare(rom: str | os.PathLike[str], frames: int, *, seed: int = 0, **settin
     consoles, random = env._consoles, np.random.default_rng(seed)
     action_with = {input_bits(name): action for action, name in enumerate(ACTION_NAMES)}
     choices = torch.arange(len(ACTION_NAMES), device=env.device).split(1)
-    views = {name: consoles.field(name)[0] for name in ("console.ram", "console.frame.buffer", "episode.held")}
-    counter = consoles.field("episode.frames", torch.int32)
+    # On the CPU these arrays are the tensors' own memory. For a GPU, `check` refreshes them.
+    mirrors = consoles.states.cpu(), consoles.screens.cpu()
+    state, screens = mirrors[0].numpy()[0], mirrors[1].numpy()[0]
+    ram, buffer = state[STATE_FIELDS["console.ram"]], state[STATE_FIELDS["console.frame.buffer"]]
+    counter = state[STATE_FIELDS["episode.frames"]].view(np.int32)
 
-    def check(when: str, lives: torch.Tensor, **more: tuple[Any, Any]) -> None:
-        pairs = {
-            "RAM": (views["console.ram"].cpu().numpy(), ale.getRAM()),
-            "screen": (consoles.screens[0, int(views["console.frame.buffer"])].cpu().numpy(), ale.getScreen()),
-            "lives": (lives.item(), ale.lives()),
-            "frame_number": (counter.item(), ale.getEpisodeFrameNumber()),
-        }
-        for what, (ours, theirs) in (pairs | more).items():
-            if not (np.array_equal(ours, theirs) if isinstance(ours, np.ndarray) else ours == theirs):
-                raise Mismatch(f"{env.game}, {when}: {what} {_difference(np.asarray(ours), np.asarray(theirs))}")
+    def check(when: str, lives: torch.Tensor, **numbers: tuple[Any, Any]) -> None:
+        if consoles.states.is_cuda:
+            mirrors[0].copy_(consoles.states)
+            mirrors[1].copy_(consoles.screens)
+        for what, ours, theirs in (("RAM", ram, ale.getRAM()), ("screen", screens[buffer[0]], ale.getScreen())):
+            if ours.tobytes() != theirs.tobytes():
+                raise Mismatch(f"{env.game}, {when}: {what} {_difference(ours, theirs)}")
+        numbers |= {"lives": (lives.item(), ale.lives()), "frame_number": (counter.item(), ale.getEpisodeFrameNumber())}
+        for what, (ours, theirs) in numbers.items():
+            if ours != theirs:
+                raise Mismatch(f"{env.game}, {when}: {what} is {ours}, and {theirs} in ALE")
 
     check("at the start", env.reset(seed=seed)[1]["lives"])
     episodes = rewards = repeats = action = 0
@@ -70,7 +74,7 @@ def compare(rom: str | os.PathLike[str], frames: int, *, seed: int = 0, **settin
             action = int(random.integers(len(ACTION_NAMES)))
         # The phases of `env.step` in two parts, to see an episode's last frame too.
         result = consoles.run(Phase.PLAY, actions=choices[action])
-        executed = action_with[int(views["episode.held"][0])] if env.repeat_prob else action
+        executed = action_with[int(consoles.field("episode.held")[0, 0])] if env.repeat_prob else action
         reward, over = ale.act(executed), ale.game_over(with_truncation=False)
         pairs = {"reward": (result["reward"].item(), reward), "game_over": (result["terminated"].item(), over)}
         check(f"frame {frame}", result["lives"], **pairs)
@@ -83,8 +87,6 @@ def compare(rom: str | os.PathLike[str], frames: int, *, seed: int = 0, **settin
 
 
 def _difference(ours: np.ndarray, theirs: np.ndarray) -> str:
-    if ours.ndim == 0:
-        return f"is {ours}, and {theirs} in ALE"
     if ours.shape != theirs.shape:
         return f"has shape {ours.shape}, and {theirs.shape} in ALE"
     places = np.argwhere(ours != theirs)

@@ -8,6 +8,7 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
+from envs.atari import _operator
 from envs.atari._consoles import Consoles
 from envs.atari._layout import STATE_FIELDS, Fault, Variable
 from envs.atari._roms import Rom
@@ -35,11 +36,23 @@ class Pool(NamedTuple):
         return bool(self.states[0, STATE_FIELDS["episode.rules"]].view(torch.int32)[Variable.TERMINAL])
 
 
-def build_pool(setup: Setup, device: torch.device, width: int, *, first_only: bool) -> Pool:
-    script, noops = setup.script, setup.settings.max_noop_steps
-    per_reset = max(noops, 1)
-    resets = 1 if first_only else max(min(_MAX_RESETS, _MAX_ROWS // per_reset), 1)
+_latest: list[tuple[object, Pool]] = []
 
+
+def build_pool(setup: Setup, device: torch.device, width: int, *, first_only: bool) -> Pool:
+    """Return a pool that is not to be written to. Envs made in a row, as for training and evaluation, share one."""
+    per_reset = max(setup.settings.max_noop_steps, 1)
+    resets = 1 if first_only else max(min(_MAX_RESETS, _MAX_ROWS // per_reset), 1)
+    kernel = None if device.type == "meta" else _operator.kernel_for(device)
+    cues = [bytes(cue) for cue in setup.script.cues]
+    key = (kernel, setup.rom.image, setup.game, cues, setup.script.terms, setup.painted, resets)
+    if not _latest or _latest[0][0] != key:
+        _latest[:] = [(key, _play_starts(setup, device, width, resets, per_reset))]
+    return _latest[0][1]
+
+
+def _play_starts(setup: Setup, device: torch.device, width: int, resets: int, per_reset: int) -> Pool:
+    script, noops = setup.script, setup.settings.max_noop_steps
     # Starts differ by the timer's draw and by the RAM that the last one left, so one console plays them in turn.
     console = Consoles(setup, 1, device, width, observed=False)
     starts = Consoles(setup, resets, device, width, observed=False)

@@ -188,6 +188,9 @@ struct Bus {
     }
   }
 
+  // On a GPU, lanes draw together here what each would otherwise draw alone at its next change.
+  INLINE void end_line() { console->tia.catch_up(); }
+
   INLINE void halt() { console->registers.jammed = 1, budget = 0; }
 
   INLINE void jump(u32 target) { pc = target, find_code(); }

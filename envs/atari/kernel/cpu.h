@@ -36,6 +36,7 @@ template <class Bus> struct Cpu {
     for (u32 line_end = bus.cycle / line_cycles * line_cycles; warp_any(bus.budget > 0);) {
       line_end += line_cycles;
       while (bus.budget > 0 && i32(line_end - bus.cycle) > 0) bus.budget--, cpu.step();
+      if (bus.budget > 0) bus.end_line();
     }
   }
 #else

@@ -1,0 +1,56 @@
+"""NVRTC builds the kernels for every supported GPU."""
+
+import re
+import sys
+
+import pytest
+
+from envs.atari import BuildError, _nvrtc
+from tests.ptx.stand_in import architecture_of, compiled
+
+pytestmark = pytest.mark.ptx
+
+
+@pytest.mark.parametrize("architecture", [75, 80, 86, 89, 90, 100, 120])
+def test_cubin_builds_without_spills_or_warnings(architecture):
+    cubin, _, log = compiled(architecture)
+    assert architecture_of(cubin) == architecture
+    spills = re.findall(r"(\d+) bytes spill", log)
+    assert len(spills) >= 10 and set(spills) == {"0"}
+    assert "warning" not in log
+
+
+def test_a_build_for_another_architecture_or_compiler_is_not_reused(tmp_path, monkeypatch):
+    built = []
+
+    def compile_for(architecture):
+        built.append((architecture, _nvrtc.version()))
+        return _nvrtc.Compiled(repr(built[-1]).encode(), "", "")
+
+    monkeypatch.setenv("RESIDENT_RL_CACHE", str(tmp_path))
+    monkeypatch.setattr(_nvrtc, "compile_for", compile_for)
+    for version in [(12, 8), (13, 0), (12, 8)]:
+        monkeypatch.setattr(_nvrtc, "version", lambda version=version: version)
+        for architecture in (86, 90, 86):
+            assert _nvrtc.cubin_for(architecture) == repr((architecture, version)).encode()
+    assert len(built) == 4
+
+
+@pytest.mark.parametrize(("architecture", "age"), [(20, "an older"), (990, "a newer")])
+def test_a_gpu_that_nvrtc_does_not_know(architecture, age):
+    with pytest.raises(BuildError, match=f"sm_{architecture}.*torch for {age} CUDA"):
+        _nvrtc.compile_for(architecture)
+
+
+def test_missing_bindings_or_a_missing_library(monkeypatch):
+    from cuda.bindings import nvrtc
+
+    def not_found():
+        raise RuntimeError("libnvrtc.so not found")
+
+    monkeypatch.setattr(nvrtc, "nvrtcVersion", not_found)
+    with pytest.raises(BuildError, match=r"libnvrtc.*pip install cuda-bindings nvidia-cuda-nvrtc"):
+        _nvrtc.version()
+    monkeypatch.setitem(sys.modules, "cuda.bindings", None)
+    with pytest.raises(BuildError, match="pip install cuda-bindings"):
+        _nvrtc.version()
