@@ -8,7 +8,7 @@ from torch import Tensor
 from envs.protocol import DeviceEnv
 from rl.config import ObjectiveConfig
 from rl.metrics import Means
-from rl.transition import Transition
+from rl.transition import Transition, require_device
 
 
 class Collector:
@@ -25,6 +25,7 @@ class Collector:
     def step(self, action: Tensor) -> Transition:
         """Play `action` from `obs`, which is then overwritten with the next observation."""
         obs, reward, terminated, truncated, info = self.env.step(action)
+        require_device(self.obs.device, obs=obs, reward=reward, terminated=terminated, truncated=truncated)
         reset = terminated | truncated
         self.obs.copy_(obs)
         self.steps += self.env.num_envs

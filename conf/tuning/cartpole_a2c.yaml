@@ -1,13 +1,14 @@
 # @package _global_
-total_steps: 500_000
+total_steps: 800_000
 
 env:
   num_envs: 32
 
 agent:
-  reward_scale: 0.02  # Values then stay below 2, within reach of a new critic.
-  rollout_steps: 16
-  entropy_weight: 0.0
+  reward_scale: 0.01  # Values then stay below 1, within reach of a new critic.
+  rollout_steps: 32
+  gae_lambda: 1.0
+  entropy_weight: 0.01
   normalize_advantages: true
   warmup_steps: 0
 
@@ -19,5 +20,5 @@ network:
 
 optimizer:
   learning_rate: 3e-3
-  rate_factor: {start: 1.0, end: 0.05, steps: 500_000}
+  rate_factor: {start: 1.0, end: 0.05, steps: 800_000}
   max_grad_norm: null

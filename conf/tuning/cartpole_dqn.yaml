@@ -1,5 +1,5 @@
 # @package _global_
-total_steps: 160_000
+total_steps: 224_000
 
 agent:
   discount: 0.98
@@ -19,4 +19,4 @@ network:
 
 optimizer:
   learning_rate: 3e-3
-  rate_factor: {start: 1.0, end: 0.02, steps: 160_000}
+  rate_factor: {start: 1.0, end: 0.03, steps: 128_000}

@@ -154,6 +154,14 @@ def test_the_learner_sees_clipped_scaled_rewards_and_lost_lives_while_the_log_se
     assert drain(collector.episodes) == [({"episode/return": 18, "episode/length": 3}, 1)]
 
 
+def test_an_env_that_returns_a_field_on_another_device_is_refused_by_name(monkeypatch):
+    env = ScriptedEnv([[1, 1]])
+    collector, step = Collector(env, RAW, seed=0), env.step
+    monkeypatch.setattr(env, "step", lambda actions: step(actions)._replace(reward=torch.zeros(1, device="meta")))
+    with pytest.raises(ValueError, match="reward is on meta, but the storage is on cpu"):
+        collector.step(torch.zeros(1, dtype=torch.int64))
+
+
 def test_episodes_that_end_together_all_count_and_later_ones_are_as_long_as_the_first():
     env = ScriptedEnv([[1, 0, 0], [1, 1, 0], [1, 2, 3]])
     collector = Collector(env, RAW, seed=0)
