@@ -15,7 +15,6 @@ from gymnasium.spaces import Box, Discrete
 from gymnasium.vector.utils import batch_space
 from torch import Tensor
 
-
 from envs.atari import _snapshots
 from envs.atari._consoles import Consoles
 from envs.atari._cuda import WARP, cuda_kernel

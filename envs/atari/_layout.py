@@ -104,8 +104,9 @@ def checks_header() -> str:
         sizes.append(f"sizeof({struct.__name__}) == {ctypes.sizeof(struct)}")
         for name, *_ in struct._fields_:
             offsets.append(f"__builtin_offsetof({struct.__name__}, {name}) == {getattr(struct, name).offset}")
-    for scope, members in {"": [*Phase, *Input, *Fault, *Variable], "Cue::": CueKind, "Term::": TermKind}.items():
-        sizes += [f"{scope}{member.name} == {member.value}" for member in members]
+    sizes += [f"{member.name} == {member.value}" for member in (*Phase, *Input, *Fault, *Variable)]
+    sizes += [f"Cue::{kind.name} == {kind.value}" for kind in CueKind]
+    sizes += [f"Term::{kind.name} == {kind.value}" for kind in TermKind]
     lines = [f"constexpr u32 CONSOLE_SLOT_BYTES = {CONSOLE_SLOT_BYTES};", *(f"static_assert({c});" for c in sizes)]
     lines += ["#ifndef __CUDACC_RTC__", *(f"static_assert({check});" for check in offsets), "#endif", ""]
     return "\n".join(lines)

@@ -9,7 +9,6 @@ from envs.atari._cuda import cuda_kernel
 from envs.atari._host import host_kernel
 from envs.atari._layout import BUFFERS, Batch
 
-
 _STATES = BUFFERS.index("states")
 
 

@@ -64,5 +64,5 @@ def area_taps(source: int, target: int) -> list[tuple[int, list[float]]]:
     for i in range(target):
         left, right = i * scale, (i + 1) * scale
         under = range(math.floor(left), math.ceil(right))
-        taps.append((under[0], [float((min(right, x + 1) - max(left, x)) / scale) for x in under]))
+        taps.append((under[0], [float((min(right, Fraction(x + 1)) - max(left, Fraction(x))) / scale) for x in under]))
     return taps

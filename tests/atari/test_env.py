@@ -1,5 +1,7 @@
 """AtariEnv's own behaviour: episodes, randomness, snapshots and its place among Gymnasium's tools."""
 
+from pathlib import Path
+
 import gymnasium
 import numpy as np
 import pytest
@@ -222,6 +224,21 @@ def test_a_snapshot_continues_identically_in_any_slot(name, device, tmp_path):
     again = record(other, actions[:, [2, 0, 0, 2]])
     for slot in (0, 3):
         assert same([each[:, slot] for each in again], [each[:, 2] for each in expected])
+
+
+def test_a_stored_snapshot_of_format_1_plays_on_as_ale_does():
+    # It was taken after the first 100 of these actions.
+    actions = np.random.default_rng(0).integers(18, size=400)
+    stored = np.load(Path(__file__).parent / "data/snapshot_v1.npz")
+    env, ale = AtariEnv("seaquest", exact_resets=True, **PLAIN), open_ale("seaquest")
+    env.restore({name: torch.from_numpy(array) for name, array in stored.items()})
+    for step, action in enumerate(actions):
+        reward = sum(ale.act(action) for _ in range(4))
+        if step >= 100:
+            assert env.step(torch.tensor([action])).reward.item() == reward
+        if step >= 99:
+            np.testing.assert_array_equal(env.ram[0], ale.getRAM())
+            np.testing.assert_array_equal(env.render()[0], ale.getScreenRGB())
 
 
 @pytest.mark.gpu

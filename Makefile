@@ -1,0 +1,31 @@
+# Each target first installs what it needs into .venv.
+#   make train ARGS="agent=dqn env.game=breakout"
+#   make test TORCH="torch --index-url ..."     to choose a build of torch
+PYTHON ?= python3
+TORCH ?= torch
+BIN := .venv/bin
+
+.PHONY: train test lint
+
+train: .venv/.installed
+	$(BIN)/python train.py $(ARGS)
+
+test: .venv/.installed-dev
+	$(BIN)/pytest -n auto --maxprocesses 4 --dist loadgroup $(ARGS)
+
+lint: .venv/.installed-dev
+	$(BIN)/ruff check
+	$(BIN)/ruff format --check
+	$(BIN)/mypy
+	$(BIN)/python -m tests.strict_build
+
+.venv/.installed: pyproject.toml
+	$(PYTHON) -c 'import sys; sys.exit(None if (3, 11) <= sys.version_info < (3, 14) else "Python 3.11 to 3.13 is needed. Choose one: make PYTHON=python3.13")'
+	$(PYTHON) -m venv .venv
+	$(BIN)/pip install --quiet $(TORCH)
+	$(BIN)/pip install --quiet --editable .
+	touch $@
+
+.venv/.installed-dev: .venv/.installed
+	$(BIN)/pip install --quiet --editable ".[dev]"
+	touch $@

@@ -1,0 +1,145 @@
+"""Training speed on Pong: against Stable-Baselines3, and where an iteration's time goes."""
+
+import subprocess
+import sys
+import time
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+import torch
+
+from benchmarks.timing import Work, rates, row, spread
+from rl.cli.settings import load_config
+from rl.cli.wiring import build_trainer
+from rl.replay import Replay
+from rl.spaces import Spaces
+from rl.trainer import Trainer
+from rl.transition import Transition
+
+SMALL_REPLAY = ["replay.capacity=20_000", "replay.min_size=400"]
+
+
+def learning_trainer(threads: int, *overrides: str) -> Trainer:
+    trainer = build_trainer(load_config([*overrides, "device=cpu", f"threads={threads}"]))
+    while not trainer.learning:
+        trainer.iterate()
+    return trainer
+
+
+def iterating(trainer: Trainer) -> Work:
+    def work() -> int:
+        trainer.iterate()
+        return trainer.steps_per_iteration
+
+    return work
+
+
+def stable_baselines(agent: str) -> Work:
+    """The network, optimizer, batch and update ratio of `recipe=paper`."""
+    import ale_py
+    import gymnasium
+    from stable_baselines3 import A2C, DQN
+    from stable_baselines3.common.env_util import make_atari_env
+    from stable_baselines3.common.sb2_compat.rmsprop_tf_like import RMSpropTFLike
+    from stable_baselines3.common.vec_env import VecFrameStack
+
+    gymnasium.register_envs(ale_py)
+    env = VecFrameStack(make_atari_env("PongNoFrameskip-v4", n_envs=1 if agent == "dqn" else 16, seed=0), 4)
+    model: Any
+    if agent == "dqn":
+        optimizer = {
+            "optimizer_class": RMSpropTFLike,
+            "optimizer_kwargs": {"alpha": 0.95, "eps": 1e-5, "centered": True},
+        }
+        settings: dict[str, Any] = {"buffer_size": 20_000, "learning_starts": 400, "batch_size": 32, "train_freq": 4}
+        model = DQN("CnnPolicy", env, learning_rate=2.5e-4, policy_kwargs=optimizer, device="cpu", **settings)
+        steps = 40
+    else:
+        optimizer = {"optimizer_class": RMSpropTFLike, "optimizer_kwargs": {"eps": 1e-5}}
+        model = A2C("CnnPolicy", env, n_steps=5, ent_coef=0.01, policy_kwargs=optimizer, device="cpu")
+        steps = 240
+    model.learn(400)
+
+    def work() -> int:
+        model.learn(steps, reset_num_timesteps=False)
+        return steps
+
+    return work
+
+
+def against_stable_baselines(threads: int) -> None:
+    for agent, overrides in (("dqn", SMALL_REPLAY), ("a2c", [])):
+        trainer = learning_trainer(threads, f"agent={agent}", "recipe=paper", *overrides)
+        speed = rates({"ours": iterating(trainer), "theirs": stable_baselines(agent)}, rounds=7, seconds=1.5)
+        figures = f"{np.median(speed['ours']):,.0f} against {np.median(speed['theirs']):,.0f} steps/s"
+        row(f"{agent.upper()} against Stable-Baselines3", f"{spread(speed['ours'] / speed['theirs'])}; {figures}")
+
+
+def rainbow(threads: int) -> None:
+    trainer = learning_trainer(threads, "agent=rainbow", *SMALL_REPLAY)
+    work = iterating(trainer)
+
+    def beside_a_busy_process() -> int:
+        with subprocess.Popen([sys.executable, "-S", "-c", "while True: pass"]) as busy:
+            try:
+                return sum(work() for _ in range(30))
+            finally:
+                busy.kill()
+
+    speed = rates({"alone": work, "shared": beside_a_busy_process}, rounds=5, seconds=1)
+    row("Default Rainbow, steps/s", spread(speed["alone"], "{:,.0f}"))
+    row("The same beside one busy process", spread(speed["shared"] / speed["alone"], "{:.0%}"))
+    for recipe in ("null", "paper"):
+        trainer = learning_trainer(threads, "agent=rainbow", f"recipe={recipe}", *SMALL_REPLAY)
+        name = "Default" if recipe == "null" else "The paper's"
+        row(f"{name} Rainbow: time outside network, optimizer and emulator", spread(overhead(trainer), "{:.1%}"))
+
+
+def overhead(trainer: Trainer) -> np.ndarray:
+    """The network includes its input scaling, and the optimizer the backward pass."""
+    agent, inside = trainer.agent, [0.0]
+
+    def timed(function: Callable[..., Any]) -> Callable[..., Any]:
+        def call(*arguments: Any, **keywords: Any) -> Any:
+            began = time.perf_counter()
+            result = function(*arguments, **keywords)
+            inside[0] += time.perf_counter() - began
+            return result
+
+        return call
+
+    parts = [(trainer.env, "step"), (agent.network.scaler, "forward"), (agent.updater, "update")]
+    for owner, name in [*parts, (agent, "_online_outputs"), (agent, "_target_outputs")]:
+        setattr(owner, name, timed(getattr(owner, name)))
+    shares = []
+    for _ in range(8):
+        inside[0], began = 0.0, time.perf_counter()
+        for _ in range(15):
+            trainer.iterate()
+        shares.append(1 - inside[0] / (time.perf_counter() - began))
+    return np.array(shares[1:])
+
+
+def replay_size() -> None:
+    """Add 16 transitions, sample 64 and update their priorities, in a full replay. This needs 8 GB."""
+
+    def filled(capacity: int) -> Work:
+        settings: dict[str, Any] = {"frame_stack": 4, "n_step": 3, "discount": 0.99, "priority_exponent": 0.5}
+        spaces, device = Spaces((4, 84, 84), torch.uint8, 6), torch.device("cpu")
+        replay = Replay(spaces, capacity=capacity, num_envs=16, device=device, **settings)
+        obs, no = torch.ones(16, 4, 84, 84, dtype=torch.uint8), torch.zeros(16, dtype=torch.bool)
+        step = Transition(no.long(), no.float(), no, no, obs, obs)
+        replay.begin(obs)
+        for _ in range(capacity // 16):
+            replay.add(step)
+
+        def work() -> int:
+            replay.add(step)
+            replay.update_priorities(replay.sample(64, importance_exponent=0.5).slot, torch.rand(64))
+            return 1
+
+        return work
+
+    speed = rates({capacity: filled(capacity) for capacity in (100_000, 1_000_000)}, rounds=9, seconds=0.3)
+    row("Replay add and sample: the time at 1M against 100k", spread(speed[100_000] / speed[1_000_000]))
