@@ -91,7 +91,7 @@ def _parse_scalar(kind: type, value: Any, key: str) -> Any:
         bool: "true or false",
         str: "text",
     }
-    raise _refusal(key, value, wording[kind])
+    raise _refusal(key, value, wording[kind] + (", with no quotes" if isinstance(value, str) else ""))
 
 
 def _refusal(key: str, value: Any, wording: str) -> UserError:

@@ -91,6 +91,7 @@ def test_a_users_file_works_as_people_save_it_and_the_command_line_wins(tmp_path
         (b"- seed\n", "holds no settings"),
         (b"agent:\n  nstep: 3\n", "Did you mean agent.n_step"),
         (b"total_steps: 1,000\n", "total_steps=1,000 is not valid"),
+        (b'seed: "3"\n', "seed=3 is not valid.*with no quotes"),
         (b"format: 2\n", "has format 2"),
     ],
 )
