@@ -18,6 +18,7 @@ class Step(NamedTuple):
     terminated: Tensor  # bool [N]. The episode is over and has no future value.
     truncated: Tensor  # bool [N]. A limit cut the episode short.
     # `final_obs`, shaped as `obs`: where `truncated`, what the step would have returned without the limit.
+    # If an env leaves it out, nothing is bootstrapped past a truncation.
     # `life_lost`, bool [N], in envs that have lives.
     info: dict[str, Tensor]
 
@@ -43,7 +44,10 @@ class DeviceEnv(VectorEnv, ABC):
 
     @abstractmethod
     def state_dict(self) -> dict[str, Any]:
-        """Return a copy of all that decides the future, random state included, as tensors and plain values."""
+        """Return a copy of all that decides the future, random state included, as tensors and plain values.
+
+        An env that cannot be saved returns an empty dict, and is reset when a run resumes.
+        """
 
     @abstractmethod
     def load_state_dict(self, state: dict[str, Any]) -> None:

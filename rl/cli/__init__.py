@@ -20,6 +20,11 @@ def evaluate_main() -> None:
     run_command("rl.cli.evaluate")
 
 
+def check_main() -> None:
+    """`resident-check`."""
+    run_command("rl.cli.check")
+
+
 def run_command(module: str) -> None:
     """Call the module's `main(arguments)`. It is imported late, and what a user can put right gets no traceback."""
     # OpenMP reads this when torch loads it. Threads that spin while they wait collapse beside any other busy process.

@@ -1,0 +1,37 @@
+"""resident-check."""
+
+import re
+
+import pytest
+import torch
+
+from envs.atari import _parity
+from rl.cli import check
+from rl.errors import UserError
+
+
+def test_every_check_that_applies_passes(device, capsys):
+    check.main([f"device={device}", "threads=1"])
+    report = capsys.readouterr().out
+    assert f"No check(s) failed on {device}" in report
+    assert report.count("skipped: it needs a GPU") == (2 if device.type == "cpu" else 0)
+    assert len(re.findall(r"[1-9][\d,]* steps/s", report)) == 3
+    assert re.search(r"64 envs: [1-9][\d,]* frames/s", report)
+
+
+def test_a_failure_is_reported_and_the_other_checks_still_run(monkeypatch, capsys):
+    monkeypatch.setattr(check, "compare", lambda game, frames, **_: _parity.compare(game, 1, rules={"top": 30}))
+    monkeypatch.setattr(check, "_AGENTS", ())
+    monkeypatch.setattr(check, "_BATCH_SIZES", (64,))
+    monkeypatch.setattr(check.Check, "_observations", lambda self: [])
+    with pytest.raises(SystemExit, match="a check failed"):
+        check.main(["device=cpu", "threads=1"])
+    assert re.search(r"FAILED.*screen differs.*frames/s.*1 check\(s\) failed", capsys.readouterr().out, re.DOTALL)
+
+
+def test_it_never_settles_for_the_cpu_unasked(monkeypatch):
+    monkeypatch.setattr(torch.cuda, "is_available", lambda: False)
+    with pytest.raises(UserError, match=r"device=cuda is absent.*device=cpu"):
+        check.main([])
+    with pytest.raises(UserError, match="only device= and threads="):
+        check.main(["seed=1"])
