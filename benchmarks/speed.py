@@ -7,12 +7,13 @@ import argparse
 import os
 from pathlib import Path
 
+from rl.cli import share_cores
+
 PARTS = ["peers", "scaling", "baselines", "rainbow", "replay"]
 
 
 def main() -> None:
-    # As the training command does, before torch is loaded. Stable-Baselines3 shares the setting.
-    os.environ.setdefault("OMP_WAIT_POLICY", "passive")
+    share_cores()  # Before torch is loaded.
     from benchmarks import emulation, training
     from envs.atari import game_id
     from rl.scores import RANDOM_AND_HUMAN

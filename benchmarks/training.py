@@ -1,10 +1,15 @@
 """Training speed on Pong: against Stable-Baselines3, and where an iteration's time goes."""
 
+import functools
+import multiprocessing
+import os
 import subprocess
 import sys
 import time
 from collections.abc import Callable
+from concurrent.futures import ProcessPoolExecutor
 from typing import Any
+from unittest import mock
 
 import numpy as np
 import torch
@@ -35,7 +40,8 @@ def iterating(trainer: Trainer) -> Work:
     return work
 
 
-def stable_baselines(agent: str) -> Work:
+@functools.cache
+def stable_baselines(agent: str, threads: int) -> Work:
     """The network, optimizer, batch and update ratio of `recipe=paper`."""
     import ale_py
     import gymnasium
@@ -44,6 +50,7 @@ def stable_baselines(agent: str) -> Work:
     from stable_baselines3.common.sb2_compat.rmsprop_tf_like import RMSpropTFLike
     from stable_baselines3.common.vec_env import VecFrameStack
 
+    torch.set_num_threads(threads)
     gymnasium.register_envs(ale_py)
     env = VecFrameStack(make_atari_env("PongNoFrameskip-v4", n_envs=1 if agent == "dqn" else 16, seed=0), 4)
     model: Any
@@ -68,12 +75,25 @@ def stable_baselines(agent: str) -> Work:
     return work
 
 
+def run_stable_baselines(agent: str, threads: int) -> int:
+    return stable_baselines(agent, threads)()
+
+
 def against_stable_baselines(threads: int) -> None:
-    for agent, overrides in (("dqn", SMALL_REPLAY), ("a2c", [])):
-        trainer = learning_trainer(threads, f"agent={agent}", "recipe=paper", *overrides)
-        speed = rates({"ours": iterating(trainer), "theirs": stable_baselines(agent)}, rounds=7, seconds=1.5)
-        figures = f"{np.median(speed['ours']):,.0f} against {np.median(speed['theirs']):,.0f} steps/s"
-        row(f"{agent.upper()} against Stable-Baselines3", f"{spread(speed['ours'] / speed['theirs'])}; {figures}")
+    # It runs in a process of its own, with OpenMP's defaults, as its users have it.
+    plain = {name: value for name, value in os.environ.items() if name not in ("OMP_WAIT_POLICY", "GOMP_SPINCOUNT")}
+    with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as process:
+        with mock.patch.dict(os.environ, plain, clear=True):
+            process.submit(int).result()
+        for agent, overrides in (("dqn", SMALL_REPLAY), ("a2c", [])):
+
+            def theirs(agent: str = agent) -> int:
+                return process.submit(run_stable_baselines, agent, threads).result()
+
+            ours = iterating(learning_trainer(threads, f"agent={agent}", "recipe=paper", *overrides))
+            speed = rates({"ours": ours, "theirs": theirs}, rounds=7, seconds=1.5)
+            figures = f"{np.median(speed['ours']):,.0f} against {np.median(speed['theirs']):,.0f} steps/s"
+            row(f"{agent.upper()} against Stable-Baselines3", f"{spread(speed['ours'] / speed['theirs'])}; {figures}")
 
 
 def rainbow(threads: int) -> None:

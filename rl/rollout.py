@@ -38,9 +38,8 @@ class Rollout:
         require_device(self.obs.device, **step._asdict())
         self.action[t], self.reward[t] = step.action, step.reward
         self.terminal[t], self.reset[t] = step.terminal, step.reset
-        truncated = (step.reset & ~step.terminal).view(-1, *[1] * (step.final_obs.ndim - 1))
-        slot = self.bootstrap_obs[t // self._gap]
-        torch.where(truncated, step.final_obs, slot, out=slot)
+        slot = _as_words(self.bootstrap_obs[t // self._gap])
+        torch.where((step.reset & ~step.terminal).unsqueeze(1), _as_words(step.final_obs), slot, out=slot)
         if t == len(self.obs) - 1:
             self.bootstrap_obs[-1] = step.next_obs
 
@@ -48,3 +47,9 @@ class Rollout:
         """Return the [T, N] value of what each step led to, given the values of `obs` and of `bootstrap_obs`."""
         following = torch.cat([value[1:], bootstrap_value[-1:]])
         return bootstrap_value[self._slot].where(self.reset & ~self.terminal, following)
+
+
+def _as_words(obs: Tensor) -> Tensor:
+    """View [N, ...] as [N, M], eight pixels to an element where they divide: `where` takes one element at a time."""
+    rows = obs.reshape(len(obs), -1)
+    return rows.contiguous().view(torch.int64) if rows.dtype == torch.uint8 and rows.shape[1] % 8 == 0 else rows

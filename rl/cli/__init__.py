@@ -27,8 +27,7 @@ def check_main() -> None:
 
 def run_command(module: str) -> None:
     """Call the module's `main(arguments)`. It is imported late, and what a user can put right gets no traceback."""
-    # OpenMP reads this when torch loads it. Threads that spin while they wait collapse beside any other busy process.
-    os.environ.setdefault("OMP_WAIT_POLICY", "passive")
+    share_cores()
     logger = logging.getLogger("rl")
     logger.setLevel(logging.INFO)
     logger.handlers, logger.propagate = [_Console()], False
@@ -38,6 +37,17 @@ def run_command(module: str) -> None:
         sys.exit(f"error: {error}")
     except KeyboardInterrupt:
         sys.exit(130)
+
+
+def share_cores() -> None:
+    """Make idle threads spin only briefly, unless the user has chosen. OpenMP reads this when torch loads it.
+
+    By default they spin for milliseconds, and a run slows fourfold beside one busy process. Never spinning costs about
+    15% on idle cores, since every operator must then wake its threads.
+    """
+    if "OMP_WAIT_POLICY" not in os.environ:
+        os.environ["OMP_WAIT_POLICY"] = "passive"
+        os.environ.setdefault("GOMP_SPINCOUNT", "1000")
 
 
 class _Console(logging.Handler):

@@ -45,7 +45,7 @@ struct Beam : BeamState, Objects {
   }
 
   // When a frame stops in mid-line, ALE may paint on to the next multiple of four pixels. It does so for certain sets
-  // of objects, if none but the playfield could reach into those four. Returns the clock that painting may have reached.
+  // of objects, if none but the playfield could reach into those four. Returns the clock that it may reach.
   INLINE u32 overshoot() {
     const u32 line = drawn / LINE_CLOCKS, x = drawn - line * LINE_CLOCKS - HBLANK_CLOCKS;
     if (x >= WIDTH || x % 4 == 0) return drawn;
@@ -67,7 +67,9 @@ struct Beam : BeamState, Objects {
   }
 
   INLINE bool may_collide() const { return !(reg[VBLANK] & 2) && (POSSIBLE_LATCHES.at[present] & ~collisions); }
-  INLINE bool line_change_matters() const { return hidden[0] | hidden[1] | star_phase | star | (reflected ^ (reg[CTRLPF] & 1)); }
+  INLINE bool line_change_matters() const {
+    return hidden[0] | hidden[1] | star_phase | star | (reflected ^ (reg[CTRLPF] & 1));
+  }
 
   // The pixels that two or more objects cover.
   INLINE Mask overlaps() const {

@@ -78,7 +78,9 @@ struct Cartridge : CartridgeState {
   }
 
  private:
-  INLINE void show(u32 quarter, u32 kilobyte) { slice[quarter] = u8(kilobyte), shown[quarter] = rom->bytes + 1024 * kilobyte; }
+  INLINE void show(u32 quarter, u32 kilobyte) {
+    slice[quarter] = u8(kilobyte), shown[quarter] = rom->bytes + 1024 * kilobyte;
+  }
 
   INLINE void select_bank(u32 bank) {
     for (u32 i = 0; i < 4; i++) show(i, 4 * bank + i);

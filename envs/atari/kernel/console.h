@@ -101,7 +101,8 @@ struct Console : FrameState {
     dimmed = 1;
     if (!tia.screen) return;
     const u32 row = greater(cycle / LINE_CYCLES, format().top) - format().top;
-    for (u32 i = lesser(row, format().height) * WIDTH; i < format().height * WIDTH; i++) tia.screen[i] = (tia.screen[i] & 15) >> 1;
+    for (u32 i = lesser(row, format().height) * WIDTH; i < format().height * WIDTH; i++)
+      tia.screen[i] = (tia.screen[i] & 15) >> 1;
   }
 
   // The accesses that `Bus` does not make itself.
@@ -127,7 +128,9 @@ struct Console : FrameState {
     static constexpr decltype(&write_known<0>) WRITERS[] = {write_known<lesser<u32>(R, REGISTERS)>...};
     return WRITERS[r](tia, value, now);
   }
-  INLINE bool write_tia(u32 r, u32 value, u32 now) { return write_tia(r, value, now, std::make_integer_sequence<u32, 64>()); }
+  INLINE bool write_tia(u32 r, u32 value, u32 now) {
+    return write_tia(r, value, now, std::make_integer_sequence<u32, 64>());
+  }
 #endif
 
  private:

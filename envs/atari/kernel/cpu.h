@@ -46,17 +46,17 @@ template <class Bus> struct Cpu {
     Cpu cpu = stored;  // Its address goes nowhere, so it can live in registers.
 #define AS_LABEL(code, operation, mode, cycles) is_common(operation, mode) ? &&opcode_##code : &&any_opcode,
     static const void* const BODIES[256] = {EACH_OPCODE(AS_LABEL)};
-#define NEXT(last)                                                      \
-  if (UNLIKELY(--cpu.bus.budget < 0)) goto spent;                       \
-  next = cpu.bus.opcode();                                              \
-  if (sets_value(last) && next == 0x85) goto opcode_0x85;               \
-  if (sets_condition(last) && next == 0xD0) goto opcode_0xD0;           \
-  if (counts(last) && next == 0x10) goto opcode_0x10;                   \
+#define NEXT(last)                                                                          \
+  if (UNLIKELY(--cpu.bus.budget < 0)) goto spent;                                           \
+  next = cpu.bus.opcode();                                                                  \
+  if (sets_value(last) && next == 0x85) goto opcode_0x85;     /* STA z */                   \
+  if (sets_condition(last) && next == 0xD0) goto opcode_0xD0; /* BNE */                     \
+  if (counts(last) && next == 0x10) goto opcode_0x10;         /* BPL */                     \
   goto* BODIES[next];
-#define AS_BODY(code, operation, mode, cycles)                                                 \
-  opcode_##code : if constexpr (is_common(operation, mode)) {                                  \
-    cpu.bus.pc++, cpu.bus.carry(code), cpu.execute(Known<operation, mode, cycles>(), true);    \
-    NEXT(operation)                                                                            \
+#define AS_BODY(code, operation, mode, cycles)                                              \
+  opcode_##code : if constexpr (is_common(operation, mode)) {                               \
+    cpu.bus.pc++, cpu.bus.carry(code), cpu.execute(Known<operation, mode, cycles>(), true); \
+    NEXT(operation)                                                                         \
   }
     u32 next;
     NEXT(JAM)

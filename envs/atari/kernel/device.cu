@@ -46,7 +46,9 @@ extern "C" __global__ void observe_kernel(const Batch batch) {
   }
 }
 
-extern "C" __global__ void copy_start_kernel(const Batch batch) { copy_start(batch, blockIdx.x, threadIdx.x, blockDim.x); }
+extern "C" __global__ void copy_start_kernel(const Batch batch) {
+  copy_start(batch, blockIdx.x, threadIdx.x, blockDim.x);
+}
 
 extern "C" __global__ void begin_kernel(const Batch batch) {
   const u32 env = blockIdx.x, frame = batch.game->frame_size, depth = batch.game->frame_stack;

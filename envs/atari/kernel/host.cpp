@@ -1,4 +1,6 @@
 // The CPU entry point. A thread takes an env through all phases of a launch, while its screens are still in cache.
+#include <sys/mman.h>
+
 #include "observe_rows.h"
 #include "play.h"
 #include "start.h"
@@ -33,12 +35,21 @@ bool in_range(const Batch& batch, const i64* actions) {
   return true;
 }
 
+// A large batch's results are fresh memory on every step, and faulting it in page by page costs as much as a frame.
+void prefer_huge_pages(u8* results, u64 size) {
+  constexpr u64 HUGE_PAGE = 2 << 20;
+  const u64 before = -reinterpret_cast<u64>(results) % HUGE_PAGE;
+  if (results && size >= 4 * HUGE_PAGE) madvise(results + before, size - before, MADV_HUGEPAGE);
+}
+
 }  // namespace
 
 // Returns 0, or 1 without doing anything if an action is out of range.
 extern "C" __attribute__((visibility("default"))) int launch(const Batch* arguments) {
   const Batch& batch = *arguments;
   if (!in_range(batch, batch.actions) || !in_range(batch, batch.second_actions)) return 1;
+  const u64 size = u64(batch.count) * batch.game->frame_stack * batch.game->frame_size;
+  prefer_huge_pages(batch.obs, size), prefer_huge_pages(batch.final_obs, size);
   // OpenMP, so that these are the very threads that torch uses and the two never compete for a core.
 #pragma omp parallel for schedule(dynamic) num_threads(batch.width) if (batch.width > 1 && batch.count > 1)
   for (u32 env = 0; env < batch.count; env++) run_env(batch, env);

@@ -24,7 +24,9 @@ template <class Meet> INLINE constexpr u32 latches(Meet meet) {
 }
 
 // For each set of objects, the latches that they could set.
-TABLE Table<u16, 64> POSSIBLE_LATCHES([](u32 set) { return latches([=](u32 a, u32 b) { return set >> a & set >> b & 1; }); });
+TABLE Table<u16, 64> POSSIBLE_LATCHES([](u32 set) {
+  return latches([=](u32 a, u32 b) { return set >> a & set >> b & 1; });
+});
 
 INLINE u32 player_width(u32 nusiz) { return u8(0x2008100808080808ull >> 8 * (nusiz & 7)); }
 

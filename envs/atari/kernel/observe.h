@@ -35,7 +35,8 @@ struct View {
     float sum = 0;
     for (u32 y = 0; y < down.count; y++) {
       float row = 0;
-      for (u32 x = 0; x < across.count; x++) row += across.weight[x] * pooled((down.first + y) * WIDTH + across.first + x, channel);
+      for (u32 x = 0; x < across.count; x++)
+        row += across.weight[x] * pooled((down.first + y) * WIDTH + across.first + x, channel);
       sum += down.weight[y] * row;
     }
     return round(sum);

@@ -14,13 +14,16 @@ struct PooledRow {
   INLINE void fill(const View& view, u32 y, u32 channel) {
     const auto quarter = [&](u32 i) { return _mm512_loadu_si512(view.game.palette[channel] + 64 * i); };
     const auto look_up = [&](__m512i values) {
-      return _mm512_mask_blend_epi8(_mm512_movepi8_mask(values), _mm512_permutex2var_epi8(quarter(0), values, quarter(1)),
+      return _mm512_mask_blend_epi8(_mm512_movepi8_mask(values),
+                                    _mm512_permutex2var_epi8(quarter(0), values, quarter(1)),
                                     _mm512_permutex2var_epi8(quarter(2), values, quarter(3)));
     };
     UNROLL
     for (u32 x = 0; x < WIDTH; x += 64) {
       const u64 inside = x + 64 <= WIDTH ? ~0ull : ~0u;
-      const auto pixels = [&](const u8* screen) { return look_up(_mm512_maskz_loadu_epi8(inside, screen + y * WIDTH + x)); };
+      const auto pixels = [&](const u8* screen) {
+        return look_up(_mm512_maskz_loadu_epi8(inside, screen + y * WIDTH + x));
+      };
       _mm512_store_si512(at + x, _mm512_max_epu8(pixels(view.last), pixels(view.partner)));
     }
   }
@@ -60,7 +63,8 @@ struct Across {
       const __m256i firsts = _mm256_load_si256(reinterpret_cast<const __m256i*>(first + x));
       const __m256i within = _mm256_sub_epi32(firsts, _mm256_shuffle_epi32(firsts, 0));
       const auto term = [&](i32 i) {
-        const __m256i picked = _mm256_shuffle_epi8(source, _mm256_add_epi32(within, _mm256_set1_epi32(i32(0x80808000) + i)));
+        const __m256i picked =
+            _mm256_shuffle_epi8(source, _mm256_add_epi32(within, _mm256_set1_epi32(i32(0x80808000) + i)));
         return _mm256_load_ps(weight[i] + x) * _mm256_cvtepi32_ps(picked);
       };
       _mm256_storeu_ps(out + x, term(0) + term(1) + term(2));
@@ -117,6 +121,8 @@ inline void observe_rows(const View& view, u8* __restrict frame) {
   if (!channels) std::memcpy(frame, view.ram, size);
   for (u32 channel = 0; channel < channels; channel++) {
     if (view.game.rescale) resize(view, channel, frame);
-    else for (u32 pixel = 0; pixel < size / channels; pixel++) frame[pixel * channels + channel] = view.pooled(pixel, channel);
+    else
+      for (u32 pixel = 0; pixel < size / channels; pixel++)
+        frame[pixel * channels + channel] = view.pooled(pixel, channel);
   }
 }

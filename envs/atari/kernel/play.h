@@ -42,7 +42,8 @@ INLINE bool try_step(const Batch& batch, u32 env, Console& console, bool wanted,
       if (frame > 0 && frame + 1 == game.frameskip && painted) {
         // A frame that continues an unfinished one draws over the picture that it is to be pooled with.
         episode.partner = console.unfinished ? SPARE_SCREEN : OTHER_SCREEN;
-        if (console.unfinished) copy_words(batch.spare_screen_of(env), console.screen(console.buffer), console.screen_size());
+        if (console.unfinished)
+          copy_words(batch.spare_screen_of(env), console.screen(console.buffer), console.screen_size());
       }
     }
     console.run_frame(runs, painted);
@@ -71,5 +72,6 @@ INLINE bool try_step(const Batch& batch, u32 env, Console& console, bool wanted,
 
 // `console` is working memory. On a GPU every lane of a warp calls this, those without an env as not `wanted`.
 INLINE void play(const Batch& batch, u32 env, Console& console, bool wanted) {
-  for (bool paint_all = false; warp_any(wanted); paint_all = true) wanted = try_step(batch, env, console, wanted, paint_all);
+  for (bool paint_all = false; warp_any(wanted); paint_all = true)
+    wanted = try_step(batch, env, console, wanted, paint_all);
 }

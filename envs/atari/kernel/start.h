@@ -11,7 +11,7 @@
 //   UNSEEN, SEEN, ACT   Hold `input` for some frames. The rules run on the last two kinds. ACT frames also count
 //             towards the episode's length and are skipped once it has ended; a SEEN frame counts if `target`.
 struct Script {
-  // No game needs a tenth of this. A user's rules can ask for a mode that never shows.
+  // No game needs a fifth of this. A user's rules can ask for a mode that never shows.
   static constexpr u32 MAX_FRAMES = 50000;
 
   const Game& game;
@@ -99,7 +99,8 @@ INLINE void copy_start(const Batch& batch, u32 env, u32 part, u32 parts) {
   if (!batch.ended[env]) return;
   const u64 row = Dice::below(batch.states[env].dice.peek(), batch.argument);
   const auto copy = [=](void* to, const void* from, u64 skip, u64 size) {
-    for (u64 i = skip + part; i < size / sizeof(Chunk); i += parts) static_cast<Chunk*>(to)[i] = static_cast<const Chunk*>(from)[i];
+    for (u64 i = skip + part; i < size / sizeof(Chunk); i += parts)
+      static_cast<Chunk*>(to)[i] = static_cast<const Chunk*>(from)[i];
   };
   copy(batch.states + env, batch.pool_states + row, 1, sizeof(EnvState));
   copy(batch.screens_of(env), batch.pool_screens + row * 2 * batch.screen_size(), 0, 2 * batch.screen_size());

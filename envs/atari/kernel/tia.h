@@ -17,9 +17,12 @@ struct TiaState {
 };
 
 constexpr u64 register_set() { return 0; }
-template <class... Rest> constexpr u64 register_set(Register first, Rest... rest) { return 1ull << first | register_set(rest...); }
+template <class... Rest>
+constexpr u64 register_set(Register first, Rest... rest) {
+  return 1ull << first | register_set(rest...);
+}
 
-// Clocks from a write until it shows. The playfield's and RESPx's delays vary, and are added in `Tia::write`.
+// Clocks from a write until it shows. The playfield's and RESPx's delays vary, and are set in `Tia::apply`.
 TABLE Table<u8, 64> WRITE_DELAY([](u32 r) {
   if (register_set(VBLANK, REFP0, REFP1, GRP0, GRP1) >> r & 1) return 1;
   return register_set(NUSIZ0, NUSIZ1, RESM0, RESM1) >> r & 1 ? 8 : 0;
@@ -71,12 +74,14 @@ struct Tia : TiaTimes, Beam {
     // Most writes repeat a value, or touch nothing that is drawn.
     constexpr u64 PLAIN_VALUES = register_set(VBLANK, COLUP0, COLUP1, COLUPF, COLUBK, REFP0, REFP1, PF0, PF1, PF2,
                                               ENAM0, ENAM1, ENABL, VDELP0, VDELP1, VDELBL, RESMP0, RESMP1);
-    constexpr u64 UNSEEN = register_set(VSYNC, RSYNC, AUDC0, AUDC1, AUDF0, AUDF1, AUDV0, AUDV1, HMP0, HMP1, HMM0, HMM1, HMBL, HMCLR);
+    constexpr u64 UNSEEN =
+        register_set(VSYNC, RSYNC, AUDC0, AUDC1, AUDF0, AUDF1, AUDV0, AUDV1, HMP0, HMP1, HMM0, HMM1, HMBL, HMCLR);
     constexpr u64 COLOURS = register_set(COLUP0, COLUP1, COLUPF, COLUBK);
     if (r >= REGISTERS) return false;
     const u32 old = reg[r];
     if ((PLAIN_VALUES >> r & 1) && old == value) return false;
-    if (r - GRP0 < 2 && old == value && old_graphics[GRP1 - r] == reg[GRP0 + GRP1 - r] && old_ball == reg[ENABL]) return false;
+    const bool copies_are_current = r - GRP0 < 2 && old_graphics[GRP1 - r] == reg[GRP0 + GRP1 - r];
+    if (copies_are_current && old == value && old_ball == reg[ENABL]) return false;
     if (!((screen ? UNSEEN : UNSEEN | COLOURS) >> r & 1)) catch_up();
     reg[r] = u8(value);
 
@@ -132,7 +137,8 @@ struct Tia : TiaTimes, Beam {
   // Whether a reset at cycle `c` of the line puts the player within `count` pixels from pixel `from` of an old copy.
   INLINE bool lands_in_copy(u32 i, u32 c, u32 from, u32 count) const {
     const u32 past = wrap(player_landing(c) + WIDTH - position[i]) - from;
-    return count > 16 ? past < count : past < 80 && (copies(reg[NUSIZ0 + i] & 7) >> (past >> 4) & 1) && (past & 15) < count;
+    return count > 16 ? past < count
+                      : past < 80 && (copies(reg[NUSIZ0 + i] & 7) >> (past >> 4) & 1) && (past & 15) < count;
   }
 
   INLINE void reset_player(u32 i, u32 c) {
