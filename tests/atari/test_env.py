@@ -234,6 +234,8 @@ def test_a_stored_snapshot_of_format_1_plays_on_as_ale_does():
     env.restore({name: torch.from_numpy(array) for name, array in stored.items()})
     for step, action in enumerate(actions):
         reward = sum(ale.act(action) for _ in range(4))
+        if ale.game_over():
+            ale.reset_game()
         if step >= 100:
             assert env.step(torch.tensor([action])).reward.item() == reward
         if step >= 99:

@@ -25,6 +25,7 @@ FORMULAS = {
     "selp": "{raw[2]} ? {0} : {1}",
     "shl": "u32({raw[1]}) < {bits} ? u64({0}) << u32({raw[1]}) : 0",
     "shr": "__int128({0}) >> std::min<u32>({raw[1]}, {bits})",
+    "popc": "__builtin_popcountll({0})",
     "brev": "brev({0})",
     "bfe": "bfe({0}, {raw[1]}, {raw[2]})",
     "bfi": "bfi({0}, {1}, {raw[2]}, {raw[3]})",
@@ -68,7 +69,7 @@ def translate(ptx):
 
 def function_body(function, body, blocks):
     registers = sorted(set(re.findall(r"%\w+", body)) - {"%tid", "%ntid", "%ctaid"})
-    lines = [f"u64 {', '.join(operand(name) + ' = POISON' for name in registers)};"]
+    lines = [f"u64 {operand(name)} = POISON;" for name in registers]
     lines += [f"alignas(8) u8 {name}[8];" for name in set(re.findall(r"\.param \.\w+\s+(\w+);", body))]
     for align, name, size in re.findall(r"\.local \.align (\d+) \.b8\s+(\w+)\[(\d+)\];", body):
         lines.append(f"alignas({align}) u8 frame[{size}]; const u64 {name} = own_frame(frame, {size});")
