@@ -13,6 +13,7 @@ from unittest import mock
 
 import numpy as np
 import torch
+from gymnasium.spaces import Box
 
 from benchmarks.timing import Work, rates, row, spread
 from rl.cli.settings import load_config
@@ -145,9 +146,9 @@ def replay_size() -> None:
     """Add 16 transitions, sample 64 and update their priorities, in a full replay. This needs 8 GB."""
 
     def filled(capacity: int) -> Work:
-        settings: dict[str, Any] = {"frame_stack": 4, "n_step": 3, "discount": 0.99, "priority_exponent": 0.5}
-        spaces, device = Spaces((4, 84, 84), torch.uint8, 6), torch.device("cpu")
-        replay = Replay(spaces, capacity=capacity, num_envs=16, device=device, **settings)
+        settings: dict[str, Any] = {"n_step": 3, "discount": 0.99, "priority_exponent": 0.5}
+        spaces = Spaces(Box(0, 255, (4, 84, 84), np.uint8), 6, frame_stack=4)
+        replay = Replay(spaces, capacity=capacity, num_envs=16, **settings)
         obs, no = torch.ones(16, 4, 84, 84, dtype=torch.uint8), torch.zeros(16, dtype=torch.bool)
         step = Transition(no.long(), no.float(), no, no, obs, obs)
         replay.begin(obs)

@@ -14,7 +14,7 @@ defaults:
 recipe: null
 seed: 0
 device: auto        # auto (CUDA if there is one), cpu, cuda or cuda:N.
-threads: null       # For torch and the CPU emulator. null: every core that the process may use.
+threads: null       # For torch and the CPU emulator. null: this process's share of the usable cores.
 total_steps: ???    # The run ends at the first iteration boundary at or past this.
 run_dir: null       # null: a new directory under runs/.
 resume: null        # A run directory to continue.
@@ -33,6 +33,9 @@ learner:
   compile: false    # Run the networks through torch.compile.
   tf32: false       # On CUDA, TensorFloat-32 products and convolutions.
   bf16: false       # Run the networks under bfloat16 autocast. Weights and losses stay float32.
+
+distributed:
+  timeout_seconds: 600  # Under torchrun, how long a rank waits for a silent one before it stops.
 
 log:
   every_steps: 2_000  # Logging is the only time that the host waits for the device.

@@ -7,20 +7,24 @@ import torch
 from gymnasium.vector import AutoresetMode, VectorEnv
 from torch import Tensor
 
+from envs.observations import Obs
+
 __all__ = ["DeviceEnv", "Step"]
 
 
 class Step(NamedTuple):
     """The result of one step of N envs. The tensors belong to the caller: no later step alters them."""
 
-    obs: Tensor  # [N, ...]. Where an episode has just ended, the first observation of the next.
+    # [N, ...], or dicts and tuples of such tensors. Where an episode has just ended, the first observation of the next.
+    obs: Obs
     reward: Tensor  # float32 [N], unclipped.
     terminated: Tensor  # bool [N]. The episode is over and has no future value.
     truncated: Tensor  # bool [N]. A limit cut the episode short.
     # `final_obs`, shaped as `obs`: where `truncated`, what the step would have returned without the limit.
     # If an env leaves it out, nothing is bootstrapped past a truncation.
     # `life_lost`, bool [N], in envs that have lives.
-    info: dict[str, Tensor]
+    # `valid`, bool [N], in envs that take a step to reset. It is false on that step, which learners skip.
+    info: dict[str, Any]
 
 
 class DeviceEnv(VectorEnv, ABC):
@@ -33,9 +37,13 @@ class DeviceEnv(VectorEnv, ABC):
     device: torch.device
     # If set, axis 1 of an observation holds this many frames, newest last, and a new episode repeats its first frame.
     frame_stack: int | None = None
+    # False if `step` works on the host, or waits for it. A CUDA graph then holds the learner alone.
+    capturable: bool = True
+    # A lower bound on the steps from one truncation of an env to its next. A higher one saves a learner some work.
+    truncation_gap: int = 1
 
     @abstractmethod
-    def reset(self, *, seed: int | None = None, options: dict[str, Any] | None = None) -> tuple[Tensor, dict[str, Any]]:
+    def reset(self, *, seed: int | None = None, options: dict[str, Any] | None = None) -> tuple[Obs, dict[str, Any]]:
         """Start a new episode in every env."""
 
     @abstractmethod

@@ -1,24 +1,211 @@
-"""Wrappers that change what a learner is told, for training loops of your own. They stay on the device."""
+"""Wrappers of a `DeviceEnv`. Each is one itself."""
 
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+import torch
+from gymnasium.spaces import Box, MultiDiscrete, Space
 from gymnasium.vector import VectorWrapper
+from gymnasium.vector.utils import batch_space
 from torch import Tensor
 
-from envs.protocol import Step
+from envs.observations import Obs, as_space, leaves, map_obs, picture_axes, tensor_dtype, zeros
+from envs.protocol import DeviceEnv, Step
 
-__all__ = ["ClipReward", "LifeLossTerminates"]
+__all__ = ["ClipReward", "FrameStack", "LifeLossTerminates", "ToDevice", "Transform"]
 
 
-class LifeLossTerminates(VectorWrapper):
-    """Report a lost life as `terminated`. The game goes on; `info["game_over"]` says when it has really ended."""
+class _Wrapper(VectorWrapper, DeviceEnv):  # type: ignore[misc]
+    env: DeviceEnv
+
+    def __init__(self, env: DeviceEnv) -> None:
+        super().__init__(env)
+        self.device, self.frame_stack = env.device, env.frame_stack
+        self.capturable, self.truncation_gap = env.capturable, env.truncation_gap
+
+    def state_dict(self) -> dict[str, Any]:
+        return self.env.state_dict()
+
+    def load_state_dict(self, state: dict[str, Any]) -> None:
+        self.env.load_state_dict(state)
+
+    def raise_if_faulted(self) -> None:
+        self.env.raise_if_faulted()
+
+    def _observe(self, tree: Obs) -> None:
+        self.single_observation_space = as_space(tree)
+        self.observation_space = batch_space(self.single_observation_space, self.num_envs)
+
+
+class LifeLossTerminates(_Wrapper):
+    """Report a lost life as `terminated`. The game goes on; `info["game_over"]` says when it has really ended.
+
+    This is for loops of your own. The trainer has `agent.terminal_on_life_loss`.
+    """
 
     def step(self, actions: Tensor, *others: Tensor) -> Step:
-        obs, reward, terminated, truncated, info = Step(*self.env.step(actions, *others))
+        obs, reward, terminated, truncated, info = self.env.step(actions, *others)
         return Step(obs, reward, terminated | info["life_lost"], truncated, {**info, "game_over": terminated})
 
 
-class ClipReward(VectorWrapper):
+class ClipReward(_Wrapper):
     """Limit each step's reward to [-1, 1]."""
 
     def step(self, actions: Tensor, *others: Tensor) -> Step:
         step = Step(*self.env.step(actions, *others))
         return step._replace(reward=step.reward.clamp(-1, 1))
+
+
+class FrameStack(_Wrapper):
+    """Give every leaf a new axis 1 of its last `size` values. A replay then stores each of them once."""
+
+    def __init__(self, env: DeviceEnv, size: int) -> None:
+        super().__init__(env)
+        if env.frame_stack is not None or size < 1:
+            raise ValueError(f"Cannot stack {size} frames: that takes 1 or more, and an env that does not stack.")
+        self.frame_stack = size
+        self._observe(map_obs(self._stacked_space, env.single_observation_space))
+        self._stacks = zeros(self.single_observation_space, self.num_envs, device=self.device)
+
+    def reset(self, *, seed: int | None = None, options: dict[str, Any] | None = None) -> tuple[Obs, dict[str, Any]]:
+        obs, info = self.env.reset(seed=seed, options=options)
+        return map_obs(lambda stack, frame: stack.copy_(frame.unsqueeze(1)).clone(), self._stacks, obs), info
+
+    def step(self, actions: Tensor) -> Step:
+        obs, reward, terminated, truncated, info = self.env.step(actions)
+        begins = terminated | truncated | ~info["valid"] if "valid" in info else terminated | truncated
+
+        def pushed(stack: Tensor, frame: Tensor) -> Tensor:
+            return torch.cat([stack[:, 1:], frame.unsqueeze(1)], dim=1)
+
+        def advance(stack: Tensor, frame: Tensor) -> Tensor:
+            result = frame.unsqueeze(1).where(begins.view(-1, *[1] * frame.ndim), pushed(stack, frame))
+            stack.copy_(result)
+            return result
+
+        if "final_obs" in info:
+            info = {**info, "final_obs": map_obs(pushed, self._stacks, info["final_obs"])}
+        return Step(map_obs(advance, self._stacks, obs), reward, terminated, truncated, info)
+
+    def state_dict(self) -> dict[str, Any]:
+        state = self.env.state_dict()
+        return state and {"env": state, "stacks": map_obs(torch.clone, self._stacks)}
+
+    def load_state_dict(self, state: dict[str, Any]) -> None:
+        self.env.load_state_dict(state["env"])
+        map_obs(Tensor.copy_, self._stacks, state["stacks"])
+
+    def _stacked_space(self, space: Space[Any]) -> Space[Any]:
+        assert self.frame_stack is not None
+        if not isinstance(space, MultiDiscrete):
+            return batch_space(space, self.frame_stack)
+        # Gymnasium would make it a Box, whose values no longer read as categories.
+        sizes, starts = (np.stack([array] * self.frame_stack) for array in (space.nvec, space.start))
+        return MultiDiscrete(sizes, space.dtype, start=starts)
+
+
+class Transform(_Wrapper):
+    """Change one Box of the observation, on the device. The steps apply in this order, and axes count within one env.
+
+    key: the Box's path in a Dict or Tuple, such as "image" or "cameras.0".
+    squeeze: drop every axis of size 1.
+    permute: the new order of the axes.
+    resize: the new height and width, by area averaging. The dtype stays.
+    mean, std: subtract and divide, which gives float32. Each is a number, or nested lists that broadcast.
+    """
+
+    def __init__(
+        self,
+        env: DeviceEnv,
+        key: str | int | None = None,
+        *,
+        squeeze: bool = False,
+        permute: Sequence[int] | None = None,
+        resize: Sequence[int] | None = None,
+        mean: Any = None,
+        std: Any = None,
+    ) -> None:
+        super().__init__(env)
+        spaces, name = leaves(env.single_observation_space), "obs" if key is None else f"obs.{key}"
+        if not isinstance(space := spaces.get(name), Box):
+            boxes = [path.partition(".")[2] or None for path, leaf in spaces.items() if isinstance(leaf, Box)]
+            raise ValueError(f"key={key} names no Box of the observation. Choose from: {boxes}.")
+        if env.frame_stack is not None:
+            raise ValueError("This env stacks its frames. Transform them before they are stacked.")
+        self._squeeze, self._permute, self._resize = squeeze, permute, resize
+        self._scaled = mean is not None or std is not None
+        self._mean, self._std = (
+            torch.tensor(default if value is None else value, dtype=torch.float32)
+            for value, default in ((mean, 0), (std, 1))
+        )
+        if not (self._std > 0).all():
+            raise ValueError(f"std={std} must be more than 0.")
+        try:
+            # Every step is monotonic, so the bounds go through it as observations do.
+            bounds = torch.from_numpy(np.stack([space.low, space.high])).to(tensor_dtype(space))
+            low, high = self._apply(bounds).numpy()
+        except (RuntimeError, IndexError, TypeError) as error:
+            raise ValueError(f"The transform does not fit {name}, of shape {space.shape}: {error}") from error
+        self._mean, self._std = self._mean.to(self.device), self._std.to(self.device)
+        self._observe(self._replacing(name, env.single_observation_space, lambda _: Box(low, high, dtype=low.dtype)))
+        self._name = name
+
+    def reset(self, *, seed: int | None = None, options: dict[str, Any] | None = None) -> tuple[Obs, dict[str, Any]]:
+        obs, info = self.env.reset(seed=seed, options=options)
+        return self._replacing(self._name, obs, self._apply), info
+
+    def step(self, actions: Tensor) -> Step:
+        step = Step(*self.env.step(actions))
+        return _changing_observations(step, lambda obs: self._replacing(self._name, obs, self._apply))
+
+    @staticmethod
+    def _replacing(name: str, tree: Obs, function: Callable[[Any], Any]) -> Obs:
+        names = iter(leaves(tree))
+        return map_obs(lambda leaf: function(leaf) if next(names) == name else leaf, tree)
+
+    def _apply(self, x: Tensor) -> Tensor:
+        if self._squeeze:
+            x = x.squeeze(tuple(range(1, x.ndim)))
+        if self._permute is not None:
+            x = x.permute(0, *(axis + (axis >= 0) for axis in self._permute))
+        if self._resize is not None:
+            if (axes := picture_axes(x.shape[1:], stacked=False)) is None:
+                raise IndexError("only a picture can be resized")
+            places = tuple(axis + 1 for axis in axes)
+            planes = x.movedim(places, (-2, -1))
+            small = torch.nn.functional.adaptive_avg_pool2d(planes.flatten(0, -3).float(), list(self._resize))  # type: ignore[arg-type]
+            small = small if x.is_floating_point() else small.round()
+            x = small.to(x.dtype).unflatten(0, planes.shape[:-2]).movedim((-2, -1), places)
+        return (x.float() - self._mean) / self._std if self._scaled else x
+
+
+class ToDevice(_Wrapper):
+    """Feed a learner on `device` from an env on another, such as the CPU emulator. Only the actions travel back."""
+
+    def __init__(self, env: DeviceEnv, device: torch.device | str) -> None:
+        super().__init__(env)
+        self.device, self.capturable = torch.empty(0, device=device).device, False
+
+    def reset(self, *, seed: int | None = None, options: dict[str, Any] | None = None) -> tuple[Obs, dict[str, Any]]:
+        return map_obs(self._move, self.env.reset(seed=seed, options=options))
+
+    def step(self, actions: Tensor) -> Step:
+        # This copy blocks: the env must not read the actions before they have arrived.
+        obs, reward, terminated, truncated, info = self.env.step(actions.to(self.env.device))
+        if "final_obs" in info and truncated.is_cpu and not truncated.any():
+            info = {**info, "final_obs": obs}
+        step = _changing_observations(Step(obs, reward, terminated, truncated, info), lambda x: map_obs(self._move, x))
+        return Step(*map_obs(self._move, step))
+
+    def _move(self, tensor: Tensor) -> Tensor:
+        if tensor.is_cpu and self.device.type == "cuda":
+            return tensor.pin_memory().to(self.device, non_blocking=True)
+        return tensor.to(self.device)
+
+
+def _changing_observations(step: Step, change: Callable[[Obs], Obs]) -> Step:
+    obs, info = change(step.obs), step.info
+    if "final_obs" in info:
+        info = {**info, "final_obs": obs if info["final_obs"] is step.obs else change(info["final_obs"])}
+    return step._replace(obs=obs, info=info)

@@ -1,4 +1,7 @@
-"""A run's checkpoints: one directory each, holding `state.pt` and the replay's rows in parts."""
+"""A run's checkpoints: one directory each, holding `state.pt` and the replay's rows in parts.
+
+With several ranks those are rank 0's, and each other rank has the same in a directory `rank_N` within.
+"""
 
 import logging
 import re
@@ -10,7 +13,8 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from rl.errors import UserError
+from rl.distributed import Ranks
+from rl.errors import EnvError, UserError
 from rl.files import DamagedFileError, load_tensors, publish, save_tensors, verify_tensors
 from rl.trainer import Trainer
 
@@ -28,19 +32,24 @@ def list_checkpoints(directory: Path) -> list[Path]:
 
 def save_checkpoint(directory: Path, trainer: Trainer) -> Path:
     """Write a checkpoint of the present step. Older ones are removed only once it is whole."""
-    config, replay = trainer.config.checkpoint, trainer.agent.replay
+    config, replay, ranks = trainer.config.checkpoint, trainer.agent.replay, trainer.ranks
     path, scratch = directory / f"step_{trainer.steps:012d}", directory / "partial"
-    if path.exists():
+    if ranks.leads:
+        shutil.rmtree(scratch, ignore_errors=True)
+    if ranks.any(path.exists()):
         return path
-    shutil.rmtree(scratch, ignore_errors=True)
     try:
-        scratch.mkdir(parents=True)
-        parts = _write_rows(scratch, replay.filled_rows()) if replay and config.replay else 0
+        (own := _own_part(scratch, ranks)).mkdir(parents=True, exist_ok=True)
+        parts = _write_rows(own, replay.filled_rows()) if replay and config.replay else 0
         state = trainer.state_dict(with_replay=config.replay)
-        save_tensors(scratch / "state.pt", {"format": FORMAT, "replay_parts": parts, "trainer": state})
+        save_tensors(own / "state.pt", {"format": FORMAT, "ranks": ranks.size, "replay_parts": parts, "trainer": state})
+        ranks.wait()
+        if not ranks.leads:
+            return path
         publish(scratch, path)
     finally:
-        shutil.rmtree(scratch, ignore_errors=True)
+        if ranks.leads:
+            shutil.rmtree(scratch, ignore_errors=True)
     for old in list_checkpoints(directory)[: -config.keep]:
         # Renamed first, so that a kill cannot leave half a checkpoint under a real name.
         shutil.rmtree(old.replace(scratch))
@@ -50,22 +59,30 @@ def save_checkpoint(directory: Path, trainer: Trainer) -> Path:
 def restore_checkpoint(directory: Path, trainer: Trainer) -> Path | None:
     """Load the newest intact checkpoint into a new trainer. Returns its path, or None if the run has saved none."""
     damaged: list[Path] = []
-    for path in reversed(list_checkpoints(directory)):
+    ranks = trainer.ranks
+    for path in reversed(ranks.leaders(list_checkpoints(directory))):
+        own, saved = _own_part(path, ranks), None
         try:
-            saved = _open(path)
+            if (count := ranks.leaders(_count_ranks(path) if ranks.leads else None)) not in (None, ranks.size):
+                raise UserError(
+                    f"{path} holds the envs and replay of {count} rank(s), and there are {ranks.size} now. "
+                    f"Resume it with {count}: torchrun --nproc-per-node={count} train.py resume=..."
+                )
+            saved = _open(own)
         except DamagedFileError as error:
             _log.warning("Checkpoint %s is damaged: %s.", path.name, error)
+        if ranks.any(saved is None) or saved is None:
             damaged.append(path)
             continue
         try:
-            trainer.load_state_dict(saved["trainer"], partial(_read_rows, _part_paths(path, saved)))
+            trainer.load_state_dict(saved["trainer"], partial(_read_rows, _part_paths(own, saved)))
         except (KeyError, ValueError, RuntimeError, DamagedFileError) as error:
-            if isinstance(error, torch.OutOfMemoryError):
+            if isinstance(error, torch.OutOfMemoryError | EnvError):
                 raise
             raise UserError(
                 f"{path} does not fit the run's config.yaml. If that was edited, undo the edit. The cause: {error}"
             ) from error
-        for bad in damaged:
+        for bad in damaged if ranks.leads else ():
             # Kept for inspection, under a name that frees the step for a new checkpoint.
             shutil.rmtree(bad.with_suffix(".damaged"), ignore_errors=True)
             bad.replace(bad.with_suffix(".damaged"))
@@ -75,16 +92,33 @@ def restore_checkpoint(directory: Path, trainer: Trainer) -> Path | None:
     return None
 
 
+def _own_part(checkpoint: Path, ranks: Ranks) -> Path:
+    return checkpoint if ranks.leads else checkpoint / f"rank_{ranks.rank}"
+
+
+def _count_ranks(checkpoint: Path) -> int | None:
+    """Return how many ranks wrote a checkpoint, or None if it is too damaged to tell."""
+    try:
+        return _open_state(checkpoint)["ranks"]
+    except DamagedFileError:
+        return None
+
+
 def _open(path: Path) -> dict[str, Any]:
     """Return the contents of `state.pt`, once every file of the checkpoint has passed its checksums."""
+    saved = _open_state(path)
+    for part in _part_paths(path, saved):
+        verify_tensors(part)
+    return saved
+
+
+def _open_state(path: Path) -> dict[str, Any]:
     verify_tensors(path / "state.pt")
     saved = load_tensors(path / "state.pt")
     if not isinstance(saved, dict) or "format" not in saved:
         raise DamagedFileError(f"{path / 'state.pt'} is some other file")
     if saved["format"] != FORMAT:
         raise UserError(f"{path} has format {saved['format']}, and this version reads {FORMAT}. Upgrade resident-rl.")
-    for part in _part_paths(path, saved):
-        verify_tensors(part)
     return saved
 
 

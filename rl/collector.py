@@ -5,8 +5,11 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from envs.observations import map_obs
 from envs.protocol import DeviceEnv
 from rl.config import ObjectiveConfig
+from rl.distributed import ALONE, Ranks
+from rl.errors import blaming_env
 from rl.metrics import Means
 from rl.transition import Transition, require_device
 
@@ -14,47 +17,57 @@ from rl.transition import Transition, require_device
 class Collector:
     """Steps the envs, counts steps, keeps whole-game raw scores, and gives the learner its own view of each step."""
 
-    def __init__(self, env: DeviceEnv, objective: ObjectiveConfig, *, seed: int) -> None:
-        self.env, self._objective = env, objective
-        self.obs = env.reset(seed=seed)[0].clone()
-        self.steps = torch.zeros((), dtype=torch.int64, device=env.device)
+    def __init__(self, env: DeviceEnv, objective: ObjectiveConfig, *, seed: int, ranks: Ranks = ALONE) -> None:
+        self.env, self.ranks, self._objective = env, ranks, objective
+        self.total_envs = env.num_envs * ranks.size
+        with blaming_env():
+            obs, _ = env.reset(seed=seed)
+        require_device(env.device, obs=obs)
+        self.obs = map_obs(torch.clone, obs)
+        self.steps = torch.zeros((), dtype=torch.int64, device=env.device)  # Of all ranks.
         self.episodes = Means(["episode/return", "episode/length"], env.device)
         self._return = torch.zeros(env.num_envs, dtype=torch.float64, device=env.device)
         self._length = torch.zeros_like(self._return)
+        self._env_failed = False
 
     def step(self, action: Tensor) -> Transition:
         """Play `action` from `obs`, which is then overwritten with the next observation."""
-        obs, reward, terminated, truncated, info = self.env.step(action)
-        require_device(self.obs.device, obs=obs, reward=reward, terminated=terminated, truncated=truncated)
-        reset = terminated | truncated
-        self.obs.copy_(obs)
-        self.steps += self.env.num_envs
+        with blaming_env():
+            obs, reward, terminated, truncated, info = result = self.env.step(action)
+        require_device(self.steps.device, obs=obs, reward=reward, terminated=terminated, truncated=truncated)
+        step, ended = Transition.of(action, result), terminated | truncated
+        map_obs(Tensor.copy_, self.obs, obs)
+        self.steps += self.total_envs
         self._return += reward
-        self._length += 1
-        self.episodes.add([(self._return * reset).sum(), (self._length * reset).sum()], reset.sum())
-        self._return *= ~reset
-        self._length *= ~reset
-        # With no final observation there is nothing to bootstrap from, since `obs` belongs to the next episode.
-        terminal = terminated if "final_obs" in info else reset
+        self._length += 1 if step.valid is None else step.valid
+        self.episodes.add([(self._return * ended).sum(), (self._length * ended).sum()], ended.sum())
+        self._return *= ~ended
+        self._length *= ~ended
         if self._objective.terminal_on_life_loss and "life_lost" in info:
-            terminal = terminal | info["life_lost"]
-        reward = self._objective.reward_scale * (reward.clamp(-1, 1) if self._objective.clip_rewards else reward)
-        return Transition(action, reward, terminal, reset, obs, info.get("final_obs", obs))
+            step = step._replace(terminal=step.terminal | info["life_lost"])
+        reward = reward.clamp(-1, 1) if self._objective.clip_rewards else reward
+        return step._replace(reward=self._objective.reward_scale * reward)
 
     def restart(self, *, seed: int) -> None:
         """Abandon the episodes under way."""
-        self.obs.copy_(self.env.reset(seed=seed)[0])
+        with blaming_env():
+            map_obs(Tensor.copy_, self.obs, self.env.reset(seed=seed)[0])
         self._return.zero_()
         self._length.zero_()
 
+    def give_up(self, *, steps: int) -> None:
+        """Go back to the count `steps`, and save no more of an env that has failed."""
+        self.steps.fill_(steps)
+        self._env_failed = True
+
     def state_dict(self) -> dict[str, Any]:
-        return {"env": self.env.state_dict(), **self._tensors()}
+        return {"env": {} if self._env_failed else self.env.state_dict(), **self._tensors()}
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
         if state["env"]:
             self.env.load_state_dict(state["env"])
         for name, tensor in self._tensors().items():
-            tensor.copy_(state[name])
+            map_obs(Tensor.copy_, tensor, state[name])
 
-    def _tensors(self) -> dict[str, Tensor]:
+    def _tensors(self) -> dict[str, Any]:
         return {"obs": self.obs, "steps": self.steps, "return": self._return, "length": self._length}

@@ -2,7 +2,7 @@
 
 import re
 from dataclasses import dataclass
-from typing import Annotated, Literal
+from typing import Annotated, Any, Literal
 
 from rl.errors import UserError
 from rl.schema import Rule
@@ -42,6 +42,7 @@ class AtariConfig:
     fire_reset: bool
     warmup_steps: Count
     consoles_per_warp: PositiveCount | None
+    device: Device | None
 
     @property
     def protocol(self) -> str:
@@ -50,26 +51,36 @@ class AtariConfig:
         noops = f"up to {self.max_noop_steps} no-ops" if self.max_noop_steps else "no no-ops"
         return f"{sticky}, {noops}, frame skip {self.frameskip}, at most {self.max_episode_frames:,} frames"
 
-    @property
-    def truncation_gap(self) -> int:
-        """A lower bound on the steps from one truncation of an env to its next."""
-        # The no-ops and the press of FIRE that begin an episode count towards its limit.
-        return max(1, (self.max_episode_frames - self.max_noop_steps) // self.frameskip - 2 * self.fire_reset)
-
 
 @dataclass(frozen=True)
 class CartPoleConfig:
     name: Literal["cartpole"]
     num_envs: PositiveCount
     max_episode_steps: PositiveCount
+    device: Device | None
 
     @property
     def protocol(self) -> str:
         return f"at most {self.max_episode_steps:,} steps"
 
+
+@dataclass(frozen=True)
+class GymConfig:
+    name: Literal["gym"]
+    num_envs: PositiveCount
+    id: str | None
+    factory: str | None
+    kwargs: dict[str, Any]
+    wrappers: list[Any]
+    vectorization: Literal["sync", "async", "vector"]
+    max_episode_steps: PositiveCount | None
+    transforms: list[dict[str, Any]]
+    frame_stack: PositiveCount | None
+    device: Device | None
+
     @property
-    def truncation_gap(self) -> int:
-        return self.max_episode_steps
+    def protocol(self) -> str:
+        return f"at most {self.max_episode_steps:,} steps" if self.max_episode_steps else "the env's own time limit"
 
 
 @dataclass(frozen=True)
@@ -128,10 +139,15 @@ class Convolution:
 class NetworkConfig:
     name: str
     normalize_input: bool
-    convolutions: list[Convolution]
+    convolutions: list[Convolution] | None
     vector_units: list[PositiveCount]
     hidden_units: PositiveCount
     shared_hidden: bool
+    encoder: dict[str, Any]
+
+    def __post_init__(self) -> None:
+        if self.encoder and not self.encoder.get("_target_"):
+            raise UserError("network.encoder._target_ is missing. Name your nn.Module with it, as in my_file.Encoder.")
 
 
 @dataclass(frozen=True)
@@ -169,6 +185,11 @@ class LearnerConfig:
 
 
 @dataclass(frozen=True)
+class DistributedConfig:
+    timeout_seconds: Annotated[float, Rule(lambda x: 1 <= x <= 1e6, "from 1 to 1e6")]
+
+
+@dataclass(frozen=True)
 class LogConfig:
     every_steps: PositiveCount
 
@@ -198,12 +219,13 @@ class Config:
     total_steps: PositiveCount
     run_dir: str | None
     resume: str | None
-    env: AtariConfig | CartPoleConfig
+    env: AtariConfig | CartPoleConfig | GymConfig
     agent: QConfig | A2CConfig
     network: NetworkConfig
     optimizer: OptimizerConfig
     replay: ReplayConfig | None
     learner: LearnerConfig
+    distributed: DistributedConfig
     log: LogConfig
     eval: EvalConfig
     checkpoint: CheckpointConfig

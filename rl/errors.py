@@ -1,11 +1,24 @@
 """The errors that a user can put right."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
 from difflib import get_close_matches
 
 
 class UserError(Exception):
     """A failure whose message names the cause and the remedy. The commands print it without a traceback."""
+
+
+class EnvError(RuntimeError):
+    """An env raised, or its worker died. The cause is chained."""
+
+
+@contextmanager
+def blaming_env() -> Iterator[None]:
+    try:
+        yield
+    except Exception as error:
+        raise EnvError(f"The env failed with {type(error).__name__}: {error}") from error
 
 
 def suggest(name: str, known: Iterable[str]) -> str:

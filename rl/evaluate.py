@@ -9,6 +9,7 @@ import torch
 from gymnasium.vector import VectorEnv
 from PIL import Image
 
+from rl.errors import blaming_env
 from rl.networks import Policy
 from rl.seeds import derive_seed
 
@@ -54,8 +55,9 @@ def evaluate(
     Each env plays a fixed share: the first episodes to finish anywhere would favour the short ones. The global random
     streams and the policy are left as they were.
     """
-    obs, _ = env.reset(seed=derive_seed(seed, "evaluation envs"))
-    generator = torch.Generator(obs.device).manual_seed(derive_seed(seed, "evaluation actions"))
+    with blaming_env():
+        obs, _ = env.reset(seed=derive_seed(seed, "evaluation envs"))
+    generator = torch.Generator(getattr(env, "device", "cpu")).manual_seed(derive_seed(seed, "evaluation actions"))
     owed = np.array([len(share) for share in np.array_split(range(episodes), env.num_envs)])
     scores = np.zeros(env.num_envs)
     result = Evaluation([], [])
@@ -66,10 +68,13 @@ def evaluate(
         while owed.any():
             if should_stop():
                 return None
-            if filming and len(result.clip) < clip_steps:
-                screens: Any = env.render()
-                result.clip.append(Image.fromarray(screens[0].cpu().numpy()).quantize())
-            obs, reward, terminated, truncated, _ = env.step(policy.act(obs, epsilon=epsilon, generator=generator))
+            actions = policy.act(obs, epsilon=epsilon, generator=generator)
+            with blaming_env():
+                if filming and len(result.clip) < clip_steps:
+                    screens: Any = env.render()
+                    screen = screens[0].cpu() if isinstance(screens[0], torch.Tensor) else screens[0]
+                    result.clip.append(Image.fromarray(np.asarray(screen)).quantize())
+                obs, reward, terminated, truncated, _ = env.step(actions)
             scores += reward.cpu().numpy()
             ended = (terminated | truncated).cpu().numpy()
             counted = ended & (owed > 0)

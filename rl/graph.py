@@ -14,8 +14,8 @@ _log = logging.getLogger(__name__)
 class Graphed:
     """Calls `function` eagerly a few times, then captures it and replays it. Every call takes effect exactly once."""
 
-    def __init__(self, function: Callable[[], None], device: torch.device) -> None:
-        self._function, self._device = function, device
+    def __init__(self, function: Callable[[], None], device: torch.device, what: str = "iteration") -> None:
+        self._function, self._device, self._what = function, device, what
         # Capture cannot use the default stream, and libraries set up their workspaces for each stream.
         self._stream = torch.cuda.Stream(device)
         self._graph: torch.cuda.CUDAGraph | None = None
@@ -50,7 +50,8 @@ class Graphed:
         graph = torch.cuda.CUDAGraph()
         try:
             # Capture records the kernels without running them, so a failure leaves every tensor as it was.
-            with torch.cuda.graph(graph, stream=self._stream):
+            # Other threads, such as NCCL's watchdog, must stay free to call CUDA meanwhile.
+            with torch.cuda.graph(graph, stream=self._stream, capture_error_mode="thread_local"):
                 self._function()
         except RuntimeError as error:
             # A broken capture leaves the generator's state in capture mode, where it refuses to draw.
@@ -63,4 +64,4 @@ class Graphed:
             )
         else:
             self._graph = graph
-            _log.info("Captured the iteration as one CUDA graph.")
+            _log.info("Captured the %s as one CUDA graph.", self._what)

@@ -5,6 +5,8 @@ from collections.abc import Sequence
 import torch
 from torch import Tensor
 
+from rl.distributed import ALONE, Ranks
+
 
 class Means:
     """The running means of a fixed list of named scalars."""
@@ -20,10 +22,11 @@ class Means:
         self.totals[-1].add_(count)
 
 
-def drain(*groups: Means) -> list[tuple[dict[str, float], int]]:
-    """Return each group's means (none if nothing was added) and its count, and start them again from nothing."""
+def drain(*groups: Means, ranks: Ranks = ALONE) -> list[tuple[dict[str, float], int]]:
+    """Return each group's means (none if nothing was added) and count over all ranks, and start them again."""
     results = []
-    on_host = torch.cat([group.totals for group in groups]).cpu().split([len(group.totals) for group in groups])
+    joined = ranks.sum(torch.cat([group.totals for group in groups]))
+    on_host = joined.cpu().split([len(group.totals) for group in groups])
     for group, totals in zip(groups, on_host, strict=True):
         *sums, count = totals.tolist()
         means = {name: total / count for name, total in zip(group.names, sums, strict=True)} if count else {}

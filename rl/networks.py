@@ -1,12 +1,16 @@
 """The networks that agents train. Each has a `scaler`, which learns nothing, and a `body`."""
 
 from abc import ABC, abstractmethod
+from typing import Any
 
 import torch
 from torch import Tensor, nn
 
+from envs.observations import Obs
 from rl.config import A2CConfig, NetworkConfig, QConfig
-from rl.layers import InputScaler, Noise, Stream, build_encoder
+from rl.encoders import Encoder, OwnTrunk
+from rl.layers import Noise, Stream
+from rl.scaling import Scaler
 from rl.spaces import Spaces
 from rl.values import CategoricalValue, ScalarValue
 
@@ -14,13 +18,13 @@ from rl.values import CategoricalValue, ScalarValue
 class Policy(nn.Module, ABC):
     """A network that maps a batch of raw observations to [B, A] scores: Q-values or logits."""
 
-    def __init__(self, spaces: Spaces) -> None:
+    def __init__(self, config: NetworkConfig, spaces: Spaces) -> None:
         super().__init__()
         self.num_actions = spaces.num_actions
-        self.scaler = InputScaler(spaces.obs_shape, spaces.obs_dtype)
+        self.scaler = Scaler(spaces, raw=bool(config.encoder))
 
     @torch.no_grad()
-    def act(self, obs: Tensor, *, epsilon: float = 0.0, generator: torch.Generator | None = None) -> Tensor:
+    def act(self, obs: Obs, *, epsilon: float = 0.0, generator: torch.Generator | None = None) -> Tensor:
         """Return the [B] actions of evaluation, each replaced by a random one with probability `epsilon`."""
         actions = self._choose(self(obs), generator)
         return mix_in_random(actions, epsilon, self.num_actions, generator) if epsilon else actions
@@ -32,16 +36,16 @@ class Policy(nn.Module, ABC):
 class QBody(nn.Module):
     """Scaled input -> [B, A, size] outputs, through one stream or the two of Wang et al. (2016)."""
 
-    def __init__(self, config: NetworkConfig, agent: QConfig, input_shape: torch.Size, actions: int, size: int) -> None:
+    def __init__(self, config: NetworkConfig, agent: QConfig, encoder: Encoder, actions: int, size: int) -> None:
         super().__init__()
-        self.encoder, features = build_encoder(config, input_shape)
-        widths = _stream_widths(config, features)
+        self.encoder = encoder
+        widths = _stream_widths(config, encoder.features)
         noise_scale = agent.noise_scale if agent.noisy else None
         self.action_stream = Stream([*widths, actions * size], noise_scale)
         self.state_stream = Stream([*widths, size], noise_scale) if agent.dueling else None
         self._size = size
 
-    def forward(self, x: Tensor, noise: Noise = Noise.OFF) -> Tensor:
+    def forward(self, x: Any, noise: Noise = Noise.OFF) -> Tensor:
         features = self.encoder(x)
         outputs = self.action_stream(features, noise).float().unflatten(1, (-1, self._size))
         if self.state_stream is None:
@@ -53,13 +57,14 @@ class QNetwork(Policy):
     """Gives Q-values without noise, and acts greedily on them."""
 
     def __init__(self, config: NetworkConfig, agent: QConfig, spaces: Spaces) -> None:
-        super().__init__(spaces)
+        super().__init__(config, spaces)
         self.value = (
             CategoricalValue(agent.atoms, agent.value_min, agent.value_max) if agent.distributional else ScalarValue()
         )
-        self.body = QBody(config, agent, self.scaler.mean.shape[1:], spaces.num_actions, self.value.size)
+        encoder = Encoder(config, spaces, self.scaler.shapes)
+        self.body = QBody(config, agent, encoder, spaces.num_actions, self.value.size)
 
-    def forward(self, obs: Tensor) -> Tensor:
+    def forward(self, obs: Obs) -> Tensor:
         return self.value.expectation(self.body(self.scaler(obs)))
 
     def _choose(self, scores: Tensor, generator: torch.Generator | None) -> Tensor:
@@ -69,20 +74,21 @@ class QNetwork(Policy):
 class ActorCriticBody(nn.Module):
     """Scaled input -> logits [B, A] and values [B]."""
 
-    def __init__(self, config: NetworkConfig, input_shape: torch.Size, actions: int) -> None:
+    def __init__(self, config: NetworkConfig, encoder: Encoder, actions: int) -> None:
         super().__init__()
-        self.encoder, features = build_encoder(config, input_shape)
+        self.encoder, features = encoder, encoder.features
         self.actor = Stream([*_stream_widths(config, features), actions])
         self.critic = Stream([*_stream_widths(config, features), 1])
         # The initialisation of OpenAI Baselines. The small last layer starts the policy near uniform.
         gains = {self.actor.layers[-1]: 0.01, self.critic.layers[-1]: 1.0}
+        users = set(encoder.trunk.modules()) if isinstance(encoder.trunk, OwnTrunk) else set()
         for layer in self.modules():
-            if isinstance(layer, nn.Linear | nn.Conv2d) and layer.bias is not None:
+            if isinstance(layer, nn.Linear | nn.Conv2d) and layer.bias is not None and layer not in users:
                 weight = nn.init.orthogonal_(torch.empty(layer.weight.shape), gains.get(layer, 2**0.5))
                 layer.weight.detach().copy_(weight)
                 nn.init.zeros_(layer.bias)
 
-    def forward(self, x: Tensor) -> tuple[Tensor, Tensor]:
+    def forward(self, x: Any) -> tuple[Tensor, Tensor]:
         features = self.encoder(x)
         return self.actor(features).float(), self.critic(features).float().squeeze(1)
 
@@ -91,10 +97,10 @@ class ActorCritic(Policy):
     """Gives logits, and samples its actions from them."""
 
     def __init__(self, config: NetworkConfig, spaces: Spaces) -> None:
-        super().__init__(spaces)
-        self.body = ActorCriticBody(config, self.scaler.mean.shape[1:], spaces.num_actions)
+        super().__init__(config, spaces)
+        self.body = ActorCriticBody(config, Encoder(config, spaces, self.scaler.shapes), spaces.num_actions)
 
-    def forward(self, obs: Tensor) -> Tensor:
+    def forward(self, obs: Obs) -> Tensor:
         return self.body(self.scaler(obs))[0]
 
     def _choose(self, scores: Tensor, generator: torch.Generator | None) -> Tensor:
@@ -102,8 +108,9 @@ class ActorCritic(Policy):
 
 
 def build_policy(config: NetworkConfig, agent: QConfig | A2CConfig, spaces: Spaces) -> Policy:
-    """Return an untrained network of the kind that `agent` trains, on the CPU."""
-    return QNetwork(config, agent, spaces) if isinstance(agent, QConfig) else ActorCritic(config, spaces)
+    """Return an untrained network of the kind that `agent` trains."""
+    network = QNetwork(config, agent, spaces) if isinstance(agent, QConfig) else ActorCritic(config, spaces)
+    return network.to(spaces.device)
 
 
 def sample_actions(logits: Tensor, generator: torch.Generator | None = None) -> Tensor:

@@ -7,6 +7,7 @@ import torch
 from torch import Tensor, nn
 
 from rl.config import OptimizerConfig
+from rl.distributed import ALONE, Ranks
 from rl.schedules import linear_schedule
 
 
@@ -43,11 +44,11 @@ class RMSprop(torch.optim.Optimizer):
 
 
 class Updater:
-    """Backpropagates a loss, clips the gradient and steps the optimizer at the scheduled rate."""
+    """Backpropagates a loss, averages the gradient over the ranks, clips it and steps at the scheduled rate."""
 
-    def __init__(self, network: nn.Module, config: OptimizerConfig, *, total_steps: int) -> None:
+    def __init__(self, network: nn.Module, config: OptimizerConfig, *, total_steps: int, ranks: Ranks = ALONE) -> None:
         self._params = list(network.parameters())
-        self._config, self._total_steps = config, total_steps
+        self._config, self._total_steps, self._ranks = config, total_steps, ranks
         device = self._params[0].device
         self.count = torch.zeros((), dtype=torch.int64, device=device)
         self.rate = torch.full((), config.learning_rate, device=device)
@@ -74,7 +75,9 @@ class Updater:
         self.rate.copy_(self._config.learning_rate * factor)
         self._optimizer.zero_grad()
         loss.backward()
-        norm = nn.utils.get_total_norm([param.grad for param in self._params if param.grad is not None])
+        grads = [param.grad for param in self._params if param.grad is not None]
+        self._ranks.average(grads)
+        norm = nn.utils.get_total_norm(grads)
         if self._config.max_grad_norm is not None:
             nn.utils.clip_grads_with_norm_(self._params, self._config.max_grad_norm, norm)
         self._optimizer.step()

@@ -12,8 +12,6 @@ from rl.run_dir import RunDir
 from rl.schema import parse
 from rl.spaces import Spaces
 
-__all__ = ["load_policy"]
-
 
 def load_policy(run_dir: Path | str, env: VectorEnv) -> Policy:
     """Return the network that a run saved, on the device of `env`, whose spaces must be those it was trained on.
@@ -23,13 +21,14 @@ def load_policy(run_dir: Path | str, env: VectorEnv) -> Policy:
     directory = RunDir(run_dir)
     config = parse(Config, directory.read_config())
     # Building a network draws its first weights, which must not disturb the caller's random stream.
-    with torch.random.fork_rng(devices=[]):
-        policy = build_policy(config.network, config.agent, Spaces.of(env))
+    spaces = Spaces.of(env)
+    with torch.random.fork_rng(devices=[spaces.device] if spaces.device.type == "cuda" else []):
+        policy = build_policy(config.network, config.agent, spaces)
     try:
         policy.load_state_dict(directory.read_policy())
     except RuntimeError as error:
         raise UserError(
-            f"{directory.policy} does not fit observations of shape {env.single_observation_space.shape} and "
+            f"{directory.policy} does not fit observations of {env.single_observation_space} and "
             f"{env.single_action_space}. Make the env with the settings in {directory.config}."
         ) from error
-    return policy.to(getattr(env, "device", "cpu")).eval().requires_grad_(False)
+    return policy.eval().requires_grad_(False)

@@ -11,7 +11,7 @@ _RECENT_EPISODES = 16
 class Progress:
     """Shows steps, speed, time left and the mean score of recent episodes."""
 
-    def __init__(self, *, steps: int, total_steps: int) -> None:
+    def __init__(self, *, steps: int, total_steps: int, shown: bool) -> None:
         self._total_steps = total_steps
         self._recent: deque[tuple[float, int]] = deque()
         self._bar = tqdm(
@@ -25,10 +25,12 @@ class Progress:
             # A log file keeps every redraw.
             mininterval=0.5 if sys.stdout.isatty() else 30,
             maxinterval=60,
+            disable=not shown,
         )
 
     def advance_to(self, steps: int) -> None:
-        self._bar.update(min(steps, self._total_steps) - self._bar.n)
+        if not self._bar.disable:
+            self._bar.update(min(steps, self._total_steps) - self._bar.n)
 
     def add_episodes(self, mean_return: float, count: int) -> None:
         self._recent.append((mean_return, count))

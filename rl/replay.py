@@ -2,19 +2,20 @@
 
 Storage is a ring of [rows, envs] with one cursor per env. A row holds the newest frame of an observation and, once the
 agent has acted on it, the action and its outcome. The cursor's row has no action yet. A truncation leaves behind one
-row that never gets an action: the final observation, there to be bootstrapped from.
+row that never gets an action: the final observation, there to be bootstrapped from. So does a step
+that is not valid.
 
     ... sampled ... | n - 1 rows waiting for their future | cursor | stack - 1 rows that lost their past | sampled ...
 
 A row is sampled if and only if it has mass in the sum tree, so there is no rejection loop.
 """
 
-import math
 from typing import NamedTuple
 
 import torch
 from torch import Tensor
 
+from envs.observations import Obs, leaves, map_obs, tensor_dtype
 from rl.errors import UserError
 from rl.memory import require_memory
 from rl.returns import n_step_return
@@ -29,11 +30,11 @@ _BYTES_BESIDE_FRAME = 8 + 4 + 1 + 1 + 4 + 8  # action, reward, terminal, acted, 
 
 
 class Batch(NamedTuple):
-    obs: Tensor  # [B, ...].
+    obs: Obs  # [B, ...].
     action: Tensor  # int64 [B].
     reward: Tensor  # [B], the discounted sum over the k <= n steps taken.
     discount: Tensor  # [B], gamma**k, or 0 after a terminal.
-    next_obs: Tensor  # [B, ...], k steps later.
+    next_obs: Obs  # [B, ...], k steps later.
     weight: Tensor  # [B], importance weights. The largest is 1.
     slot: Tensor  # int64 [B], for `update_priorities`.
 
@@ -47,16 +48,13 @@ class Replay:
         *,
         capacity: int,
         num_envs: int,
-        frame_stack: int | None,
         n_step: int,
         discount: float,
         priority_exponent: float,
-        device: torch.device,
     ) -> None:
         self._rows, self._num_envs = capacity // num_envs, num_envs
-        self._stacked, self._stack = frame_stack is not None, frame_stack or 1
+        self._stacked, self._stack, device = spaces.frame_stack is not None, spaces.frame_stack or 1, spaces.device
         self._n_step, self._discount, self._priority_exponent = n_step, discount, priority_exponent
-        frame_shape = spaces.obs_shape[1:] if self._stacked else spaces.obs_shape
         least_rows = self._stack + n_step + 2
         if self._rows < least_rows:
             raise UserError(
@@ -66,20 +64,23 @@ class Replay:
             )
         size = self._rows * num_envs
         require_memory(
-            size * (math.prod(frame_shape) * spaces.obs_dtype.itemsize + _BYTES_BESIDE_FRAME),
+            size * (spaces.obs_bytes // self._stack + _BYTES_BESIDE_FRAME),
             device,
             what=f"replay.capacity={capacity}",
             remedy="Lower replay.capacity.",
         )
         # Flat, with the transition of env e in row r at r * num_envs + e: a part-filled replay is then a prefix.
-        self._frame = torch.zeros(size, *frame_shape, dtype=spaces.obs_dtype, device=device)
+        self._frames = map_obs(
+            lambda leaf: torch.zeros(size, *leaf.shape[self._stacked :], dtype=tensor_dtype(leaf), device=device),
+            spaces.obs,
+        )
         self._age = torch.zeros(size, dtype=torch.int32, device=device)  # Earlier frames of the episode, up to a stack.
         self._action = torch.zeros(size, dtype=torch.int64, device=device)
         self._reward = torch.zeros(size, device=device)
         self._terminal = torch.zeros(size, dtype=torch.bool, device=device)
         self._acted = torch.zeros(size, dtype=torch.bool, device=device)
         self._tree = SumTree(size, device)
-        self._size, self._device = size, self._frame.device
+        self._size, self._device = size, self._age.device
         # Flat positions that never wrap, so they also tell how much is filled. They start one row before the first.
         self._cursor = torch.arange(-num_envs, 0, device=device)
         self._top_mass = torch.full((), _UNIT_MASS, device=device)
@@ -87,7 +88,7 @@ class Replay:
         self._lags = torch.arange(self._stack - 1, -1, -1, device=device)
         self._window = torch.arange(n_step, device=device) * num_envs
 
-    def begin(self, obs: Tensor) -> None:
+    def begin(self, obs: Obs) -> None:
         """Start a new episode in every env. An episode under way ends as if truncated."""
         require_device(self._device, obs=obs)
         self._cursor += self._num_envs
@@ -101,7 +102,7 @@ class Replay:
         self._action.scatter_(0, here, step.action)
         self._reward.scatter_(0, here, step.reward)
         self._terminal.scatter_(0, here, step.terminal)
-        self._acted.scatter_(0, here, True)
+        self._acted.scatter_(0, here, True if step.valid is None else step.valid)
         age = (self._age[here] + 1).clamp(max=self._stack - 1)
         # Without a truncation, the second write covers the first.
         following = self._cursor + self._num_envs
@@ -110,7 +111,7 @@ class Replay:
         self._write_observation(self._cursor, step.next_obs, age * ~step.reset)
         self._move_sampled_range(following)
 
-    def sample(self, batch_size: int, *, importance_exponent: Tensor | float) -> Batch:
+    def sample(self, batch_size: int, *, importance_exponent: Tensor | float = 1.0) -> Batch:
         """Draw one transition from each of `batch_size` equal shares of the mass. Needs n steps to have been added."""
         offsets = torch.rand(batch_size, dtype=torch.float64, device=self._device)
         index = self._tree.find((offsets + torch.arange(batch_size, device=self._device)) / batch_size)
@@ -156,7 +157,7 @@ class Replay:
         """Return views of all storage that has been written."""
         filled = int(self._cursor.max()) + 1
         columns = {
-            "frame": self._frame,
+            **leaves(self._frames, "frame"),
             "age": self._age,
             "action": self._action,
             "reward": self._reward,
@@ -170,18 +171,20 @@ class Replay:
         """Make sampling follow the masses written through `filled_rows`."""
         self._tree.rebuild()
 
-    def _write_observation(self, position: Tensor, obs: Tensor, age: Tensor) -> None:
+    def _write_observation(self, position: Tensor, obs: Obs, age: Tensor) -> None:
         index = position % self._size
-        self._frame.index_copy_(0, index, obs[:, -1] if self._stacked else obs)
+        map_obs(
+            lambda frames, new: frames.index_copy_(0, index, new[:, -1] if self._stacked else new), self._frames, obs
+        )
         self._age.scatter_(0, index, age)
         self._acted.scatter_(0, index, False)
 
-    def _read_observation(self, index: Tensor) -> Tensor:
+    def _read_observation(self, index: Tensor) -> Obs:
         if not self._stacked:
-            return self._frame.index_select(0, index)
+            return map_obs(lambda frames: frames.index_select(0, index), self._frames)
         lags = self._lags.minimum(self._age[index].unsqueeze(1))
-        frames = (index.unsqueeze(1) - lags * self._num_envs) % self._size
-        return self._frame.index_select(0, frames.flatten()).unflatten(0, frames.shape)
+        rows = (index.unsqueeze(1) - lags * self._num_envs) % self._size
+        return map_obs(lambda frames: frames.index_select(0, rows.flatten()).unflatten(0, rows.shape), self._frames)
 
     def _move_sampled_range(self, first_written: Tensor) -> None:
         """Account for the one or two rows from `first_written` to the cursor."""

@@ -3,6 +3,7 @@
 import torch
 from torch import Tensor
 
+from envs.observations import Obs, map_obs, zeros
 from rl.memory import require_memory
 from rl.spaces import Spaces
 from rl.transition import Transition, require_device
@@ -15,33 +16,44 @@ class Rollout:
     for a final observation, which saves a forward pass per step. A gap of 1 is always right.
     """
 
-    def __init__(self, spaces: Spaces, *, steps: int, num_envs: int, truncation_gap: int, device: torch.device) -> None:
-        self._gap = truncation_gap
+    def __init__(self, spaces: Spaces, *, steps: int, num_envs: int, truncation_gap: int) -> None:
+        self._gap, device = truncation_gap, spaces.device
         self._slot = torch.arange(steps, device=device) // truncation_gap
         slots = -(-steps // truncation_gap)
         require_memory(
-            (steps + slots + 1) * num_envs * torch.Size(spaces.obs_shape).numel() * spaces.obs_dtype.itemsize,
+            (steps + slots + 1) * num_envs * spaces.obs_bytes,
             device,
             what=f"agent.rollout_steps={steps} with env.num_envs={num_envs}",
             remedy="Lower one of them.",
         )
-        self.obs = torch.zeros(steps, num_envs, *spaces.obs_shape, dtype=spaces.obs_dtype, device=device)
+        self.obs = zeros(spaces.obs, steps, num_envs, device=device)
         # The final observations, then the observation after the last step.
-        self.bootstrap_obs = self.obs.new_zeros(slots + 1, num_envs, *spaces.obs_shape)
+        self.bootstrap_obs = zeros(spaces.obs, slots + 1, num_envs, device=device)
         self.action = torch.zeros(steps, num_envs, dtype=torch.int64, device=device)
         self.reward = torch.zeros(steps, num_envs, device=device)
         self.terminal = torch.zeros(steps, num_envs, dtype=torch.bool, device=device)
         self.reset = torch.zeros_like(self.terminal)
+        self.valid = torch.ones_like(self.terminal)
+
+    def observe(self, t: int, obs: Obs) -> None:
+        """Store the observation from which step `t` is taken."""
+        map_obs(lambda rows, new: rows[t].copy_(new), self.obs, obs)
 
     def add(self, t: int, step: Transition) -> None:
-        """Store the step taken from `obs[t]`."""
-        require_device(self.obs.device, **step._asdict())
+        require_device(self.action.device, **step._asdict())
         self.action[t], self.reward[t] = step.action, step.reward
         self.terminal[t], self.reset[t] = step.terminal, step.reset
-        slot = _as_words(self.bootstrap_obs[t // self._gap])
-        torch.where((step.reset & ~step.terminal).unsqueeze(1), _as_words(step.final_obs), slot, out=slot)
-        if t == len(self.obs) - 1:
-            self.bootstrap_obs[-1] = step.next_obs
+        if step.valid is not None:
+            self.valid[t] = step.valid
+        truncated = (step.reset & ~step.terminal).unsqueeze(1)
+
+        def keep(slots: Tensor, final: Tensor, following: Tensor) -> None:
+            slot = _as_words(slots[t // self._gap])
+            torch.where(truncated, _as_words(final), slot, out=slot)
+            if t == len(self.action) - 1:
+                slots[-1] = following
+
+        map_obs(keep, self.bootstrap_obs, step.final_obs, step.next_obs)
 
     def next_values(self, value: Tensor, bootstrap_value: Tensor) -> Tensor:
         """Return the [T, N] value of what each step led to, given the values of `obs` and of `bootstrap_obs`."""

@@ -1,15 +1,16 @@
 """A run from its present step to its end: iterations, with logs, evaluations and checkpoints between them."""
 
 import logging
+import traceback
 from collections.abc import Callable
-from contextlib import closing
+from contextlib import closing, nullcontext
 from time import perf_counter
 from typing import Any
 
 from envs.protocol import DeviceEnv
 from rl.board import Board
 from rl.checkpoint import list_checkpoints, save_checkpoint
-from rl.errors import UserError
+from rl.errors import EnvError, UserError
 from rl.evaluate import Evaluation, evaluate
 from rl.progress import Progress
 from rl.run_dir import RunDir
@@ -19,16 +20,35 @@ from rl.trainer import Trainer
 _log = logging.getLogger(__name__)
 
 
-def run(trainer: Trainer, eval_env: DeviceEnv | None, directory: RunDir) -> dict[str, Any] | None:
-    """Train to `total_steps` and return the summary, or save and return None when a signal asks to stop."""
+def run(trainer: Trainer, eval_env: DeviceEnv | None, directory: RunDir, *, task: str) -> dict[str, Any] | None:
+    """Train to `total_steps` and return the summary, or save and return None when a signal asks to stop.
+
+    Every rank calls this. Rank 0 alone has an `eval_env`, logs and gets the summary.
+    """
+    leads, config = trainer.ranks.leads, trainer.config
     try:
         with (
-            stop_requests() as should_stop,
-            closing(Board(directory.path, step=trainer.steps)) as board,
-            closing(Progress(steps=trainer.steps, total_steps=trainer.config.total_steps)) as progress,
+            stop_requests() as signalled,
+            closing(Board(directory.path, step=trainer.steps)) if leads else nullcontext() as board,
+            closing(Progress(steps=trainer.steps, total_steps=config.total_steps, shown=leads)) as progress,
         ):
-            board.add_config(trainer.config)
-            return _Run(trainer, eval_env, directory, board, progress, should_stop).finish()
+            if board:
+                board.add_config(config)
+            this = _Run(trainer, eval_env, directory, board, progress, lambda: trainer.ranks.any(signalled()))
+            try:
+                return this.finish(task)
+            except EnvError:
+                # The other ranks are somewhere in an iteration, and cannot join a save.
+                if trainer.ranks.size > 1:
+                    raise
+                this.save()
+                if not signalled():
+                    raise
+                _log.info("Stopped, and the signal ended the envs too. Continue with resume=%s", directory.path)
+                return None
+    except EnvError as error:
+        _log.warning("%s", "".join(traceback.format_exception(error.__cause__)).rstrip())
+        raise _ended(f"{str(error).rstrip('.')}.", directory, remedy="Mend the env") from error
     except FloatingPointError as error:
         cause = f"Training diverged by step {trainer.steps:,}: {error}."
         raise _ended(cause, directory, remedy="Lower optimizer.learning_rate") from error
@@ -49,7 +69,7 @@ class _Run:
         trainer: Trainer,
         eval_env: DeviceEnv | None,
         directory: RunDir,
-        board: Board,
+        board: Board | None,
         progress: Progress,
         should_stop: Callable[[], bool],
     ) -> None:
@@ -58,8 +78,9 @@ class _Run:
         # Speed counts the steps of this process, and leaves out the time of evaluations and checkpoints.
         self._first_step = trainer.steps
         self._training_seconds = 0.0
+        self._began = perf_counter() - trainer.seconds
 
-    def finish(self) -> dict[str, Any] | None:
+    def finish(self, task: str) -> dict[str, Any] | None:
         trainer, config = self._trainer, self._config
         while not self._is_over():
             self._train_until_due()
@@ -67,18 +88,21 @@ class _Run:
             if self._is_due(config.eval.every_steps) and not self._is_over():
                 self._evaluate()
             if self._is_due(config.checkpoint.every_steps) and not self._is_over():
-                self._save()
+                self.save()
         self._progress.close()
         _log.info("Saving step %d", trainer.steps)
-        self._save()
+        self.save()
         evaluation = None if self._should_stop() else self._evaluate()
         if self._should_stop():
             _log.info("Stopped. Continue with resume=%s", self._directory.path)
+            return None
+        if not trainer.ranks.leads:
             return None
         speed = self._directory.read_summary().get("steps_per_second")  # Of a run that had already finished.
         if trainer.steps > self._first_step:
             speed = (trainer.steps - self._first_step) / self._training_seconds
         summary = {
+            "task": task,
             "steps": trainer.steps,
             "updates": int(trainer.agent.updater.count),
             "steps_per_second": speed,
@@ -110,12 +134,17 @@ class _Run:
         seconds = perf_counter() - start_time
         self._training_seconds += seconds
         scalars["speed/steps_per_second"] = (trainer.steps - start_step) / seconds
-        self._board.add_scalars(scalars, trainer.steps)
+        scalars["time/seconds"] = perf_counter() - self._began
+        if self._board:
+            self._board.add_scalars(scalars, trainer.steps)
         if episodes:
             self._progress.add_episodes(scalars["episode/return"], episodes)
 
     def _evaluate(self) -> Evaluation | None:
-        if self._eval_env is None:
+        return self._trainer.ranks.on_leader(self._evaluate_here, self._should_stop)
+
+    def _evaluate_here(self, should_stop: Callable[[], bool]) -> Evaluation | None:
+        if self._eval_env is None or self._board is None:
             return None
         config, steps = self._config, self._trainer.steps
         result = evaluate(
@@ -125,7 +154,7 @@ class _Run:
             epsilon=config.eval.epsilon,
             seed=config.seed,
             clip_steps=config.eval.clip_steps,
-            should_stop=self._should_stop,
+            should_stop=should_stop,
         )
         if result:
             self._eval_env.raise_if_faulted()
@@ -135,10 +164,12 @@ class _Run:
             _log.info("Evaluation at step %d: %s; %s", steps, result, config.env.protocol)
         return result
 
-    def _save(self) -> None:
+    def save(self) -> None:
+        self._trainer.seconds = perf_counter() - self._began
         weights = self._trainer.weights()
         # The last update can spoil the weights before any loss shows it.
         if not all(tensor.isfinite().all() for tensor in weights.values()):
             raise FloatingPointError("a weight is not finite")
         save_checkpoint(self._directory.checkpoints, self._trainer)
-        self._directory.write_policy(weights)
+        if self._trainer.ranks.leads:
+            self._directory.write_policy(weights)

@@ -91,7 +91,12 @@ class RunDir:
 
     def read_summary(self) -> dict[str, Any]:
         """Return the summary, which is empty unless the run has finished."""
-        return json.loads(self.summary.read_bytes()) if self.summary.exists() else {}
+        try:
+            return json.loads(self.summary.read_bytes()) if self.summary.exists() else {}
+        except ValueError as error:
+            raise UserError(
+                f"{self.summary} is damaged. Delete it, and write it anew with resume={self.path}"
+            ) from error
 
     def write_summary(self, summary: dict[str, Any]) -> None:
         write_atomically(self.summary, (json.dumps(summary, indent=2) + "\n").encode())

@@ -20,6 +20,12 @@ class Rule(NamedTuple):
 def parse(kind: Any, value: Any, key: str = "") -> Any:
     """Return `value` as an instance of the annotation `kind`. `key` is its dotted path, for errors."""
     origin, args = get_origin(kind), get_args(kind)
+    if kind is Any:
+        return value
+    if origin is dict:
+        if not isinstance(value, dict):
+            raise _refusal(key, value, "a mapping, such as {size:3}")
+        return value
     if origin is Annotated:
         parsed = parse(args[0], value, key)
         for rule in args[1:]:

@@ -1,4 +1,4 @@
-"""Ctrl-C and SIGTERM as a request to stop."""
+"""Ctrl-C, SIGTERM and a scheduler's SIGUSR2 as a request to stop."""
 
 import signal
 from collections.abc import Callable, Iterator
@@ -11,17 +11,19 @@ _SIGNALS_TO_ABORT = 3
 @contextmanager
 def stop_requests() -> Iterator[Callable[[], bool]]:
     """Yield a function that tells whether a signal has come, so that work can end at a point of its choosing."""
-    received = 0
+    received: list[int] = []
 
-    def receive(*_: object) -> None:
-        nonlocal received
-        received += 1
-        if received >= _SIGNALS_TO_ABORT:
+    def receive(number: int, _: object) -> None:
+        received.append(number)
+        if len(received) >= _SIGNALS_TO_ABORT:
             raise KeyboardInterrupt
 
-    previous = {number: signal.signal(number, receive) for number in (signal.SIGINT, signal.SIGTERM)}
+    previous = {number: signal.signal(number, receive) for number in (signal.SIGINT, signal.SIGTERM, signal.SIGUSR2)}
     try:
-        yield lambda: received > 0
+        yield lambda: bool(received)
     finally:
         for number, handler in previous.items():
             signal.signal(number, handler)
+    # Submitit requeues a job from its handler, which can now run without loss.
+    if signal.SIGUSR2 in received and callable(previous[signal.SIGUSR2]):
+        signal.raise_signal(signal.SIGUSR2)

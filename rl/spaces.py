@@ -1,23 +1,33 @@
-"""What networks and storage need to know of an env's spaces."""
+"""What networks and storage need to know of an env."""
 
-from typing import NamedTuple, Self
+import math
+from typing import Any, NamedTuple, Self
 
-import numpy as np
 import torch
-from gymnasium.spaces import Box, Discrete
+from gymnasium.spaces import Discrete, Space
 from gymnasium.vector import VectorEnv
 
+from envs.observations import leaves, require_supported, tensor_dtype
 from rl.errors import UserError
 
 
 class Spaces(NamedTuple):
-    obs_shape: tuple[int, ...]  # Of one env.
-    obs_dtype: torch.dtype
+    obs: Space[Any]  # Of one env.
     num_actions: int
+    frame_stack: int | None = None
+    device: torch.device = torch.device("cpu")
 
     @classmethod
     def of(cls, env: VectorEnv) -> Self:
         obs, actions = env.single_observation_space, env.single_action_space
-        if not isinstance(obs, Box) or not isinstance(actions, Discrete):
-            raise UserError(f"The agents need Box observations and Discrete actions, not {obs} and {actions}.")
-        return cls(obs.shape, torch.from_numpy(np.empty(0, obs.dtype)).dtype, int(actions.n))
+        try:
+            require_supported(obs)
+        except ValueError as error:
+            raise UserError(str(error)) from error
+        if not isinstance(actions, Discrete) or actions.start != 0:
+            raise UserError(f"The agents need Discrete actions that start at 0, not {actions}.")
+        return cls(obs, int(actions.n), getattr(env, "frame_stack", None), torch.device(getattr(env, "device", "cpu")))
+
+    @property
+    def obs_bytes(self) -> int:
+        return sum(math.prod(leaf.shape) * tensor_dtype(leaf).itemsize for leaf in leaves(self.obs).values())

@@ -12,8 +12,11 @@ from envs.protocol import DeviceEnv
 from rl.agents import build_agent
 from rl.collector import Collector
 from rl.config import Config
+from rl.distributed import ALONE, Ranks
+from rl.errors import EnvError
 from rl.graph import Graphed
 from rl.metrics import drain
+from rl.networks import Policy
 from rl.seeds import derive_seed
 
 _log = logging.getLogger(__name__)
@@ -27,16 +30,25 @@ class Report(NamedTuple):
 class Trainer:
     """Training without files. It seeds and draws from torch's global generators, so run one trainer at a time."""
 
-    def __init__(self, config: Config, env: DeviceEnv) -> None:
-        self.config, self.env, self.device = config, env, env.device
-        collector = Collector(env, config.agent, seed=derive_seed(config.seed, "envs"))
-        torch.manual_seed(derive_seed(config.seed, "torch"))
-        self.agent = build_agent(collector, config)
-        self.steps_per_iteration = self.agent.vector_steps * env.num_envs
+    def __init__(self, config: Config, env: DeviceEnv, ranks: Ranks = ALONE) -> None:
+        self.config, self.env, self.device, self.ranks = config, env, env.device, ranks
+        collector = Collector(env, config.agent, seed=self._seed("envs"), ranks=ranks)
+        torch.manual_seed(self._seed("torch"))
+        # Ranks may share memory, so each must see what the others have left of it.
+        with ranks.in_turn():
+            self.agent = build_agent(collector, config)
+        ranks.follow_leader(self.agent.shared_tensors())
+        self.steps_per_iteration = self.agent.vector_steps * collector.total_envs
+        self.seconds = 0.0  # Of the run so far, kept by whoever drives it.
         # The host's copy of the collector's count, so that it never has to ask the device.
         self.steps = 0
         self._learning_starts = self.agent.warmup_steps
         self._graphed = self._new_graph()
+
+    @property
+    def policy(self) -> Policy:
+        """The network being trained."""
+        return self.agent.network
 
     @property
     def learning(self) -> bool:
@@ -45,22 +57,30 @@ class Trainer:
 
     @property
     def captured(self) -> bool:
-        """Whether iterations are now replays of a CUDA graph."""
+        """Whether iterations, or with an env on the host their updates, are now replays of a CUDA graph."""
         return self._graphed is not None and self._graphed.captured
 
     def iterate(self) -> None:
         """Queue one iteration on the device, without waiting for it."""
-        if self.learning:
-            (self._graphed or self.agent.iterate)()
-        else:
-            if self.config.network.normalize_input and self.steps < self.agent.warmup_steps:
-                self.agent.network.scaler.calibrate(self.agent.collector.obs)
-            self.agent.collect()
+        agent = self.agent
+        try:
+            if not self.learning:
+                if self.config.network.normalize_input and self.steps < agent.warmup_steps:
+                    agent.network.scaler.calibrate(agent.collector.obs, self.ranks.concatenate)
+                agent.collect()
+            elif self.env.capturable:
+                (self._graphed or agent.iterate)()
+            else:
+                agent.collect()
+                (self._graphed or agent.learn)()
+        except EnvError:
+            agent.collector.give_up(steps=self.steps)
+            raise
         self.steps += self.steps_per_iteration
 
     def report(self) -> Report:
         """Wait for the device and fetch the statistics. Raises `FloatingPointError` if training has diverged."""
-        (learned, _), (played, episodes) = drain(self.agent.metrics, self.agent.collector.episodes)
+        (learned, _), (played, episodes) = drain(self.agent.metrics, self.agent.collector.episodes, ranks=self.ranks)
         self.env.raise_if_faulted()
         for tag, value in learned.items():
             if not math.isfinite(value):
@@ -77,6 +97,7 @@ class Trainer:
         """Return all state but the replay's rows. Most of the tensors are live: save them before the next iteration."""
         return {
             "steps": self.steps,
+            "seconds": self.seconds,
             "learning_starts": self._learning_starts,
             "agent": self.agent.state_dict(),
             "collector": self.agent.collector.state_dict(),
@@ -87,7 +108,7 @@ class Trainer:
 
     def load_state_dict(self, state: dict[str, Any], read_rows: Callable[[dict[str, Tensor]], None]) -> None:
         """Continue a new trainer from `state`. `read_rows` fills the tensors it is given with the replay's rows."""
-        self.steps, self._learning_starts = state["steps"], state["learning_starts"]
+        self.steps, self.seconds, self._learning_starts = state["steps"], state["seconds"], state["learning_starts"]
         collector, replay = self.agent.collector, self.agent.replay
         self.agent.load_state_dict(state["agent"])
         collector.load_state_dict(state["collector"])
@@ -102,13 +123,13 @@ class Trainer:
             replay.rebuild()
         if lost_replay or not state["collector"]["env"]:
             _log.warning("The episodes that were under way start again.")
-            collector.restart(seed=derive_seed(self.config.seed, f"envs at {self.steps}"))
+            collector.restart(seed=self._seed(f"envs at {self.steps}"))
             if replay:
                 replay.begin(collector.obs)
 
         if state["device_type"] != self.device.type:
             _log.warning("The checkpoint is from %s, so torch's random streams are seeded anew.", state["device_type"])
-            torch.manual_seed(derive_seed(self.config.seed, f"torch at {self.steps}"))
+            torch.manual_seed(self._seed(f"torch at {self.steps}"))
         elif self.device.type == "cuda":
             torch.cuda.set_rng_state(state["random"], self.device)
         else:
@@ -116,6 +137,12 @@ class Trainer:
         # An earlier graph would go on using the optimizer's old tensors.
         self._graphed = self._new_graph()
 
+    def _seed(self, purpose: str) -> int:
+        return derive_seed(self.config.seed, purpose if self.ranks.leads else f"{purpose} of rank {self.ranks.rank}")
+
     def _new_graph(self) -> Graphed | None:
-        wanted = self.device.type == "cuda" and self.config.learner.cuda_graph
-        return Graphed(self.agent.iterate, self.device) if wanted else None
+        if self.device.type != "cuda" or not self.config.learner.cuda_graph:
+            return None
+        if self.env.capturable:
+            return Graphed(self.agent.iterate, self.device)
+        return Graphed(self.agent.learn, self.device, "learner")

@@ -1,9 +1,12 @@
 """One step of N envs, as a learner sees it."""
 
-from typing import NamedTuple
+from typing import NamedTuple, Self
 
 import torch
 from torch import Tensor
+
+from envs.observations import Obs, leaves
+from envs.protocol import Step
 
 
 class Transition(NamedTuple):
@@ -11,13 +14,28 @@ class Transition(NamedTuple):
     reward: Tensor  # float32 [N], clipped and scaled as the agent asks.
     terminal: Tensor  # bool [N]. Nothing is bootstrapped past this step. With a lost life, the episode may go on.
     reset: Tensor  # bool [N]. `next_obs` begins a new episode. Without `terminal`, that is a truncation.
-    next_obs: Tensor  # [N, ...].
-    final_obs: Tensor  # [N, ...]. After a truncation, the observation to bootstrap from.
+    next_obs: Obs  # [N, ...].
+    final_obs: Obs  # [N, ...]. After a truncation, the observation to bootstrap from.
+    valid: Tensor | None = None  # bool [N]. False on a step that only reset the env, and is never learned from.
+
+    @classmethod
+    def of(cls, action: Tensor, step: Step) -> Self:
+        """Return what `step = env.step(action)` teaches."""
+        obs, reward, terminated, truncated, info = step
+        reset = terminated | truncated
+        # With no final observation there is nothing to bootstrap from, since `obs` belongs to the next episode.
+        terminal = terminated if "final_obs" in info else reset
+        if (valid := info.get("valid")) is not None:
+            terminal, reset = terminal | ~valid, reset | ~valid
+        return cls(action, reward, terminal, reset, obs, info.get("final_obs", obs), valid)
 
 
-def require_device(device: torch.device, **fields: Tensor) -> None:
+def require_device(device: torch.device, **fields: Obs) -> None:
     """Refuse a field that storage on `device` could only take by a hidden transfer."""
-    for name, value in fields.items():
-        place = value.device if isinstance(value, Tensor) else f"the host (as {type(value).__name__})"
-        if place != device:
-            raise ValueError(f"{name} is on {place}, but the storage is on {device}. Make the env return it there.")
+    for field, tree in fields.items():
+        if tree is None or (isinstance(tree, Tensor) and tree.device == device):
+            continue
+        for name, value in leaves(tree, field).items():
+            place = value.device if isinstance(value, Tensor) else f"the host (as {type(value).__name__})"
+            if place != device:
+                raise ValueError(f"{name} is on {place}, but the storage is on {device}. Make the env return it there.")

@@ -1,3 +1,4 @@
 name: cartpole
 num_envs: 16
 max_episode_steps: 500
+device: null  # Where the env runs. null: with the learner.

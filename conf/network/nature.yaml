@@ -8,3 +8,4 @@ convolutions:
 vector_units: [256]
 hidden_units: 512
 shared_hidden: false
+encoder: {}

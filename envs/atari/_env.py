@@ -104,6 +104,8 @@ class AtariEnv(DeviceEnv):
         self.action_names = [ACTION_NAMES[action] for action in setup.actions]
         self.frameskip, self.frame_stack, self.repeat_prob = frameskip, frame_stack, repeat_prob
         self.render_mode = render_mode
+        # The no-ops and the press of FIRE that begin an episode count towards its limit.
+        self.truncation_gap = max(1, ((max_episode_frames or 2**31) - max_noop_steps) // frameskip - 2 * fire_reset)
         self.metadata = {**self.metadata, "render_fps": (50 if setup.game.pal else 60) / frameskip}
         self.single_observation_space = Box(0, 255, (frame_stack, *setup.frame_shape), np.uint8)
         self.observation_space = _repeated(self.single_observation_space, self.num_envs)

@@ -3,6 +3,7 @@
 import torch
 from torch import Tensor
 
+from envs.observations import Obs, map_obs
 from rl.agents.base import Agent, accelerate
 from rl.collector import Collector
 from rl.config import A2CConfig, Config
@@ -25,31 +26,28 @@ class A2CAgent(Agent):
         self._outputs = accelerate(self.network.body, config.learner, env.device)
         self.vector_steps, self.warmup_steps = agent.rollout_steps, agent.warmup_steps
         self.rollout = Rollout(
-            spaces,
-            steps=agent.rollout_steps,
-            num_envs=env.num_envs,
-            truncation_gap=config.env.truncation_gap,
-            device=env.device,
+            spaces, steps=agent.rollout_steps, num_envs=env.num_envs, truncation_gap=env.truncation_gap
         )
 
     @torch.no_grad()
     def collect(self) -> None:
         for t in range(self.vector_steps):
-            self.rollout.obs[t] = self.collector.obs
+            self.rollout.observe(t, self.collector.obs)
             logits, _ = self._outputs(self.network.scaler(self.collector.obs))
             self.rollout.add(t, self.collector.step(sample_actions(logits)))
 
     def learn(self) -> None:
         config = self._config
-        logits, value = self._outputs(self.network.scaler(self.rollout.obs.flatten(0, 1)))
+        logits, value = self._evaluate(self.rollout.obs)
         advantage = self.advantages(value.detach().view_as(self.rollout.reward)).flatten()
         returns = advantage + value.detach()
+        valid = self.rollout.valid.flatten()
         if config.normalize_advantages:
-            advantage = (advantage - advantage.mean()) / (advantage.std(correction=0) + 1e-8)
+            advantage = self._standardized(advantage, valid)
         losses = actor_critic_losses(
             logits, value, action=self.rollout.action.flatten(), advantage=advantage, returns=returns
         )
-        policy_loss, value_loss, entropy = (loss.mean() for loss in losses)
+        policy_loss, value_loss, entropy = ((loss * valid).mean() for loss in losses)
         loss = policy_loss + config.value_weight * value_loss - config.entropy_weight * entropy
         grad_norm = self.updater.update(loss, step=self.collector.steps)
         self.metrics.add([loss, value.detach().mean(), value_loss, entropy, grad_norm, self.updater.rate])
@@ -58,7 +56,7 @@ class A2CAgent(Agent):
     def advantages(self, value: Tensor) -> Tensor:
         """Return the rollout's [T, N] advantages, given the values of its observations."""
         rollout = self.rollout
-        _, bootstrap_value = self._outputs(self.network.scaler(rollout.bootstrap_obs.flatten(0, 1)))
+        _, bootstrap_value = self._evaluate(rollout.bootstrap_obs)
         return generalized_advantages(
             rollout.reward,
             value=value,
@@ -66,3 +64,15 @@ class A2CAgent(Agent):
             discount=self._config.discount * ~rollout.terminal,
             trace=self._config.gae_lambda * ~rollout.reset,
         )
+
+    def _evaluate(self, obs: Obs) -> tuple[Tensor, Tensor]:
+        """[T, N] observations -> logits [T * N, A] and values [T * N]."""
+        return self._outputs(self.network.scaler(map_obs(lambda x: x.flatten(0, 1), obs)))
+
+    def _standardized(self, x: Tensor, valid: Tensor) -> Tensor:
+        """Give the valid elements of all ranks together a mean of 0 and a deviation of 1."""
+        ranks = self.collector.ranks
+        total, count = ranks.sum(torch.stack([(x * valid).sum(), valid.sum()]))
+        count = count.clamp(min=1)
+        centred = x - total / count
+        return centred / ((ranks.sum((centred.square() * valid).sum()) / count).sqrt() + 1e-8)

@@ -5,7 +5,7 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 import torch
-from torch import nn
+from torch import Tensor, nn
 
 from rl.collector import Collector
 from rl.config import Config, LearnerConfig
@@ -23,13 +23,13 @@ class Agent(ABC):
     """
 
     vector_steps: int  # Steps of every env in one iteration.
-    warmup_steps: int  # Agent steps to collect before the first `iterate`.
+    warmup_steps: int  # Agent steps, over all ranks, to collect before the first `iterate`.
     replay: Replay | None = None
 
     def __init__(self, collector: Collector, network: Policy, config: Config, metric_names: Sequence[str]) -> None:
         self.collector = collector
         self.network = network.to(collector.env.device)
-        self.updater = Updater(self.network, config.optimizer, total_steps=config.total_steps)
+        self.updater = Updater(self.network, config.optimizer, total_steps=config.total_steps, ranks=collector.ranks)
         self.metrics = Means(metric_names, collector.env.device)
 
     @abstractmethod
@@ -43,6 +43,10 @@ class Agent(ABC):
     def iterate(self) -> None:
         self.collect()
         self.learn()
+
+    def shared_tensors(self) -> list[Tensor]:
+        """Return what must start equal on every rank."""
+        return list(self.network.state_dict().values())
 
     def state_dict(self) -> dict[str, Any]:
         """Return the learned state. The collector and the replay are saved apart."""

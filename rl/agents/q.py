@@ -25,26 +25,25 @@ class QAgent(Agent):
     replay: Replay
 
     def __init__(self, collector: Collector, config: Config, agent: QConfig, replay: ReplayConfig) -> None:
-        env, spaces = collector.env, Spaces.of(collector.env)
+        env, ranks, spaces = collector.env, collector.ranks, Spaces.of(collector.env)
         super().__init__(collector, QNetwork(config.network, agent, spaces), config, _METRICS)
         self._config, self._replay_config, self._total_steps = agent, replay, config.total_steps
+        self._batch_size = ranks.share(agent.batch_size, "agent.batch_size")
         self.target = copy.deepcopy(self.network.body).requires_grad_(False).eval()
         self._online_outputs = accelerate(self.network.body, config.learner, env.device)
         self._target_outputs = accelerate(self.target, config.learner, env.device)
         self.replay = Replay(
             spaces,
-            capacity=replay.capacity,
+            capacity=replay.capacity // ranks.size,
             num_envs=env.num_envs,
-            frame_stack=env.frame_stack,
             n_step=agent.n_step,
             discount=agent.discount,
             priority_exponent=replay.priority_exponent,
-            device=env.device,
         )
         self.replay.begin(collector.obs)
-        self.warmup_steps = max(replay.min_size, agent.n_step * env.num_envs)
+        self.warmup_steps = max(replay.min_size, agent.n_step * collector.total_envs)
         # The shortest iteration that comes close to the configured ratio.
-        per_vector_step = Fraction(agent.samples_per_insert) * env.num_envs / agent.batch_size
+        per_vector_step = Fraction(agent.samples_per_insert) * collector.total_envs / agent.batch_size
         ratio = per_vector_step.limit_denominator(max(64, math.ceil(1 / per_vector_step)))
         self.updates_per_iteration, self.vector_steps = ratio.as_integer_ratio()
 
@@ -59,7 +58,7 @@ class QAgent(Agent):
         steps, epsilon = self.collector.steps, self.epsilon()
         exponent = linear_schedule(steps, self._replay_config.importance_exponent, total_steps=self._total_steps)
         for _ in range(self.updates_per_iteration):
-            batch = self.replay.sample(self._config.batch_size, importance_exponent=exponent)
+            batch = self.replay.sample(self._batch_size, importance_exponent=exponent)
             loss, error, q_value = self.loss(batch)
             grad_norm = self.updater.update(loss, step=steps)
             if self._replay_config.prioritized:
@@ -85,6 +84,9 @@ class QAgent(Agent):
         taken = _select(self._online_outputs(scaler(batch.obs), Noise.PER_BATCH), batch.action)
         losses, error = value.loss(taken, following=following, reward=batch.reward, discount=batch.discount)
         return (batch.weight * losses).mean(), error, value.expectation(taken.detach())
+
+    def shared_tensors(self) -> list[Tensor]:
+        return [*super().shared_tensors(), *self.target.state_dict().values()]
 
     def state_dict(self) -> dict[str, Any]:
         return {**super().state_dict(), "target": self.target.state_dict()}

@@ -4,15 +4,17 @@ import importlib
 import logging
 import os
 import sys
+from pathlib import Path
 
 from tqdm import tqdm
 
-from rl.errors import UserError
+from rl.errors import EnvError, UserError
 
 
 def main() -> None:
     """`resident-train`, and `python train.py`."""
-    run_command("rl.cli.train")
+    sweeps = {"-m", "--multirun"} & set(sys.argv) and not {"-h", "--help"} & set(sys.argv)
+    run_command("rl.cli.sweep" if sweeps else "rl.cli.train")
 
 
 def evaluate_main() -> None:
@@ -25,18 +27,30 @@ def check_main() -> None:
     run_command("rl.cli.check")
 
 
+def report_main() -> None:
+    """`resident-report`."""
+    run_command("rl.cli.report")
+
+
 def run_command(module: str) -> None:
     """Call the module's `main(arguments)`. It is imported late, and what a user can put right gets no traceback."""
+    set_up_process()
+    try:
+        importlib.import_module(module).main(sys.argv[1:])
+    except (UserError, EnvError, OSError) as error:
+        sys.exit(f"error: {error}")
+    except KeyboardInterrupt:
+        sys.exit(130)
+
+
+def set_up_process() -> None:
     share_cores()
     logger = logging.getLogger("rl")
     logger.setLevel(logging.INFO)
     logger.handlers, logger.propagate = [_Console()], False
-    try:
-        importlib.import_module(module).main(sys.argv[1:])
-    except (UserError, OSError) as error:
-        sys.exit(f"error: {error}")
-    except KeyboardInterrupt:
-        sys.exit(130)
+    # A user's env or encoder may be a file in the current directory. It comes last, so it hides no package.
+    if (here := str(Path.cwd())) not in sys.path:
+        sys.path.append(here)
 
 
 def share_cores() -> None:
@@ -56,5 +70,5 @@ class _Console(logging.Handler):
     def emit(self, record: logging.LogRecord) -> None:
         is_warning = record.levelno >= logging.WARNING
         stream = sys.stderr if is_warning else sys.stdout
-        tqdm.write(("warning: " if is_warning else "") + record.getMessage(), file=stream)
+        tqdm.write((f"{record.levelname.lower()}: " if is_warning else "") + record.getMessage(), file=stream)
         stream.flush()

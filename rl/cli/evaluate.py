@@ -11,9 +11,9 @@ from gymnasium.vector import VectorEnv
 
 from rl.cli.real_ale import RealAle
 from rl.cli.settings import load_saved_config, parse_overrides
-from rl.cli.wiring import explaining_out_of_memory, make_eval_env, set_up_device, thread_count
+from rl.cli.wiring import explaining_out_of_memory, make_eval_env, set_up_device, task_name, thread_count
 from rl.clips import encode_gif
-from rl.config import AtariConfig, Config
+from rl.config import AtariConfig, CartPoleConfig, Config
 from rl.errors import UserError
 from rl.evaluate import Evaluation, evaluate
 from rl.policy import load_policy
@@ -35,6 +35,8 @@ _FREE = (
     "env.exact_resets",
     "env.fire_reset",
     "env.consoles_per_warp",
+    "env.device",
+    "env.vectorization",
 )
 _DEFAULT_EPISODES = 10
 
@@ -54,7 +56,7 @@ def main(arguments: Sequence[str]) -> None:
                 clip_steps=config.eval.clip_steps,
             )
     assert result is not None  # Nothing asks it to stop.
-    task = getattr(env, "game", config.env.name)
+    task = task_name(config)
     print(f"{config.agent.name} on {task}{' in ale-py' if options.ale else ''}, on device {device}")
     print(f"Protocol: {config.env.protocol}; epsilon {config.eval.epsilon:g}")
     print(f"Score: {result}")
@@ -80,8 +82,10 @@ def _configure(options: argparse.Namespace) -> Config:
     overrides = {"device": "auto"} | parse_overrides(options.overrides)
     config = load_saved_config(RunDir(options.run_dir), overrides, free=_FREE)
     films = options.video or options.frames
-    if not isinstance(config.env, AtariConfig) and (films or options.ale):
-        raise UserError(f"--video, --frames and --ale are for Atari runs, and this is a run of {config.env.name}.")
+    if options.ale and not isinstance(config.env, AtariConfig):
+        raise UserError(f"--ale is for Atari runs, and this is a run of {config.env.name}.")
+    if films and isinstance(config.env, CartPoleConfig):
+        raise UserError("--video and --frames are for Atari runs and Gymnasium envs. env=cartpole draws nothing.")
     if films and options.ale:
         raise UserError("ale-py's vector env does not render. Use --video and --frames without --ale.")
     if overrides.get("eval.episodes") == 0 or (films and overrides.get("eval.clip_steps") == 0):
@@ -106,6 +110,8 @@ def _make_env(config: Config, device: torch.device, *, in_ale: bool) -> VectorEn
 
 
 def _write_pictures(result: Evaluation, video: Path | None, frames: Path | None) -> None:
+    if (video or frames) and not result.clip:
+        raise UserError("The env drew nothing. It needs to support render_mode=rgb_array.")
     if video:
         video.write_bytes(encode_gif(result.clip))
         print(f"Wrote {len(result.clip)} steps to {video}")

@@ -45,7 +45,7 @@ class RealAle(VectorEnv):
             reward_clipping=False,
             use_fire_reset=config.fire_reset,
         )
-        self.num_envs, self.device = num_envs, device
+        self.num_envs, self.device, self.frame_stack = num_envs, device, config.frame_stack
         self.single_observation_space = self._env.single_observation_space
         self.single_action_space = self._env.single_action_space
         self._frames_seen = np.zeros(num_envs, dtype=np.int64)

@@ -2,37 +2,39 @@
 
 import dataclasses
 import functools
-import logging
 from collections.abc import Sequence
-from importlib.resources import files
+from contextlib import nullcontext
 from pathlib import Path
 from typing import Any, cast
 
 import hydra
+from hydra.core.global_hydra import GlobalHydra
 from hydra.core.override_parser.overrides_parser import OverridesParser
 from hydra.errors import HydraException
 from omegaconf import DictConfig, OmegaConf
-from omegaconf.errors import OmegaConfBaseException
 
 from rl.config import Config
-from rl.errors import UserError, suggest
+from rl.errors import UserError
 from rl.run_dir import FORMAT, RunDir
-from rl.schema import flatten, parse
+from rl.schema import flatten
+from rl.settings import GROUPS, apply, take_choices
 from rl.yaml_file import read_yaml
 
-GROUPS = ("agent", "env", "network", "recipe")
 # Taken as typed. Hydra's grammar refuses much of what paths and titles hold, such as brackets and apostrophes.
-_TEXT_KEYS = ("run_dir", "resume", "config", "env.game")
+_TEXT_KEYS = ("run_dir", "resume", "config", "env.game", "env.id", "env.factory")
 # The settings and sections on which no saved tensor depends.
 _FREE_ON_RESUME = (
     "total_steps",
     "device",
     "threads",
     "learner",
+    "distributed",
     "log",
     "eval",
     "checkpoint",
     "env.consoles_per_warp",
+    "env.device",
+    "env.vectorization",
     "optimizer.learning_rate",
     "optimizer.rate_factor",
     "optimizer.max_grad_norm",
@@ -43,26 +45,29 @@ _FREE_ON_RESUME = (
     "replay.importance_exponent",
 )
 
-_log = logging.getLogger(__name__)
-
 
 def load_config(arguments: Sequence[str]) -> Config:
     """Return the config that a command line asks for: groups, then the `config=` file, then single values."""
-    overrides = parse_overrides(arguments)
-    if (path := overrides.pop("config", None)) is not None:
-        overrides = _read_user_file(Path(path).expanduser()) | overrides
+    overrides = read_arguments(arguments)
     if overrides.get("resume") is None:
-        choices = {group: overrides.pop(group) for group in GROUPS if group in overrides}
-        return _apply(_compose(choices), overrides)
+        composed = _compose(*(f"{group}={choice}" for group, choice in take_choices(overrides).items()))
+        return apply(cast(dict[str, Any], OmegaConf.to_container(composed)), overrides)
     directory = RunDir(overrides["resume"])
     if (other := overrides.pop("run_dir", None)) and RunDir(other).path.resolve() != directory.path.resolve():
         raise UserError(f"run_dir={other} cannot apply: a resumed run stays in {directory.path}. Copy it first.")
     return load_saved_config(directory, overrides, free=(*_FREE_ON_RESUME, "resume"))
 
 
+def read_arguments(arguments: Sequence[str]) -> dict[str, Any]:
+    """Return the values that a command line and its `config=` file give, by dotted key."""
+    overrides = parse_overrides(arguments)
+    path = overrides.pop("config", None)
+    return overrides if path is None else _read_user_file(Path(path).expanduser()) | overrides
+
+
 def load_saved_config(directory: RunDir, overrides: dict[str, Any], *, free: Sequence[str]) -> Config:
     """Return a run's config with `overrides`, which may change only the keys and sections in `free`."""
-    saved = _apply(directory.read_config(), {})
+    saved = apply(directory.read_config(), {})
     # Naming the run's own groups again is harmless, so `resume=` can be added to the command that began it.
     values = {f"{key}.name" if key in GROUPS and key != "recipe" else key: value for key, value in overrides.items()}
     before = flatten(dataclasses.asdict(saved))
@@ -75,8 +80,8 @@ def load_saved_config(directory: RunDir, overrides: dict[str, Any], *, free: Seq
                     f"Start a new run for that. These can change: {', '.join(n for n in free if n != 'resume')}."
                 )
 
-    refuse_changes({key: value for key, value in values.items() if key.endswith(".name")})
-    config = _apply(dataclasses.asdict(saved), values)
+    refuse_changes({key: value for key, value in values.items() if key.removesuffix(".name") in GROUPS})
+    config = apply(dataclasses.asdict(saved), values)
     refuse_changes(flatten(dataclasses.asdict(config)))
     return config
 
@@ -100,14 +105,11 @@ def parse_overrides(arguments: Sequence[str]) -> dict[str, Any]:
         except HydraException as error:
             raise UserError(f"Cannot read the value in '{argument}'. Check its brackets and quotes.") from error
         if override.is_sweep_override():
-            raise UserError(f"'{argument}' gives several values. Give one, with no commas: 1_000_000 or 1e6, say.")
+            raise UserError(
+                f"'{argument}' gives several values. Add -m for a sweep, or give one with no commas: 1e6, say."
+            )
         overrides |= flatten({key: override.value()})
     return _names_as_choices(overrides)
-
-
-def group_options(group: str) -> list[str]:
-    names = (entry.name for entry in (files("conf") / group).iterdir())
-    return sorted(name.removesuffix(".yaml") for name in names if name.endswith(".yaml"))
 
 
 def _read_user_file(path: Path) -> dict[str, Any]:
@@ -129,34 +131,9 @@ def _names_as_choices(values: dict[str, Any]) -> dict[str, Any]:
     return {groups.get(key, key): value for key, value in values.items()}
 
 
-def _compose(choices: dict[str, Any]) -> dict[str, Any]:
-    for group, choice in choices.items():
-        if choice not in group_options(group) and (group, choice) != ("recipe", None):
-            raise UserError(f"{group}={choice} is not known. {suggest(str(choice), group_options(group))}")
-    composed = _compose_with_hydra(*(f"{group}={choice}" for group, choice in choices.items() if choice))
-    return cast(dict[str, Any], OmegaConf.to_container(composed))
-
-
 @functools.cache
-def _compose_with_hydra(*choices: str) -> DictConfig:
-    with hydra.initialize_config_module("conf", version_base="1.3"):
+def _compose(*choices: str) -> DictConfig:
+    # Within a sweep, Hydra is already reading the same package.
+    running = GlobalHydra.instance().is_initialized()
+    with nullcontext() if running else hydra.initialize_config_module("conf", version_base="1.3"):
         return hydra.compose("config", list(choices))
-
-
-def _apply(settings: dict[str, Any], overrides: dict[str, Any]) -> Config:
-    known = flatten(settings)
-    sections = {key.rsplit(".", depth)[0] for key in known for depth in (1, 2)} - set(known)
-    tree = OmegaConf.create(settings)
-    try:
-        for key, value in overrides.items():
-            if key.startswith("replay.") and "replay" in known:
-                _log.warning("%s has no effect: this agent has no replay.", key)
-            elif key in known or key in sections:
-                OmegaConf.update(tree, key, value, merge=False)
-            else:
-                same_name = [name for name in known if name.endswith(f".{key}")]
-                raise UserError(f"{key} is not a setting here. {suggest(key, same_name or known)}")
-        resolved = OmegaConf.to_container(tree, resolve=True)
-    except OmegaConfBaseException as error:
-        raise UserError(f"{error.full_key} is not valid: {str(error).splitlines()[0]}") from error
-    return parse(Config, resolved)

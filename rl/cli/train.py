@@ -3,7 +3,7 @@
 import dataclasses
 import logging
 from collections.abc import Sequence
-from contextlib import ExitStack
+from contextlib import ExitStack, closing
 from pathlib import Path
 from typing import Any
 
@@ -12,16 +12,18 @@ import yaml
 
 from rl.agents.q import QAgent
 from rl.checkpoint import restore_checkpoint
-from rl.cli.settings import GROUPS, group_options, load_config
-from rl.cli.wiring import build_trainer, explaining_out_of_memory, make_eval_env
+from rl.cli.settings import load_config
+from rl.cli.wiring import explaining_out_of_memory, make_env, make_eval_env, set_up_device, task_name
 from rl.config import Config
+from rl.distributed import Ranks
 from rl.errors import UserError
 from rl.run import run
 from rl.run_dir import RunDir
+from rl.settings import GROUPS, group_options
 from rl.trainer import Trainer
 
 _HELP = """\
-usage: resident-train [--cfg] [key=value ...]       (in a checkout: python train.py)
+usage: resident-train [--cfg | -m] [key=value ...]       (in a checkout: python train.py)
 
 Train an agent with its envs, replay and learner on one device.
 
@@ -36,6 +38,7 @@ common settings:
 
 options:
   --cfg                 print every setting as the other arguments leave it, and exit
+  -m                    run a sweep over values with commas; sweep= names games, and launcher= says where
   --help                print this, and exit
 
 examples:
@@ -43,6 +46,8 @@ examples:
   resident-train agent=dqn env.game=breakout recipe=paper
   resident-train agent=rainbow agent.noisy=false replay.prioritized=false
   resident-train agent=a2c env=cartpole
+  resident-train agent=dqn env=gym env.id=Acrobot-v1
+  resident-train -m env.game=pong,breakout seed=0,1,2 launcher=joblib
   resident-train resume=runs/rainbow-pong-20260101-120000 total_steps=2e6"""
 
 _log = logging.getLogger(__name__)
@@ -50,7 +55,8 @@ _log = logging.getLogger(__name__)
 
 def main(arguments: Sequence[str]) -> None:
     if {"-h", "--help"} & set(arguments):
-        print(_HELP.format(groups="\n".join(f"  {name + '=':10}{', '.join(group_options(name))}" for name in GROUPS)))
+        groups = (*GROUPS, "sweep", "launcher")
+        print(_HELP.format(groups="\n".join(f"  {name + '=':10}{', '.join(group_options(name))}" for name in groups)))
     elif "--cfg" in arguments:
         # Hydra's own spelling is `--cfg job`.
         config = load_config([argument for argument in arguments if argument not in ("--cfg", "job")])
@@ -61,26 +67,41 @@ def main(arguments: Sequence[str]) -> None:
 
 def train(config: Config) -> dict[str, Any] | None:
     """Begin or resume a run. Returns its summary, or None if a signal stopped it."""
+    ranks = Ranks.from_environment()
+    if not ranks.leads:
+        logging.getLogger("rl").setLevel(logging.WARNING)
+    with explaining_out_of_memory():
+        device = set_up_device(config, ranks)
+        with ranks.joined(device, timeout_seconds=config.distributed.timeout_seconds):
+            return _train_on(config, device, ranks)
+
+
+def _train_on(config: Config, device: torch.device, ranks: Ranks) -> dict[str, Any] | None:
     with ExitStack() as stack:
-        stack.enter_context(explaining_out_of_memory())
         # Whatever can be refused is refused before anything is written.
-        if config.resume:
-            directory = RunDir(config.resume)
-            stack.enter_context(directory.locked())
-        elif config.run_dir:
+        if config.resume and ranks.leads:
+            stack.enter_context(RunDir(config.resume).locked())
+        elif config.run_dir and ranks.leads:
             RunDir(config.run_dir).require_unused()
-        trainer = build_trainer(config)
-        eval_env = make_eval_env(config, trainer.device) if config.eval.episodes else None
+        num_envs = ranks.share(config.env.num_envs, "env.num_envs")
+        trainer = Trainer(config, stack.enter_context(closing(make_env(config, device, num_envs=num_envs))), ranks)
+        evaluates = config.eval.episodes and ranks.leads
+        eval_env = stack.enter_context(closing(make_eval_env(config, device))) if evaluates else None
+        directory = RunDir(config.resume or config.run_dir or "")
         if config.resume:
             _resume(trainer, directory)
-        else:
-            name = f"{config.agent.name}-{_task(trainer)}"
-            directory = RunDir(config.run_dir) if config.run_dir else RunDir.create_under(Path("runs"), name)
+        elif ranks.leads:
+            if not config.run_dir:
+                directory = RunDir.create_under(Path("runs"), f"{config.agent.name}-{task_name(config)}")
             stack.enter_context(directory.locked())
             directory.require_unused()  # Another process may have come and gone while the envs were made.
-        directory.write_config(config)
+        if ranks.leads:
+            directory.write_config(config)
+        directory = ranks.leaders(directory)
+        if not directory.config.exists():
+            raise UserError(f"Rank {ranks.rank} cannot see {directory.path}. Put run_dir on a shared file system.")
         _describe(trainer, directory)
-        return run(trainer, eval_env, directory)
+        return run(trainer, eval_env, directory, task=task_name(config))
 
 
 def _resume(trainer: Trainer, directory: RunDir) -> None:
@@ -92,19 +113,17 @@ def _resume(trainer: Trainer, directory: RunDir) -> None:
         _log.info("Resuming from %s", path)
     else:
         _log.warning("%s has no checkpoint yet, so the run starts from step 0.", directory.path)
-    if trainer.steps < total_steps:
+    if trainer.steps < total_steps and trainer.ranks.leads:
         directory.summary.unlink(missing_ok=True)
-
-
-def _task(trainer: Trainer) -> str:
-    return getattr(trainer.env, "game", trainer.config.env.name)
 
 
 def _describe(trainer: Trainer, directory: RunDir) -> None:
     config, agent, device = trainer.config, trainer.agent, trainer.device
     hardware = torch.cuda.get_device_name(device) if device.type == "cuda" else f"threads: {torch.get_num_threads()}"
-    _log.info("Training %s on %s, on device %s (%s)", config.agent.name, _task(trainer), device, hardware)
-    _log.info("Envs: %d; %s", config.env.num_envs, config.env.protocol)
+    _log.info("Training %s on %s, on device %s (%s)", config.agent.name, task_name(config), device, hardware)
+    if trainer.ranks.size > 1:
+        _log.info("Ranks: %d. This is the first, and the counts below are totals", trainer.ranks.size)
+    _log.info("Envs: %d on %s; %s", agent.collector.total_envs, config.env.device or device, config.env.protocol)
     if isinstance(agent, QAgent):
         _log.info(
             "Each iteration: %d steps and %d update(s), after %d steps of warm-up",

@@ -2,17 +2,25 @@
 
 import dataclasses
 import os
+import re
 import warnings
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager, suppress
+from pathlib import Path
 from typing import Any
 
+import gymnasium
 import torch
 
-from envs.atari import AtariEnv, BuildError
+from envs._making import resolve
+from envs.atari import AtariEnv, BuildError, game_id
+from envs.atari._roms import find_rom
+from envs.bridge import from_gymnasium
 from envs.cartpole import CartPoleEnv
 from envs.protocol import DeviceEnv
-from rl.config import AtariConfig, Config
+from envs.wrappers import FrameStack, ToDevice, Transform
+from rl.config import AtariConfig, CartPoleConfig, Config, GymConfig
+from rl.distributed import ALONE, Ranks
 from rl.errors import UserError
 from rl.memory import reuse_freed_host_memory
 from rl.trainer import Trainer
@@ -23,47 +31,112 @@ def build_trainer(config: Config) -> Trainer:
     return Trainer(config, make_env(config, set_up_device(config), num_envs=config.env.num_envs))
 
 
-def set_up_device(config: Config) -> torch.device:
+def set_up_device(config: Config, ranks: Ranks = ALONE) -> torch.device:
     """Choose the device, and apply the settings that hold for the whole process."""
     # Before any worker thread starts, since each inherits this. Arithmetic on denormals is many times slower.
     torch.set_flush_denormal(True)
     torch.set_num_threads(thread_count(config))
     reuse_freed_host_memory()
-    if config.device == "cpu" or (config.device == "auto" and not torch.cuda.is_available()):
-        return torch.device("cpu")
-    index, count = int(config.device.partition(":")[2] or 0), torch.cuda.device_count()
-    if not torch.cuda.is_available():
-        cause = "torch finds no GPU (check nvidia-smi)" if torch.version.cuda else "this torch is built without CUDA"
-        raise UserError(f"device={config.device} is absent: {cause}. Put that right, or use device=cpu.")
-    if index >= count:
-        raise UserError(f"device={config.device} is absent: torch finds {count} GPU(s), numbered from cuda:0.")
-    torch.cuda.set_device(index)
+    if ":" in config.device and ranks.local_size > 1:
+        raise UserError(f"device={config.device} names one GPU for {ranks.local_size} ranks. Use device=cuda.")
+    device = _find_device("device", config.device, ranks.local_rank)
+    if device.type == "cpu":
+        return device
+    torch.cuda.set_device(device)
     torch.backends.cuda.matmul.allow_tf32 = torch.backends.cudnn.allow_tf32 = config.learner.tf32
     # Adam advises against `capturable` whenever it runs outside a graph, as it must before capture.
     warnings.filterwarnings("ignore", message="This instance was constructed with capturable=True")
+    return device
+
+
+def _find_device(key: str, name: str, default_index: int) -> torch.device:
+    if name == "cpu" or (name == "auto" and not torch.cuda.is_available()):
+        return torch.device("cpu")
+    index, count = int(name.partition(":")[2] or default_index), torch.cuda.device_count()
+    if not torch.cuda.is_available():
+        cause = "torch finds no GPU (check nvidia-smi)" if torch.version.cuda else "this torch is built without CUDA"
+        raise UserError(f"{key}={name} is absent: {cause}. Put that right, or use {key}=cpu.")
+    if index >= count:
+        raise UserError(f"{key}=cuda:{index} is absent: torch finds {count} GPU(s), numbered from cuda:0.")
     return torch.device("cuda", index)
 
 
-def thread_count(config: Config) -> int:
-    """Return `threads`, or else the cores that this process may use, as far as OMP_NUM_THREADS allows."""
-    cores, limit = len(os.sched_getaffinity(0)), os.environ.get("OMP_NUM_THREADS", "")
+def thread_count(config: Config, *, processes: int = 1) -> int:
+    """Return `threads`, or else this process's share of the usable cores, as far as OMP_NUM_THREADS allows."""
+    processes *= Ranks.from_environment().local_size
+    cores, limit = max(1, len(os.sched_getaffinity(0)) // processes), os.environ.get("OMP_NUM_THREADS", "")
     return config.threads or (min(cores, int(limit) or cores) if limit.isdecimal() else cores)
 
 
+def require_task(config: Config) -> None:
+    """Refuse a misspelt game or a missing id, without making an env."""
+    env = config.env
+    if isinstance(env, GymConfig) and (env.id is None) == (env.factory is None):
+        raise UserError("env=gym needs either env.id, such as env.id=CartPole-v1, or env.factory.")
+    if isinstance(env, AtariConfig):
+        try:
+            find_rom(env.game, None)
+        except ValueError as error:
+            raise UserError(f"env: {error}") from error
+
+
+def task_name(config: Config) -> str:
+    """Return what a run plays, as a name for a directory."""
+    env = config.env
+    if isinstance(env, AtariConfig):
+        with suppress(ValueError):
+            return game_id(env.game)
+    name = Path(env.game).stem if isinstance(env, AtariConfig) else env.name
+    if isinstance(env, GymConfig):
+        name = (env.id or env.factory or name).rpartition(":")[2]
+    return re.sub(r"[^\w.-]+", "_", name)
+
+
 def make_env(config: Config, device: torch.device, *, num_envs: int, for_evaluation: bool = False) -> DeviceEnv:
-    if not isinstance(config.env, AtariConfig):
-        return CartPoleEnv(num_envs, device, config.env.max_episode_steps)
-    options: dict[str, Any] = dataclasses.asdict(config.env) | {"num_envs": num_envs}
-    del options["name"]
-    if for_evaluation:
-        # A scored episode is a whole one.
-        options |= {"warmup_steps": 0, "render_mode": "rgb_array" if config.eval.clip_steps else None}
+    """Return envs that give their results on `device`, wherever `env.device` makes them run."""
+    settings, renders = config.env, for_evaluation and config.eval.clip_steps > 0
+    home = _find_device("env.device", settings.device, device.index or 0) if settings.device else device
+    require_task(config)
+    env: DeviceEnv
     try:
-        return AtariEnv(**options, device=device, num_threads=thread_count(config))
+        if isinstance(settings, CartPoleConfig):
+            env = CartPoleEnv(num_envs, home, settings.max_episode_steps)
+        elif isinstance(settings, GymConfig):
+            env = _make_gym_env(settings, home, num_envs=num_envs, renders=renders)
+        else:
+            options: dict[str, Any] = dataclasses.asdict(settings) | {"num_envs": num_envs, "device": home}
+            del options["name"]
+            if for_evaluation:
+                # A scored episode is a whole one.
+                options |= {"warmup_steps": 0, "render_mode": "rgb_array" if renders else None}
+            env = AtariEnv(**options, num_threads=thread_count(config))
     except ValueError as error:
         raise UserError(f"env: {error}") from error
     except BuildError as error:
         raise UserError(str(error)) from error
+    return env if home == device else ToDevice(env, device)
+
+
+def _make_gym_env(settings: GymConfig, device: torch.device, *, num_envs: int, renders: bool) -> DeviceEnv:
+    try:
+        with ExitStack() as on_failure:
+            env = from_gymnasium(
+                settings.id or resolve(str(settings.factory)),
+                num_envs,
+                device,
+                kwargs={"render_mode": "rgb_array"} | settings.kwargs if renders else settings.kwargs,
+                wrappers=settings.wrappers,
+                vectorization=settings.vectorization,
+                max_episode_steps=settings.max_episode_steps,
+            )
+            on_failure.callback(env.close)
+            for transform in settings.transforms:
+                env = Transform(env, **transform)
+            env = FrameStack(env, settings.frame_stack) if settings.frame_stack else env
+            on_failure.pop_all()
+    except (gymnasium.error.Error, ImportError, TypeError) as error:
+        raise UserError(f"env: cannot make {settings.id or settings.factory}: {error}") from error
+    return env
 
 
 def make_eval_env(config: Config, device: torch.device) -> DeviceEnv:

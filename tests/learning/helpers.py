@@ -3,6 +3,7 @@
 import os
 import subprocess
 import sys
+import time
 from pathlib import Path
 
 import numpy as np
@@ -22,6 +23,10 @@ LONG = bool(os.environ.get("RESIDENT_LONG_TESTS"))
 ROOT = Path(__file__).parents[2]
 CPU = torch.device("cpu")
 RAW = ObjectiveConfig(0.5, clip_rewards=False, reward_scale=1.0, terminal_on_life_loss=False)
+
+
+def box(shape, dtype=torch.float32):
+    return Box(0, 255, shape, torch.empty(0, dtype=dtype).numpy().dtype)
 
 
 class ScriptedEnv(DeviceEnv):
@@ -66,7 +71,7 @@ def small(agent, *overrides, env="cartpole"):
     arguments = [f"agent={agent}", f"env={env}", "device=cpu", "threads=1", "total_steps=1024", "env.num_envs=4"]
     arguments += ["network.hidden_units=8", "network.vector_units=[8]", "network.normalize_input=true"]
     arguments += ["agent.reward_scale=1", "eval.episodes=0", "log.every_steps=128"]
-    arguments += ["env.max_episode_steps=20"] if env == "cartpole" else ["env.max_episode_frames=100"]
+    arguments += ["env.max_episode_frames=100"] if env == "atari" else ["env.max_episode_steps=20"]
     if agent == "a2c":
         arguments += ["agent.rollout_steps=4", "agent.warmup_steps=32"]
     else:
@@ -99,6 +104,17 @@ def run_here(*arguments):
 def start_training(*arguments, **options):
     command = [sys.executable, ROOT / "train.py", *arguments]
     return subprocess.Popen(command, stdout=subprocess.PIPE, stderr=subprocess.PIPE, text=True, **options)
+
+
+def wait_for(found, process):
+    """Return `found()` as soon as it is true, which must be while `process` runs."""
+    deadline = time.monotonic() + 120
+    while not (result := found()):
+        if process.poll() is not None or time.monotonic() > deadline:
+            process.kill()
+            raise AssertionError(process.communicate())
+        time.sleep(0.005)
+    return result
 
 
 def saved_weights(run_dir):

@@ -138,7 +138,7 @@ def test_a2c_returns_bootstrap_from_the_final_observation_and_nothing_leaks_back
     arguments = small("a2c", *overrides, f"env.max_episode_steps={gap}")
     agent = make_trainer(arguments, env=ScriptedEnv([rewards], ending=ending)).agent
     # The critic says that an observation is worth 4 times its number.
-    agent.network.body.forward = lambda x: (torch.zeros(len(x), 2), 4 * x[:, 0])
+    agent.network.body.forward = lambda x: (torch.zeros(len(x[0]), 2), 4 * x[0][:, 0])
     agent.collect()
     value = 4 * agent.rollout.obs[:, :, 0]
     assert (agent.advantages(value) + value).flatten().tolist() == expected
@@ -177,7 +177,7 @@ def test_the_input_scaler_is_measured_during_warm_up_and_then_frozen(agent):
     trainer = warmed_up(make_trainer(small(agent)))
     measured = {name: tensor.clone() for name, tensor in trainer.agent.network.scaler.state_dict().items()}
     assert trainer.agent.updater.count == 0
-    assert measured["mean"].any()
+    assert measured["leaves.0.mean"].any()
     assert same_weights(warmed_up(trainer, 3).agent.network.scaler.state_dict(), measured)
 
 

@@ -68,8 +68,9 @@ def test_a_stored_run_of_format_1_resumes(tmp_path):
     assert (summary["steps"], summary["updates"]) == (160, 16)
     [stored, _] = list_checkpoints(tmp_path / "run" / "checkpoints")
     assert stored.name == "step_000000000080"
+    name = "scaler.leaves.0.mean"
     # The input scaler is frozen by then, so it can only have come from the checkpoint.
-    assert torch.equal(saved_weights(tmp_path / "run")["scaler.mean"], saved_weights(FORMAT_1)["scaler.mean"])
+    assert torch.equal(saved_weights(tmp_path / "run")[name], saved_weights(FORMAT_1)[name])
 
 
 def test_a_later_format_is_refused_and_left_alone(tmp_path, monkeypatch):

@@ -36,7 +36,7 @@ class StandInCuda:
             self.current = before
 
     @contextlib.contextmanager
-    def graph(self, graph, stream):
+    def graph(self, graph, stream, capture_error_mode):
         # As in torch, a broken capture raises again as it ends, and leaves its stream current.
         before, self.current, self.recording = self.current, stream, graph.work
         try:

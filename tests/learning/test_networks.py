@@ -2,11 +2,17 @@ import pytest
 import torch
 
 from rl.cli.settings import load_config
-from rl.layers import InputScaler, Noise, NoisyLinear
+from rl.layers import Noise, NoisyLinear
 from rl.networks import build_policy, mix_in_random, sample_actions
+from rl.scaling import BoxScaler
 from rl.spaces import Spaces
+from tests.learning.helpers import box
 
-PONG = Spaces((4, 84, 84), torch.uint8, 6)
+PONG = Spaces(box((4, 84, 84), torch.uint8), 6, frame_stack=4)
+
+
+def scaler_for(shape, dtype):
+    return BoxScaler(box(shape, dtype), stacked=False)
 
 
 def policy_for(spaces, *overrides):
@@ -15,7 +21,7 @@ def policy_for(spaces, *overrides):
 
 
 def test_a_dueling_head_subtracts_the_mean_over_actions_for_each_atom_and_each_state():
-    body = policy_for(Spaces((3,), torch.float32, 2), "agent.atoms=2").body
+    body = policy_for(Spaces(box((3,)), 2), "agent.atoms=2").body
     state, actions = body.state_stream.layers[0], body.action_stream.layers[0]
     with torch.no_grad():
         state.bias.copy_(torch.tensor([1.0, 5.0]))
@@ -24,7 +30,7 @@ def test_a_dueling_head_subtracts_the_mean_over_actions_for_each_atom_and_each_s
             param.abs_().mul_(name.endswith("weight"))
     # An input of 0 reaches the streams as 0: V = (1, 5) and A = ((1, 10), (3, 30)), by action and then by atom.
     alone, among_others = torch.zeros(1, 3), torch.cat([torch.zeros(1, 3), torch.rand(4, 3)])
-    assert body(alone)[0].tolist() == body(among_others)[0].tolist() == [[0.0, -5.0], [2.0, 15.0]]
+    assert body([alone])[0].tolist() == body([among_others])[0].tolist() == [[0.0, -5.0], [2.0, 15.0]]
 
 
 def test_a_noisy_layer_is_a_linear_one_with_factorised_noise_on_its_parameters():
@@ -51,8 +57,8 @@ def test_noise_is_off_or_shared_by_a_batch_or_drawn_for_each_row(noise, rows, ca
 
 def test_calibration_gives_the_per_pixel_mean_and_four_deviations_of_the_rest():
     torch.manual_seed(0)
-    obs = (torch.randint(150, (1, 2, 5, 3)) + torch.randint(100, (60, 2, 5, 3))).to(torch.uint8)
-    scaler = InputScaler((2, 5, 3), torch.uint8)
+    obs = (torch.randint(150, (1, 2, 5, 5)) + torch.randint(100, (60, 2, 5, 5))).to(torch.uint8)
+    scaler = scaler_for((2, 5, 5), torch.uint8)
     torch.testing.assert_close(scaler(obs), obs / 255)
     for batch in obs.split([1, 9, 50]):
         scaler.calibrate(batch)
@@ -63,21 +69,21 @@ def test_calibration_gives_the_per_pixel_mean_and_four_deviations_of_the_rest():
 
 def test_each_element_of_a_float_vector_gets_its_own_scale():
     torch.manual_seed(0)
-    obs, scaler = torch.randn(50, 2) * torch.tensor([0.1, 30.0]), InputScaler((2,), torch.float32)
+    obs, scaler = torch.randn(50, 2) * torch.tensor([0.1, 30.0]), scaler_for((2,), torch.float32)
     for batch in obs.split(10):
         scaler.calibrate(batch)
     assert scaler(obs).std(dim=0, correction=0).tolist() == pytest.approx([0.25, 0.25], rel=1e-4)
 
 
 def test_a_screen_that_stood_still_during_warm_up_gives_bounded_input():
-    scaler = InputScaler((1, 2, 2), torch.uint8)
+    scaler = scaler_for((1, 2, 2), torch.uint8)
     scaler.calibrate(torch.zeros(4, 1, 2, 2, dtype=torch.uint8))
     assert scaler(torch.full((1, 1, 2, 2), 255, dtype=torch.uint8)).max() == pytest.approx(100)
 
 
 @pytest.mark.parametrize("shape", [(4,), (1, 3, 3), (2, 3, 3, 3)])
 def test_scaling_leaves_the_callers_floats_alone(shape):
-    scaler, obs = InputScaler(shape, torch.float32), torch.ones(2, *shape)
+    scaler, obs = scaler_for(shape, torch.float32), torch.ones(2, *shape)
     scaler.calibrate(obs)
     assert not scaler(obs).any()
     assert obs.eq(1).all()
@@ -85,13 +91,13 @@ def test_scaling_leaves_the_callers_floats_alone(shape):
 
 def test_colour_frames_become_channels_without_being_scrambled():
     obs = torch.rand(1, 2, 5, 7, 3)
-    assert torch.equal(InputScaler((2, 5, 7, 3), torch.float32)(obs)[0, 3 + 2], obs[0, 1, :, :, 2])
+    assert torch.equal(scaler_for((2, 5, 7, 3), torch.float32)(obs)[0, 3 + 2], obs[0, 1, :, :, 2])
 
 
 @pytest.mark.parametrize("agent", ["rainbow", "a2c"])
 @pytest.mark.parametrize("shape", [(4, 84, 84), (2, 210, 160, 3), (4, 128), ()])
 def test_the_network_fits_itself_to_the_observation(agent, shape):
-    policy = policy_for(Spaces(shape, torch.uint8, 5), f"agent={agent}", "network.hidden_units=4")
+    policy = policy_for(Spaces(box(shape, torch.uint8), 5), f"agent={agent}", "network.hidden_units=4")
     assert policy(torch.zeros(3, *shape, dtype=torch.uint8)).shape == (3, 5)
 
 

@@ -10,18 +10,18 @@ from rl.errors import UserError
 from rl.replay import Replay
 from rl.spaces import Spaces
 from rl.transition import Transition
-from tests.learning.helpers import CPU, RAW, ScriptedEnv
+from tests.learning.helpers import CPU, RAW, ScriptedEnv, box
 
 
-def make_replay(obs_shape=(1,), dtype=torch.float32, **options):
-    defaults = {"capacity": 64, "num_envs": 1, "frame_stack": None, "n_step": 1, "discount": 0.5, "device": CPU}
-    return Replay(Spaces(obs_shape, dtype, 2), **defaults | {"priority_exponent": 0.5} | options)
+def make_replay(obs_shape=(1,), dtype=torch.float32, frame_stack=None, device=CPU, **options):
+    defaults = {"capacity": 64, "num_envs": 1, "n_step": 1, "discount": 0.5, "priority_exponent": 0.5}
+    return Replay(Spaces(box(obs_shape, dtype), 2, frame_stack, device), **defaults | options)
 
 
 def plain_step(obs):
     """A step to `obs` that pays nothing and ends nothing."""
     zeros = torch.zeros(len(obs), device=obs.device)
-    return Transition(zeros.long(), zeros, zeros.bool(), zeros.bool(), obs, obs)
+    return Transition(zeros.long(), zeros, zeros.bool(), zeros.bool(), obs, obs, ~zeros.bool())
 
 
 def numbered_replay(steps, *, num_envs=1, **options):
@@ -93,7 +93,7 @@ def test_after_every_write_it_samples_exactly_what_a_naive_replay_holds(device, 
     replay.begin(torch.tensor([env.obs for env in envs], device=device))
     for count in range(1, 100):
         fields = zip(*(env.step() for env in envs), strict=True)
-        replay.add(Transition(*(torch.tensor(field, device=device) for field in fields)))
+        replay.add(Transition(*(torch.tensor(field, device=device) for field in fields if field[0] is not None)))
         if count >= n_step:
             batch = replay.sample(128, importance_exponent=1.0)
             found = {

@@ -5,8 +5,9 @@ import importlib
 import pytest
 import torch
 from torch.utils._python_dispatch import TorchDispatchMode
-from torch.utils._pytree import tree_leaves, tree_map
+from torch.utils._pytree import tree_leaves
 
+from envs._trace import Trace
 from rl.collector import Collector
 from tests.learning.helpers import AGENTS, make_trainer, small, warmed_up
 
@@ -48,37 +49,6 @@ class NoUploads(TorchDispatchMode):
         if func is aten.lift_fresh.default:
             raise TransferError("a tensor was made from Python data")
         return func(*args, **kwargs or {})
-
-
-class Trace(TorchDispatchMode):
-    """Records what a graph would freeze: operators, host arguments, shapes, and the addresses of older tensors."""
-
-    def __init__(self):
-        super().__init__()
-        self.calls, self._made, self._alive = [], {}, []
-
-    def __torch_dispatch__(self, func, types, args=(), kwargs=None):
-        self.calls.append((func, tree_map(self._describe, (args, kwargs))))
-        result = func(*args, **kwargs or {})
-        inputs = {self._address(x) for x in tree_leaves((args, kwargs)) if isinstance(x, torch.Tensor)}
-        for tensor in tree_leaves(result):
-            if isinstance(tensor, torch.Tensor) and self._address(tensor) not in inputs:
-                self._made[self._address(tensor)] = f"result of call {len(self.calls)}"
-        # No address is used twice while a trace lives.
-        self._alive.append((args, kwargs, result))
-        return result
-
-    def _describe(self, value):
-        if isinstance(value, torch.ScriptObject):  # The profiler's handle around an optimizer's step.
-            return None
-        if not isinstance(value, torch.Tensor):
-            return value
-        origin = self._made.get(self._address(value), self._address(value))
-        return str((origin, value.storage_offset(), value.shape, value.stride(), value.dtype))
-
-    @staticmethod
-    def _address(tensor):
-        return tensor.untyped_storage().data_ptr()
 
 
 @pytest.fixture(autouse=True)

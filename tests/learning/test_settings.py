@@ -177,7 +177,8 @@ def test_help_shows_the_groups_and_its_examples_are_valid(capsys):
     output = capsys.readouterr().out
     assert "a2c, dqn, rainbow" in output
     examples = [line.split()[1:] for line in output.partition("examples:\n")[2].splitlines() if "resume" not in line]
-    assert [load_config(example).agent.name for example in examples] == ["rainbow", "dqn", "rainbow", "a2c"]
+    assert [load_config(example).agent.name for example in examples[:-1]] == ["rainbow", "dqn", "rainbow", "a2c", "dqn"]
+    assert examples[-1][0] == "-m"
 
 
 def test_what_cfg_prints_is_a_file_of_the_same_settings(tmp_path, capsys):

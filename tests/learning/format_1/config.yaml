@@ -10,6 +10,7 @@ env:
   name: cartpole
   num_envs: 4
   max_episode_steps: 500
+  device: null
 agent:
   discount: 0.99
   clip_rewards: true
@@ -48,6 +49,7 @@ network:
   vector_units: []
   hidden_units: 4
   shared_hidden: true
+  encoder: {}
 optimizer:
   name: adam
   learning_rate: 0.003
@@ -72,6 +74,8 @@ learner:
   compile: false
   tf32: false
   bf16: false
+distributed:
+  timeout_seconds: 600.0
 log:
   every_steps: 2000
 eval:

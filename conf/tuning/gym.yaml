@@ -1,0 +1,16 @@
+# @package _global_
+# What every agent changes for an env of which nothing is known.
+agent:
+  clip_rewards: false
+  terminal_on_life_loss: false
+
+network:
+  convolutions: null
+  vector_units: [128]
+  hidden_units: 128
+
+eval:
+  clip_steps: 0  # More asks the env for render_mode=rgb_array.
+
+log:
+  every_steps: 1_000

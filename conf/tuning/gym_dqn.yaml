@@ -1,0 +1,20 @@
+# @package _global_
+defaults:
+  - gym
+  - _self_
+
+total_steps: 100_000
+
+agent:
+  batch_size: 128
+  samples_per_insert: 32.0
+  target_period_updates: 50
+  epsilon: {start: 1.0, end: 0.02, steps: 8_000}
+
+replay:
+  capacity: 50_000
+  min_size: 1_000
+
+optimizer:
+  learning_rate: 1e-3
+  rate_factor: {start: 1.0, end: 0.1, steps: null}

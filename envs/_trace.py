@@ -1,0 +1,40 @@
+"""What a CUDA graph would freeze, recorded on any device."""
+
+from typing import Any
+
+import torch
+from torch.utils._python_dispatch import TorchDispatchMode
+from torch.utils._pytree import tree_leaves, tree_map
+
+
+class Trace(TorchDispatchMode):
+    """Records operators, host arguments, shapes, and the addresses of tensors that are older than the trace."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        self.calls: list[tuple[Any, Any]] = []
+        self._made: dict[int, str] = {}
+        self._alive: list[Any] = []
+
+    def __torch_dispatch__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        self.calls.append((func, tree_map(self._describe, (args, kwargs))))
+        result = func(*args, **kwargs or {})
+        inputs = {_address(x) for x in tree_leaves((args, kwargs)) if isinstance(x, torch.Tensor)}
+        for tensor in tree_leaves(result):
+            if isinstance(tensor, torch.Tensor) and _address(tensor) not in inputs:
+                self._made[_address(tensor)] = f"result of call {len(self.calls)}"
+        # No address is used twice while a trace lives.
+        self._alive.append((args, kwargs, result))
+        return result
+
+    def _describe(self, value: Any) -> Any:
+        if isinstance(value, torch.ScriptObject):  # The profiler's handle around an optimizer's step.
+            return None
+        if not isinstance(value, torch.Tensor):
+            return value
+        origin = self._made.get(_address(value), _address(value))
+        return str((origin, value.storage_offset(), value.shape, value.stride(), value.dtype))
+
+
+def _address(tensor: torch.Tensor) -> int:
+    return tensor.untyped_storage().data_ptr()

@@ -1,0 +1,66 @@
+"""Any Gymnasium env as a `DeviceEnv`. See docs/own-envs.md."""
+
+from collections.abc import Mapping, Sequence
+from contextlib import ExitStack
+from typing import Any
+
+import gymnasium
+import torch
+
+from envs._making import Maker, Wrapper
+from envs.bridge._single import SingleEnvs
+from envs.bridge._vector import VectorBridge, Workers
+from envs.protocol import DeviceEnv
+
+__all__ = ["from_gymnasium"]
+
+
+def from_gymnasium(
+    source: Any,
+    num_envs: int = 1,
+    device: torch.device | str = "cpu",
+    *,
+    kwargs: Mapping[str, Any] | None = None,
+    wrappers: Sequence[Wrapper] = (),
+    vectorization: str = "sync",
+    max_episode_steps: int | None = None,
+) -> DeviceEnv:
+    """Return `source` as a batch of envs whose results are tensors on `device`.
+
+    source: an id or "module:Id"; a function that makes an env; an env; or a vector env, which keeps its own size.
+    kwargs: for the id or the function.
+    wrappers: each a class, its dotted name, or a dict of `_target_` and keyword arguments.
+    vectorization: "sync" steps the envs in this process and "async" each in its own. With "vector", the id's own
+        vector env is used, or the function is called once, with `num_envs` (and `device`, if it has that parameter).
+    max_episode_steps: for single envs. None keeps the env's `TimeLimit`, and without one is 27,000.
+    """
+    if vectorization not in ("sync", "async", "vector"):
+        raise ValueError(f"vectorization={vectorization!r} is not known. Choose from: sync, async, vector.")
+    if num_envs < 1:
+        raise ValueError(f"num_envs={num_envs} must be 1 or more.")
+    if isinstance(source, gymnasium.Env) and (num_envs, vectorization) != (1, "sync"):
+        raise ValueError("An env that is already made can only run alone. Pass its id, or a function that makes one.")
+    device = torch.empty(0, device=device).device
+    maker = Maker(source, kwargs or {}, wrappers, max_episode_steps)
+    is_batch = vectorization == "vector" or hasattr(source, "num_envs") and not callable(source)  # noqa: RUF021
+    with ExitStack() as on_failure:
+        first = maker.vector(num_envs, device) if is_batch else maker.single()
+        on_failure.callback(first.close)
+        if is_batch or not isinstance(first, gymnasium.Env):
+            if max_episode_steps is not None:
+                raise ValueError("max_episode_steps cannot apply to a vector env. Give it a limit through its kwargs.")
+            native = isinstance(first, DeviceEnv)
+            env = first if native else VectorBridge(first, device)
+            if env.device != device:
+                raise ValueError(f"The env is on {env.device}, not {device}. Pass it the device through its kwargs.")
+        elif vectorization == "async":
+            on_failure.close()
+            env = Workers(maker, num_envs, device)
+        else:
+            others = []
+            for _ in range(num_envs - 1):
+                others.append(maker.single())
+                on_failure.callback(others[-1].close)
+            env = SingleEnvs([first, *others], device)
+        on_failure.pop_all()
+    return env

@@ -1,0 +1,94 @@
+"""What the bridges of single envs and of vector envs share: spaces, actions and the collecting of results."""
+
+import math
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+import torch
+from gymnasium.spaces import Box, Discrete, MultiBinary, MultiDiscrete, Space
+from gymnasium.vector.utils import batch_space
+from torch import Tensor
+
+from envs.bridge._arrays import Column, wait_for
+from envs.observations import Obs, leaves, map_obs, require_supported
+from envs.protocol import DeviceEnv
+
+ALL = slice(None)
+_MOST_ACTIONS = 4096
+
+
+class Columns:
+    """A `Column` for each leaf of an observation."""
+
+    def __init__(self, space: Space[Any], num_envs: int, device: torch.device) -> None:
+        names = iter(leaves(space))
+        self._space = space
+        self._tree = map_obs(lambda leaf: Column(next(names), leaf, num_envs, device), space)
+
+    def put(self, rows: int | slice, obs: Any) -> None:
+        try:
+            parts: list[tuple[Column, Any]] = []
+            map_obs(lambda column, value: parts.append((column, value)), self._tree, obs)
+        except (LookupError, TypeError, ValueError) as error:
+            raise ValueError(f"An observation lacks the structure of its space, {self._space}: {error!r}") from error
+        for column, value in parts:
+            column.put(rows, value)
+
+    def take(self) -> Obs:
+        return map_obs(Column.take, self._tree)
+
+
+class Bridge(DeviceEnv):
+    capturable = False
+
+    def __init__(
+        self, obs: Space[Any], actions: Space[Any], metadata: Mapping[str, Any], num_envs: int, device: torch.device
+    ) -> None:
+        require_supported(obs)
+        self.num_envs, self.device = num_envs, device
+        table = _action_table(actions)
+        self._table = torch.from_numpy(table).to(device) if metadata.get("tensor_actions") else table
+        self.single_observation_space, self.single_action_space = obs, Discrete(len(table))
+        self.observation_space = batch_space(obs, num_envs)
+        self.action_space = batch_space(self.single_action_space, num_envs)
+        self._obs, self._final_obs = Columns(obs, num_envs, device), Columns(obs, num_envs, device)
+        flag = Box(0, 1, (), np.bool_)  # type: ignore[arg-type]
+        kinds = {"reward": Box(-np.inf, np.inf, ()), "terminated": flag, "truncated": flag}
+        self._outcome = [Column(name, space, num_envs, device) for name, space in kinds.items()]
+
+    def state_dict(self) -> dict[str, Any]:
+        """Gymnasium has no way to save an env."""
+        return {}
+
+    def load_state_dict(self, state: dict[str, Any]) -> None:
+        if state:
+            raise ValueError("A Gymnasium env has no state to load.")
+
+    def _translate(self, actions: Tensor) -> Any:
+        """Return the [N, ...] actions of the env's own space, finished and where the env wants them."""
+        if not isinstance(actions, Tensor) or actions.shape != (self.num_envs,) or actions.is_floating_point():
+            raise ValueError(f"actions must be an integer tensor of shape [{self.num_envs}].")
+        if isinstance(self._table, Tensor):
+            result = self._table[actions.long()]
+            wait_for(self.device)
+            return result
+        indices = actions.cpu().numpy()
+        if indices.min() < 0 or indices.max() >= len(self._table):
+            raise ValueError(f"An action is out of range: this env takes 0 to {len(self._table) - 1}.")
+        return self._table[indices]
+
+
+def _action_table(space: Space[Any]) -> np.ndarray:
+    """Return every action of `space`. An agent chooses a row."""
+    if isinstance(space, Discrete):
+        return np.arange(space.n, dtype=space.dtype) + space.start
+    if not isinstance(space, MultiDiscrete | MultiBinary):
+        raise ValueError(
+            f"The action space is {type(space).__name__}, and the agents need Discrete, MultiDiscrete or MultiBinary. "
+            "For a Box, try the wrapper gymnasium.wrappers.DiscretizeAction."
+        )
+    sizes, start = (space.nvec, space.start) if isinstance(space, MultiDiscrete) else (np.full(space.shape, 2), 0)
+    if (count := math.prod(sizes.flatten().tolist())) > _MOST_ACTIONS:
+        raise ValueError(f"{space} has {count:,} combinations, and an agent can choose among {_MOST_ACTIONS:,}.")
+    return (np.array(list(np.ndindex(*sizes.flatten()))).reshape(-1, *sizes.shape) + start).astype(space.dtype)

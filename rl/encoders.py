@@ -1,0 +1,119 @@
+"""The layers that come before a network's output streams."""
+
+import math
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+
+from envs._making import accepts, resolve
+from envs.observations import Obs, zeros
+from rl.config import NetworkConfig
+from rl.errors import UserError
+from rl.spaces import Spaces
+
+# Fitted convolutions cut a picture into at most this many patches a side, unless it has no more pixels than a board.
+_PATCHES = 14
+_BOARD = 16
+
+
+class Encoder(nn.Module):
+    """A scaler's output -> [B, features]."""
+
+    features: int
+
+    def __init__(self, config: NetworkConfig, spaces: Spaces, shapes: list[torch.Size]) -> None:
+        super().__init__()
+        self.trunk = OwnTrunk(config.encoder, spaces) if config.encoder else FittedTrunk(config, shapes)
+        self.hidden, self.features = _dense(self.trunk.features, [config.hidden_units] if config.shared_hidden else [])
+
+    def forward(self, inputs: Any) -> Tensor:
+        return self.hidden(self.trunk(inputs))
+
+
+class FittedTrunk(nn.Module):
+    """Convolutions for each picture, beside one MLP for all the vectors."""
+
+    def __init__(self, config: NetworkConfig, shapes: list[torch.Size]) -> None:
+        super().__init__()
+        pictures = [_convolutions(config, shape) for shape in shapes if len(shape) == 3]
+        length = sum(shape[0] for shape in shapes if len(shape) == 1)
+        self.pictures = nn.ModuleList(layers for layers, _ in pictures)
+        self.vectors, features = _dense(length, config.vector_units if length else [])
+        self.features = features + sum(count for _, count in pictures)
+
+    def forward(self, inputs: list[Tensor]) -> Tensor:
+        pictures, vectors = [x for x in inputs if x.ndim == 4], [x for x in inputs if x.ndim == 2]
+        # In this order a channels-last tensor flattens without a copy.
+        parts = [layers(x).permute(0, 2, 3, 1).flatten(1) for layers, x in zip(self.pictures, pictures, strict=True)]
+        return _joined([*parts, self.vectors(_joined(vectors))] if vectors else parts)
+
+
+class OwnTrunk(nn.Module):
+    """A user's module, which gets raw observations. It is in training mode only in the passes that it learns from."""
+
+    def __init__(self, settings: dict[str, Any], spaces: Spaces) -> None:
+        super().__init__()
+        options = dict(settings)
+        name = options.pop("_target_")
+        try:
+            kind = name if callable(name) else resolve(str(name))
+            given = {"observation_space": spaces.obs} if accepts(kind, "observation_space") else {}
+            self.module = kind(**given, **options)
+        except (ValueError, TypeError) as error:
+            raise UserError(f"network.encoder: {error}") from error
+        if not isinstance(self.module, nn.Module):
+            raise UserError(
+                f"network.encoder._target_={name} must make an nn.Module, not {type(self.module).__name__}."
+            )
+        with torch.no_grad():
+            output = self.to(spaces.device)(zeros(spaces.obs, 2, device=spaces.device))
+        if not isinstance(output, Tensor) or output.ndim != 2 or len(output) != 2:
+            found = f"shape {list(output.shape)}" if isinstance(output, Tensor) else f"a {type(output).__name__}"
+            raise UserError(f"{name} must return a tensor [batch, features], and gave {found} for a batch of 2.")
+        self.features = output.shape[1]
+
+    def forward(self, obs: Obs) -> Tensor:
+        if self.module.training != (learning := self.training and torch.is_grad_enabled()):
+            self.module.train(learning)
+        return self.module(obs)
+
+
+def _joined(parts: list[Tensor]) -> Tensor:
+    return parts[0] if len(parts) == 1 else torch.cat(parts, dim=1)
+
+
+def _dense(features: int, widths: list[int]) -> tuple[nn.Sequential, int]:
+    layers = nn.Sequential()
+    for width in widths:
+        layers.extend([nn.Linear(features, width), nn.ReLU(True)])
+        features = width
+    return layers, features
+
+
+def _convolutions(config: NetworkConfig, shape: torch.Size) -> tuple[nn.Module, int]:
+    """Return the layers for a [C, H, W] picture, and how many features they give."""
+    channels, *size = shape
+    plan: list[tuple[Any, ...]]  # Channels, kernel, stride and padding.
+    if config.convolutions is not None:
+        plan = [(conv.channels, conv.kernel, conv.stride, conv.padding) for conv in config.convolutions]
+    elif max(size) <= _BOARD:
+        plan = [(16, 3, 1, 1)]
+    else:
+        patch = [math.ceil(side / _PATCHES) for side in size]
+        plan = [
+            (32, patch, patch, [math.ceil(-side % p / 2) for side, p in zip(size, patch, strict=True)]),
+            (32, 3, 2, 1),
+        ]
+    layers = nn.Sequential()
+    for arguments in plan:
+        conv = nn.Conv2d(channels, *arguments)
+        layers.extend([conv, nn.ReLU(True)])
+        geometry: Any = zip(size, conv.kernel_size, conv.stride, conv.padding, strict=True)
+        channels, size = conv.out_channels, [(side + 2 * pad - k) // step + 1 for side, k, step, pad in geometry]
+        if min(size) < 1:
+            raise UserError(
+                f"network.convolutions leave nothing of a {shape[1]}x{shape[2]} image. "
+                "Use smaller kernels or strides, or null to have them fitted."
+            )
+    return layers.to(memory_format=torch.channels_last), channels * math.prod(size)  # type: ignore[call-overload]

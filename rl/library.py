@@ -1,0 +1,47 @@
+"""Agents and replay for plain Python."""
+
+import dataclasses
+from collections.abc import Mapping
+from typing import Any
+
+from envs.protocol import DeviceEnv
+from rl.replay import Replay
+from rl.schema import flatten
+from rl.settings import apply, compose, take_choices
+from rl.spaces import Spaces
+from rl.trainer import Trainer
+
+
+def make_trainer(
+    env: DeviceEnv, agent: str = "rainbow", settings: Mapping[str, Any] | None = None, *, tuned_for: str = "gym"
+) -> Trainer:
+    """Return an agent in `env`, on its device. It writes no files. Use `iterate()`, `report()`, `steps` and `policy`.
+
+    settings: as on the command line, with dotted or nested keys. `network.encoder._target_` may be the class itself.
+    tuned_for: the `env=` whose defaults to start from: "gym", "atari" or "cartpole".
+    """
+    _require_device_env(env)
+    overrides = flatten(dict(settings or {})) | {"agent": agent, "env": tuned_for}
+    if ignored := [key for key in overrides if key.startswith("env.") or key == "device"]:
+        raise ValueError(f"{ignored[0]} cannot apply to an env that is already made. Set it where you make the env.")
+    # OmegaConf holds only plain values.
+    encoder = {key: overrides.pop(key) for key in list(overrides) if key.startswith("network.encoder.")}
+    config = apply(compose(take_choices(overrides)), overrides)
+    options = {key.removeprefix("network.encoder."): value for key, value in encoder.items()}
+    return Trainer(dataclasses.replace(config, network=dataclasses.replace(config.network, encoder=options)), env)
+
+
+def make_replay(
+    env: DeviceEnv, capacity: int, *, n_step: int = 1, discount: float = 0.99, priority_exponent: float = 0.5
+) -> Replay:
+    """Return a replay for `env`, on its device. Use `begin`, `add`, `sample` and `update_priorities`."""
+    _require_device_env(env)
+    if n_step < 1 or not 0 <= discount <= 1 or not 0 <= priority_exponent <= 1:
+        raise ValueError("n_step must be 1 or more, and discount and priority_exponent from 0 to 1.")
+    options = {"discount": discount, "priority_exponent": priority_exponent}
+    return Replay(Spaces.of(env), capacity=int(capacity), num_envs=env.num_envs, n_step=n_step, **options)
+
+
+def _require_device_env(env: object) -> None:
+    if not isinstance(env, DeviceEnv):
+        raise TypeError(f"{type(env).__name__} is not a DeviceEnv. Pass it through envs.bridge.from_gymnasium.")

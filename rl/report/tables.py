@@ -1,0 +1,77 @@
+"""The report's tables, as rows and as Markdown."""
+
+from typing import Any
+
+import numpy as np
+
+from rl.report.results import Results
+from rl.report.statistics import interquartile_mean, median, stratified_interval
+from rl.scores import RANDOM_AND_HUMAN, human_normalized
+
+Rows = list[dict[str, Any]]
+
+
+def run_rows(results: Results) -> Rows:
+    return [
+        {
+            **{name: getattr(result, name) for name in ("method", "game", "seed", "steps", "score")},
+            "human_normalized": human_normalized(result.game, result.score),
+            "run": result.directory.path.name,
+        }
+        for result in results.finished
+    ]
+
+
+def game_rows(results: Results) -> Rows:
+    rows = []
+    for method, games in results.grouped().items():
+        for game, runs in games.items():
+            scores = np.array([run.score for run in runs])
+            mean, deviation = float(scores.mean()), float(scores.std(ddof=1)) if len(runs) > 1 else None
+            row = {"method": method, "game": game, "seeds": len(runs), "mean": mean, "deviation": deviation}
+            rows.append(row | {"human_normalized": human_normalized(game, mean)})
+    return rows
+
+
+def aggregate_rows(results: Results) -> Rows:
+    """Aggregate over the games that have reference scores. With one seed of each, nothing can be resampled."""
+    rows = []
+    for method, games in results.grouped().items():
+        scores = [
+            np.array([human_normalized(game, run.score) for run in runs])
+            for game, runs in games.items()
+            if game in RANDOM_AND_HUMAN
+        ]
+        for name, statistic in (("median", median), ("IQM", interquartile_mean)) if scores else ():
+            low, high = stratified_interval(statistic, scores) if max(map(len, scores)) > 1 else (None, None)
+            row = {"method": method, "statistic": name, "games": len(scores), "runs": sum(map(len, scores))}
+            rows.append(row | {"value": float(statistic(scores)), "low": low, "high": high})
+    return rows
+
+
+def markdown(results: Results, games: Rows, aggregates: Rows) -> str:
+    lines = ["# Results", "", f"Final evaluations. Protocol: {results.protocol}.", ""]
+    if results.left_out:
+        lines += ["**Left out:**", "", *(f"- `{name}`: {reason}" for name, reason in results.left_out.items()), ""]
+    if aggregates:
+        lines += ["## Human-normalised score", ""]
+        lines += ["| Method | Statistic | Games | Runs | Value | 95% stratified bootstrap interval |", "|---" * 6 + "|"]
+        for row in aggregates:
+            interval = "needs 2 seeds" if row["low"] is None else f"{row['low']:.1%} to {row['high']:.1%}"
+            lines.append(
+                _line(row["method"], row["statistic"], row["games"], row["runs"], f"{row['value']:.1%}", interval)
+            )
+        lines.append("")
+    if unrated := sorted({row["game"] for row in games if row["human_normalized"] is None}):
+        lines += [f"With no reference scores, and so in no aggregate: {', '.join(unrated)}.", ""]
+    lines += ["## Games", "", "| Game | Method | Seeds | Mean score | Deviation over seeds | Human-normalised |"]
+    lines.append("|---" * 6 + "|")
+    for row in sorted(games, key=lambda row: row["game"]):
+        forms = {"mean": ",.1f", "deviation": ",.1f", "human_normalized": ".1%"}
+        numbers = ("" if row[key] is None else format(row[key], form) for key, form in forms.items())
+        lines.append(_line(row["game"], row["method"], row["seeds"], *numbers))
+    return "\n".join(lines) + "\n"
+
+
+def _line(*cells: object) -> str:
+    return "| " + " | ".join(map(str, cells)) + " |"

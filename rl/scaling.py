@@ -1,0 +1,107 @@
+"""From raw observations to an encoder's input."""
+
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+import torch
+from gymnasium.spaces import Box, Discrete, MultiDiscrete, Space
+from torch import Tensor, nn
+
+from envs.observations import Obs, leaves, picture_axes, tensor_dtype
+from rl.spaces import Spaces
+
+# Joins the batches of all ranks.
+Gather = Callable[[Tensor], Tensor]
+
+
+class BoxScaler(nn.Module):
+    """(x - mean) / scale, as a channels-last picture [B, C, H, W] or a vector [B, D].
+
+    Until `calibrate` is called, bytes are divided by their upper bound and all else passes as it is.
+    """
+
+    mean: Tensor
+    gain: Tensor
+    variance: Tensor
+    count: Tensor
+
+    def __init__(self, space: Space[Any], *, stacked: bool) -> None:
+        super().__init__()
+        assert space.shape is not None
+        dtype, self._axes = tensor_dtype(space), picture_axes(space.shape, stacked=stacked)
+        self._range = max(float(space.high.max()), 1.0) if isinstance(space, Box) and dtype == torch.uint8 else 1.0
+        self.register_buffer("mean", self._arrange(torch.zeros(1, *space.shape, dtype=dtype)))
+        self.shape = self.mean.shape[1:]
+        # Pixels, bytes and bits share one unit, and so one scale. Each element of another vector has its own.
+        has_units = self.mean.ndim == 2 and isinstance(space, Box) and dtype not in (torch.uint8, torch.bool)
+        self.register_buffer("gain", torch.full(self.mean.shape if has_units else (), 1 / self._range))
+        self.register_buffer("variance", torch.zeros_like(self.gain))
+        self.register_buffer("count", torch.zeros(()))
+
+    def forward(self, obs: Tensor) -> Tensor:
+        return self._arrange(obs).sub_(self.mean).mul_(self.gain)
+
+    def calibrate(self, obs: Tensor, gather: Gather = lambda x: x) -> None:
+        """Count a batch into the per-element mean and the scale, which is 4 standard deviations of what is left."""
+        x = gather(self._arrange(obs))
+        self.count += len(x)
+        before = x - self.mean
+        self.mean += before.sum(dim=0) / self.count
+        spread = (before * (x - self.mean)).mean(dim=0 if self.variance.ndim else None)  # Welford's update.
+        self.variance += (spread - self.variance) * len(x) / self.count
+        # The floor keeps a screen that stood still during warm-up from blowing up when it moves.
+        self.gain.copy_(1 / (4 * self.variance.clamp(min=0).sqrt()).clamp(min=self._range / 100))
+
+    def _arrange(self, obs: Tensor) -> Tensor:
+        """Return a float32 copy."""
+        if self._axes is None:
+            return obs.reshape(len(obs), -1).to(torch.float32, copy=True)
+        height, width = (axis + 1 for axis in self._axes)
+        if height == 1:
+            pixels = (
+                obs.reshape(*obs.shape[:2], obs.shape[width], -1) if width == 2 else obs.movedim(width, 2).flatten(3)
+            )
+            return pixels.to(torch.float32, copy=True, memory_format=torch.contiguous_format).permute(0, 3, 1, 2)
+        planes = obs.movedim((height, width), (-2, -1)).flatten(1, -3)
+        # On a CPU, this is about twice as fast as asking `to` for the memory format.
+        return torch.stack(planes.unbind(dim=1), dim=3).float().permute(0, 3, 1, 2)
+
+
+class OneHot(nn.Module):
+    """[B, ...] categories -> [B, D], with one place for each value of each element."""
+
+    element: Tensor
+    value: Tensor
+
+    def __init__(self, space: Discrete[Any] | MultiDiscrete[Any]) -> None:
+        super().__init__()
+        sizes, starts = np.ravel(space.n if isinstance(space, Discrete) else space.nvec), np.ravel(space.start)
+        places = [(i, int(starts[i]) + offset) for i, size in enumerate(sizes) for offset in range(size)]
+        for name, column in zip(("element", "value"), torch.tensor(places).T, strict=True):
+            self.register_buffer(name, column.contiguous(), persistent=False)
+        self.shape = torch.Size([len(places)])
+
+    def forward(self, obs: Tensor) -> Tensor:
+        return (obs.reshape(len(obs), -1).index_select(1, self.element) == self.value).float()
+
+
+class Scaler(nn.Module):
+    """An observation -> a list with one picture or vector for each leaf. If `raw`, it passes as it is."""
+
+    def __init__(self, spaces: Spaces, *, raw: bool) -> None:
+        super().__init__()
+        stacked, self._raw = spaces.frame_stack is not None, raw
+        parts = [
+            OneHot(leaf) if isinstance(leaf, Discrete | MultiDiscrete) else BoxScaler(leaf, stacked=stacked)
+            for leaf in ([] if raw else leaves(spaces.obs).values())
+        ]
+        self.leaves, self.shapes = nn.ModuleList(parts), [part.shape for part in parts]
+
+    def forward(self, obs: Obs) -> Any:
+        return obs if self._raw else [part(x) for part, x in zip(self.leaves, leaves(obs).values(), strict=True)]
+
+    def calibrate(self, obs: Obs, gather: Gather) -> None:
+        for part, x in zip(self.leaves, leaves(obs).values(), strict=not self._raw):
+            if isinstance(part, BoxScaler):
+                part.calibrate(x, gather)

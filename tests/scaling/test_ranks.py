@@ -1,0 +1,136 @@
+"""Several ranks, on this machine's loopback interface."""
+
+import json
+import os
+import signal
+import socket
+import subprocess
+import sys
+import time
+
+import pytest
+import torch
+
+from rl.checkpoint import list_checkpoints
+from rl.cli.settings import load_config
+from rl.cli.wiring import set_up_device
+from rl.distributed import Ranks
+from rl.errors import UserError
+from tests.learning.helpers import (
+    AGENTS,
+    LONG,
+    ROOT,
+    curve,
+    run_here,
+    same_weights,
+    saved_weights,
+    small,
+    start_training,
+    wait_for,
+)
+
+LOOPBACK = {"GLOO_SOCKET_IFNAME": "lo", "NCCL_SOCKET_IFNAME": "lo"}
+
+
+def free_port():
+    with socket.socket() as listener:
+        listener.bind(("127.0.0.1", 0))
+        return listener.getsockname()[1]
+
+
+def torchrun(*arguments):
+    place = ["--nproc-per-node=2", "--master-addr=127.0.0.1", f"--master-port={free_port()}"]
+    command = [sys.executable, "-m", "torch.distributed.run", *place, *arguments]
+    result = subprocess.run(command, cwd=ROOT, env=os.environ | LOOPBACK, capture_output=True, text=True, timeout=600)
+    assert result.returncode == 0, result.stdout + result.stderr
+    return result.stdout
+
+
+@pytest.fixture
+def start_machines():
+    """Start two ranks as two machines have them, with no launcher that would stop one when the other dies."""
+    started = []
+
+    def start(*arguments):
+        shared = {"MASTER_ADDR": "127.0.0.1", "MASTER_PORT": str(free_port()), "WORLD_SIZE": "2", **LOOPBACK}
+        for rank in "01":
+            own = {"RANK": rank, "LOCAL_RANK": "0", "LOCAL_WORLD_SIZE": "1"}
+            started.append(start_training(*arguments, env=os.environ | shared | own))
+        return started[-2:]
+
+    yield start
+    for process in started:
+        process.kill()
+        process.communicate()
+
+
+def finish(processes):
+    outputs = [process.communicate(timeout=120) for process in processes]
+    assert [process.returncode for process in processes] == [0, 0], outputs
+    return outputs
+
+
+def wait_for_checkpoint(run_dir, processes, after=0):
+    wait_for(lambda: any(int(path.name[5:]) > after for path in list_checkpoints(run_dir / "checkpoints")), processes[0])
+
+
+def test_two_ranks_keep_equal_weights_and_match_one_process_given_both_batches(device):
+    if device.type == "cuda" and torch.cuda.device_count() < 2:
+        pytest.skip("needs two GPUs")
+    assert torchrun("-m", "tests.scaling.two_ranks", device.type).count("checked") == 2
+
+
+@pytest.mark.parametrize("agent", AGENTS if LONG else ["a2c"])
+def test_two_ranks_solve_cartpole_and_one_of_them_logs(tmp_path, agent):
+    output = torchrun("train.py", f"agent={agent}", "env=cartpole", "device=cpu", f"run_dir={tmp_path}")
+    assert json.loads((tmp_path / "summary.json").read_text())["eval_return"] >= 475
+    assert output.count("Run directory") == len(list(tmp_path.glob("events.*"))) == 1
+
+
+@pytest.mark.gpu
+@pytest.mark.skipif(torch.cuda.device_count() < 2, reason="needs two GPUs")
+def test_two_gpus_capture_their_exchange_and_end(tmp_path):
+    assert "Captured" in torchrun("train.py", *small("rainbow", "device=cuda", env="atari"), f"run_dir={tmp_path}")
+
+
+def test_ranks_resume_exactly_after_one_is_killed_or_hangs_or_is_asked_to_stop(tmp_path, start_machines):
+    arguments = small(
+        "rainbow", "total_steps=2400", "checkpoint.every_steps=400", "eval.episodes=2", "eval.every_steps=300"
+    )
+    finish(start_machines(*arguments, f"run_dir={tmp_path / 'whole'}"))
+    run_dir = tmp_path / "broken"
+
+    ranks = start_machines(*arguments, f"run_dir={run_dir}")
+    wait_for_checkpoint(run_dir, ranks)
+    ranks[1].kill()
+    _, errors = ranks[0].communicate(timeout=60)
+    assert ranks[0].returncode == 1 and "lost contact" in errors and "Traceback" not in errors
+
+    with pytest.raises(UserError, match=r"of 2 rank\(s\), and there are 1 now"):
+        run_here(f"resume={run_dir}")
+
+    ranks = start_machines(f"resume={run_dir}", "distributed.timeout_seconds=8")
+    wait_for_checkpoint(run_dir, ranks, after=800)
+    ranks[0].send_signal(signal.SIGSTOP)
+    assert "lost contact" in ranks[1].communicate(timeout=60)[1]
+    ranks[0].kill()
+    ranks[0].wait()
+
+    ranks = start_machines(f"resume={run_dir}", "distributed.timeout_seconds=60")
+    wait_for_checkpoint(run_dir, ranks, after=1200)
+    ranks[1].terminate()
+    assert "Stopped" in finish(ranks)[0][0]
+
+    # Damage to one rank's part sends both back to the checkpoint before.
+    (list_checkpoints(run_dir / "checkpoints")[-1] / "rank_1/state.pt").write_bytes(b"")
+    assert "damaged" in finish(start_machines(f"resume={run_dir}"))[1][1]
+    assert same_weights(saved_weights(run_dir), saved_weights(tmp_path / "whole"))
+    assert curve(run_dir, "eval/return") == curve(tmp_path / "whole", "eval/return")
+
+
+def test_totals_that_do_not_divide_and_one_gpu_for_all_are_refused():
+    ranks = Ranks(rank=0, size=3, local_rank=0, local_size=3)
+    with pytest.raises(UserError, match=r"env.num_envs=16 is a total over 3 ranks"):
+        ranks.share(16, "env.num_envs")
+    with pytest.raises(UserError, match="one GPU for 3 ranks"):
+        set_up_device(load_config(["device=cuda:0", "threads=1"]), ranks)

@@ -1,0 +1,149 @@
+import csv
+import json
+import os
+import signal
+import subprocess
+import sys
+import time
+from unittest import mock
+
+import hydra
+import pytest
+from PIL import Image
+
+from rl.cli import report, sweep
+from rl.cli.settings import load_config
+from rl.errors import UserError
+from rl.scores import RANDOM_AND_HUMAN
+from rl.sweep_dir import SweepDir
+from tests.learning.helpers import ROOT, run_here, same_weights, saved_weights, small, start_training, wait_for
+
+GRID = [
+    *small("dqn", "total_steps=192", "eval.episodes=1", "eval.clip_steps=0", env="atari"),
+    "env.game=pong,boxing",
+    "seed=0,1",
+]
+
+
+def run_sweep(*arguments, cwd):
+    with start_training("-m", *arguments, cwd=cwd) as process:
+        output, errors = process.communicate(timeout=300)
+    assert process.returncode == 0, output + errors
+    return output
+
+
+@pytest.mark.parametrize("launcher", [None, "joblib", "submitit_local"])
+def test_two_games_and_two_seeds_run_through_each_launcher_and_give_a_report(tmp_path, launcher):
+    run_sweep(*GRID, *[f"launcher={launcher}"] * bool(launcher), cwd=tmp_path)
+    (directory,) = (tmp_path / "runs").iterdir()
+    runs = SweepDir(directory).runs()
+    assert [run.path.name[:-9] for run in runs] == [f"dqn-{game}-seed{i}" for game in ("boxing", "pong") for i in "01"]
+
+    report.main([str(directory)])
+    with (directory / "report/games.csv").open() as file:
+        assert [(row["game"], row["seeds"]) for row in csv.DictReader(file)] == [("boxing", "2"), ("pong", "2")]
+    assert len((directory / "report/curves.csv").read_text().splitlines()) > 4
+    assert all(Image.open(directory / f"report/curves_{axis}.png").width > 500 for axis in ("steps", "seconds"))
+    assert "| dqn | IQM | 2 | 4 |" in (directory / "report/report.md").read_text()
+
+    if launcher is None:
+        run_here(*GRID[:-2], "env.game=pong", "seed=1", f"run_dir={tmp_path / 'alone'}")
+        assert same_weights(saved_weights(tmp_path / "alone"), saved_weights(runs[3].path))
+        # The same jobs, written otherwise.
+        again = run_sweep(
+            *reversed(GRID[:-2]), "total_steps=1.92e2", "seed=range(2)", "env.game=boxing,pong", cwd=tmp_path
+        )
+        assert again.count("Skipping") == 4
+
+
+def test_ctrl_c_ends_a_sweep_and_the_same_command_resumes_it(tmp_path):
+    arguments = [*small("dqn", "total_steps=4000"), "seed=0,1", f"run_dir={tmp_path / 'my sweep'}"]
+    with start_training("-m", *arguments) as process:
+        wait_for(lambda: list(tmp_path.glob("*/*/events.*")), process)
+        process.send_signal(signal.SIGINT)
+        process.communicate(timeout=60)
+    assert [run.config.exists() for run in SweepDir(tmp_path / "my sweep").runs()] == [True, False]
+    assert run_sweep(*arguments, cwd=tmp_path).count("Resuming from") == 1
+    assert len(list(tmp_path.glob("*/*/summary.json"))) == 2
+
+
+def test_a_job_that_submitit_requeues_saves_first_and_resumes(tmp_path):
+    arguments = small("dqn", "total_steps=6000")
+    with start_training("-m", *arguments, "launcher=submitit_local", f"run_dir={tmp_path / 'sweep'}") as process:
+        (events,) = wait_for(lambda: list(tmp_path.glob("sweep/*/events.*")), process)
+        # What Slurm sends before it takes a job's node away. The file's name ends in its writer's process id.
+        os.kill(int(events.suffix[1:]), signal.SIGUSR2)
+        output = process.communicate(timeout=120)
+    assert process.returncode == 0, output
+    assert "Resuming from" in "".join(log.read_text() for log in tmp_path.glob("sweep/launcher/.submitit/*/*.out"))
+    run_here(*arguments, f"run_dir={tmp_path / 'whole'}")
+    assert same_weights(saved_weights(events.parent), saved_weights(tmp_path / "whole"))
+
+
+def test_a_job_returns_its_score_to_hydra_whether_it_ran_or_was_skipped(tmp_path):
+    (tmp_path / "listener.py").write_text(
+        "from hydra.experimental.callback import Callback\n"
+        "class Listener(Callback):\n"
+        "    def on_job_end(self, config, job_return, **_):\n"
+        "        print('returned', job_return.return_value)\n"
+    )
+    arguments = [*small("dqn", "total_steps=64", "eval.episodes=3"), "+hydra.callbacks.own._target_=listener.Listener"]
+    outputs = [run_sweep(*arguments, cwd=tmp_path) for _ in range(2)]
+    (summary,) = tmp_path.glob("runs/*/*/summary.json")
+    assert all(f"returned {json.loads(summary.read_text())['eval_return']}\n" in output for output in outputs)
+
+
+@pytest.mark.parametrize(("name", "count"), [("atari5", 5), ("atari100k", 26), ("atari57", 57)])
+def test_the_game_lists_expand_to_benchmark_games(name, count):
+    with hydra.initialize_config_module("conf", version_base="1.3"):
+        plan = hydra.compose("multirun", [f"sweep={name}", "launcher=slurm"], return_hydra_config=True).hydra
+    jobs = sweep._expand(plan.sweeper, ["++seed=0,1"])
+    games = {game.removeprefix("++env.game=") for game, _ in jobs}
+    assert len(jobs) == 2 * len(games) == 2 * count and games <= set(RANDOM_AND_HUMAN)
+    assert plan.launcher.max_num_timeout > 0 and sweep._at_once(plan.launcher, len(jobs)) == 1
+
+
+def test_jobs_that_run_at_once_get_different_gpus_and_a_share_of_the_cores(tmp_path, monkeypatch):
+    directory, config = SweepDir(tmp_path), load_config([])
+    directory.plan([])
+    monkeypatch.setattr(sweep.torch, "cuda", mock.Mock(device_count=lambda: 2))
+    with directory.slot() as first:
+        with directory.slot() as second, directory.slot() as third:
+            assert [sweep._device(config, slot) for slot in (first, second, third)] == ["cuda:0", "cuda:1", "cuda:0"]
+        with directory.slot() as again:
+            assert again == second
+    monkeypatch.delenv("OMP_NUM_THREADS")
+    monkeypatch.setattr(os, "sched_getaffinity", lambda _: range(12))
+    joblib = mock.Mock(_target_="x.JoblibLauncher", n_jobs=4)
+    assert [sweep.thread_count(config, processes=sweep._at_once(joblib, jobs)) for jobs in (2, 50)] == [6, 3]
+
+
+@pytest.mark.parametrize(
+    ("arguments", "message"),
+    [
+        ("env.game=pong,brekout", "Did you mean 'breakout'"),
+        ("seed=0,-1", "seed=-1 is not valid"),
+        ("seed=0,0", "same run"),
+        ("sed=0,1", "Did you mean seed"),
+        ("seed=0,1 sweep=atari6", "Did you mean atari5"),
+        ("seed=0,1 resume=somewhere", "the same command resumes"),
+        ("seed=[0,1", "Hydra cannot run"),
+        ("seed=0,1 --cfg", "Cannot read '--cfg'"),
+    ],
+)
+def test_a_bad_sweep_is_refused_before_any_job_starts(tmp_path, monkeypatch, arguments, message):
+    monkeypatch.chdir(tmp_path)
+    with pytest.raises(UserError, match=message):
+        sweep.main(["-m", *arguments.split()])
+    assert not list(tmp_path.iterdir())
+
+
+def test_processes_that_compile_at_once_share_one_cache(tmp_path):
+    code = (
+        "import ctypes; from envs.atari._host import build\n"
+        "source = {'a.cpp': 'extern \"C\" int answer() { return 42; }'}\n"
+        "assert ctypes.CDLL(str(build('a.cpp', ['-shared', '-fPIC'], source))).answer() == 42"
+    )
+    environment = os.environ | {"RESIDENT_RL_CACHE": str(tmp_path)}
+    processes = [subprocess.Popen([sys.executable, "-c", code], cwd=ROOT, env=environment) for _ in range(3)]
+    assert [process.wait() for process in processes] == [0, 0, 0]

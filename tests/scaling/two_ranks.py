@@ -1,0 +1,59 @@
+"""Run under torchrun: two ranks must agree with each other, and with one process that is given both their batches."""
+
+import torch
+
+from envs.observations import map_obs
+from rl.cli.settings import load_config
+from rl.cli.wiring import make_env, set_up_device
+from rl.distributed import Ranks
+from rl.replay import Batch
+from rl.trainer import Trainer
+from tests.learning.helpers import small, warmed_up
+
+
+def check(ranks, device, *arguments):
+    config = load_config(small(*arguments, "learner.cuda_graph=false"))
+    ours = Trainer(config, make_env(config, device, num_envs=2), ranks)
+    whole = Trainer(config, make_env(config, device, num_envs=4))
+    agent, other = warmed_up(ours, 30).agent, whole.agent
+    assert ours.steps == agent.collector.steps == warmed_up(whole, 30).steps
+    assert agent.updater.count == other.updater.count
+
+    def differs(tensor):
+        return not torch.equal(*ranks.concatenate(tensor[None]))
+
+    assert not any(differs(tensor) for tensor in agent.shared_tensors())
+    assert differs(agent.collector.obs) and differs(torch.rand(3, device=device))
+    counted = ranks.concatenate(agent.collector.episodes.totals[None]).sum(dim=0)
+    report = ours.report()
+    assert report.episodes == counted[-1] and report.scalars["episode/return"] == counted[0] / counted[-1]
+
+    other.load_state_dict(torch.utils._pytree.tree_map(torch.clone, agent.state_dict()))
+    agent.collect()
+    other.collector.steps.copy_(agent.collector.steps)
+    if agent.replay:
+        own = agent.replay.sample(4, importance_exponent=0.5)
+        both = Batch(*map_obs(ranks.concatenate, tuple(own)))
+        agent.replay.sample, other.replay.sample = lambda *_, **__: own, lambda *_, **__: both
+    else:
+        for name in ("obs", "bootstrap_obs", "action", "reward", "terminal", "reset"):
+            getattr(other.rollout, name).copy_(
+                ranks.concatenate(getattr(agent.rollout, name).movedim(1, 0)).movedim(0, 1)
+            )
+    before = ours.weights()
+    agent.learn()
+    other.learn()
+    torch.testing.assert_close(*([param.grad for param in each.network.parameters()] for each in (agent, other)))
+    torch.testing.assert_close(ours.weights(), whole.weights())
+    assert any(not torch.equal(before[name], tensor) for name, tensor in ours.weights().items())
+
+
+if __name__ == "__main__":
+    import sys
+
+    ranks = Ranks.from_environment()
+    device = set_up_device(load_config([f"device={sys.argv[1]}", "threads=1"]), ranks)
+    with ranks.joined(device, timeout_seconds=60):
+        for arguments in (["dqn"], ["rainbow", "agent.noisy=false"], ["a2c", "agent.normalize_advantages=true"]):
+            check(ranks, device, *arguments)
+    print("checked", flush=True)
