@@ -4,7 +4,7 @@ defaults:
   - /network/small
   - _self_
 
-total_steps: 600_000
+total_steps: 1_000_000
 
 agent:
   name: rainbow
@@ -36,3 +36,4 @@ replay:
 
 optimizer:
   learning_rate: 5e-4
+  rate_factor: {start: 1.0, end: 0.1, steps: 1_000_000}

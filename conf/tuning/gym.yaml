@@ -9,6 +9,9 @@ network:
   vector_units: [128]
   hidden_units: 128
 
+optimizer:
+  epsilon: 1e-8  # Rewards of any size must be able to move the weights.
+
 eval:
   clip_steps: 0  # More asks the env for render_mode=rgb_array.
 

@@ -6,8 +6,9 @@ defaults:
 total_steps: 500_000
 
 agent:
+  reward_scale: 0.1  # Keeps the critic's loss from drowning the actor's in their shared layers.
   rollout_steps: 8
-  normalize_advantages: true
+  entropy_weight: 0.001
   warmup_steps: 1_000
 
 network:

@@ -17,4 +17,4 @@ replay:
 
 optimizer:
   learning_rate: 1e-3
-  rate_factor: {start: 1.0, end: 0.1, steps: null}
+  rate_factor: {start: 1.0, end: 0.1, steps: 100_000}

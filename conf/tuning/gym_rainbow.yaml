@@ -9,7 +9,6 @@ agent:
   samples_per_insert: 8.0
   target_period_updates: 50
   n_step: 3
-  atoms: 101
   value_min: -100.0  # Room for a reward of -1 to 1 on every step. Scale larger rewards with agent.reward_scale.
   value_max: 100.0
   epsilon: {start: 1.0, end: 0.02, steps: 8_000}
@@ -20,3 +19,4 @@ replay:
 
 optimizer:
   learning_rate: 1e-3
+  rate_factor: {start: 1.0, end: 0.1, steps: 100_000}

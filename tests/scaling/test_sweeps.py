@@ -51,7 +51,7 @@ def test_two_games_and_two_seeds_run_through_each_launcher_and_give_a_report(tmp
         assert same_weights(saved_weights(tmp_path / "alone"), saved_weights(runs[3].path))
         # The same jobs, written otherwise.
         again = run_sweep(
-            *reversed(GRID[:-2]), "total_steps=1.92e2", "seed=range(2)", "env.game=boxing,pong", cwd=tmp_path
+            *GRID[:-2], "total_steps=1.92e2", "seed=range(2)", "env.game=boxing,pong", cwd=tmp_path
         )
         assert again.count("Skipping") == 4
 

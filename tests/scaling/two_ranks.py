@@ -1,5 +1,8 @@
 """Run under torchrun: two ranks must agree with each other, and with one process that is given both their batches."""
 
+import copy
+import sys
+
 import torch
 
 from envs.observations import map_obs
@@ -14,6 +17,7 @@ from tests.learning.helpers import small, warmed_up
 def check(ranks, device, *arguments):
     config = load_config(small(*arguments, "learner.cuda_graph=false"))
     ours = Trainer(config, make_env(config, device, num_envs=2), ranks)
+    draws = ranks.concatenate(torch.rand(1, 3, device=device))
     whole = Trainer(config, make_env(config, device, num_envs=4))
     agent, other = warmed_up(ours, 30).agent, whole.agent
     assert ours.steps == agent.collector.steps == warmed_up(whole, 30).steps
@@ -23,12 +27,12 @@ def check(ranks, device, *arguments):
         return not torch.equal(*ranks.concatenate(tensor[None]))
 
     assert not any(differs(tensor) for tensor in agent.shared_tensors())
-    assert differs(agent.collector.obs) and differs(torch.rand(3, device=device))
+    assert differs(agent.collector.obs) and not torch.equal(*draws)
     counted = ranks.concatenate(agent.collector.episodes.totals[None]).sum(dim=0)
     report = ours.report()
     assert report.episodes == counted[-1] and report.scalars["episode/return"] == counted[0] / counted[-1]
 
-    other.load_state_dict(torch.utils._pytree.tree_map(torch.clone, agent.state_dict()))
+    other.load_state_dict(copy.deepcopy(agent.state_dict()))
     agent.collect()
     other.collector.steps.copy_(agent.collector.steps)
     if agent.replay:
@@ -49,8 +53,6 @@ def check(ranks, device, *arguments):
 
 
 if __name__ == "__main__":
-    import sys
-
     ranks = Ranks.from_environment()
     device = set_up_device(load_config([f"device={sys.argv[1]}", "threads=1"]), ranks)
     with ranks.joined(device, timeout_seconds=60):
