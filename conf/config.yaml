@@ -9,6 +9,7 @@ defaults:
   - recipe: null                      # Published settings.
   - optional recipe/for_agent: ${recipe}_${agent}
   - optional recipe/for_env: ${recipe}_${env}
+  - optional recipe/for_both: ${recipe}_${agent}_${env}
   - network: null                     # By default, the one that the files above chose.
 
 recipe: null
@@ -20,7 +21,7 @@ run_dir: null       # null: a new directory under runs/.
 resume: null        # A run directory to continue.
 
 optimizer:
-  name: adam            # adam, rmsprop or centered_rmsprop. Both RMSprops add epsilon inside the square root.
+  name: adam            # adam, radam, rmsprop or centered_rmsprop. The RMSprops add epsilon inside the square root.
   learning_rate: ???
   # Multiplies the rate. A schedule moves linearly from start to end over its steps (null: the whole run), then holds.
   rate_factor: {start: 1.0, end: 1.0, steps: null}

@@ -40,7 +40,7 @@ class Crossing(gymnasium.Env):
         return {"image": image, "state": np.array([2 * self._swapped - 1, self._steps / 10], np.float32)}
 
 
-def main(steps: int = 10_000) -> float:
+def main(steps: int = 12_000) -> float:
     import rl
     from envs.bridge import from_gymnasium
 

@@ -95,7 +95,7 @@ class ObjectiveConfig:
 
 @dataclass(frozen=True)
 class QConfig(ObjectiveConfig):
-    name: Literal["dqn", "rainbow"]
+    name: Literal["dqn", "rainbow", "btr"]
     batch_size: PositiveCount
     samples_per_insert: Positive
     target_period_updates: PositiveCount
@@ -108,6 +108,12 @@ class QConfig(ObjectiveConfig):
     atoms: Annotated[int, Rule(lambda x: x >= 2, "2 or more")]
     value_min: float
     value_max: float
+    iqn: bool
+    quantiles: PositiveCount
+    munchausen: bool
+    munchausen_scale: Share
+    munchausen_temperature: Positive
+    munchausen_floor: Annotated[float, Rule(lambda x: x <= 0, "0 or less")]
     epsilon: Schedule
     epsilon_with_noise: bool
 
@@ -124,7 +130,31 @@ class A2CConfig(ObjectiveConfig):
     value_weight: NonNegative
     entropy_weight: NonNegative
     normalize_advantages: bool
+    vtrace: bool
+    groups: PositiveCount
     warmup_steps: Count
+
+    def __post_init__(self) -> None:
+        if self.rollout_steps % self.groups:
+            raise UserError(
+                f"agent.rollout_steps={self.rollout_steps} must be a multiple of agent.groups={self.groups}."
+            )
+        if self.groups > 1 and not self.vtrace:
+            raise UserError(f"agent.groups={self.groups} learns from older policies' steps. Set agent.vtrace=true.")
+
+
+@dataclass(frozen=True)
+class PQNConfig(ObjectiveConfig):
+    name: Literal["pqn"]
+    rollout_steps: PositiveCount
+    q_lambda: Share
+    epochs: PositiveCount
+    batches: PositiveCount
+    epsilon: Schedule
+    warmup_steps: Count
+
+
+AgentConfig = QConfig | A2CConfig | PQNConfig
 
 
 @dataclass(frozen=True)
@@ -140,6 +170,9 @@ class NetworkConfig:
     name: str
     normalize_input: bool
     convolutions: list[Convolution] | None
+    impala_channels: list[PositiveCount]
+    spectral_norm: bool
+    layer_norm: bool
     vector_units: list[PositiveCount]
     hidden_units: PositiveCount
     shared_hidden: bool
@@ -152,7 +185,7 @@ class NetworkConfig:
 
 @dataclass(frozen=True)
 class OptimizerConfig:
-    name: Literal["adam", "rmsprop", "centered_rmsprop"]
+    name: Literal["adam", "radam", "rmsprop", "centered_rmsprop"]
     learning_rate: NonNegative
     rate_factor: Schedule
     epsilon: Positive
@@ -220,7 +253,7 @@ class Config:
     run_dir: str | None
     resume: str | None
     env: AtariConfig | CartPoleConfig | GymConfig
-    agent: QConfig | A2CConfig
+    agent: AgentConfig
     network: NetworkConfig
     optimizer: OptimizerConfig
     replay: ReplayConfig | None
@@ -233,7 +266,7 @@ class Config:
     def __post_init__(self) -> None:
         if isinstance(self.agent, QConfig) and self.replay is None:
             raise UserError(f"replay=null is not valid: agent={self.agent.name} learns from a replay.")
-        if isinstance(self.agent, A2CConfig) and self.network.normalize_input and not self.agent.warmup_steps:
+        if not isinstance(self.agent, QConfig) and self.network.normalize_input and not self.agent.warmup_steps:
             raise UserError(
                 "network.normalize_input=true needs observations to measure. "
                 "Set agent.warmup_steps=9600, or network.normalize_input=false."

@@ -10,6 +10,7 @@ from envs._making import accepts, resolve
 from envs.observations import Obs, zeros
 from rl.config import NetworkConfig
 from rl.errors import UserError
+from rl.impala import build_impala
 from rl.spaces import Spaces
 
 # Fitted convolutions cut a picture into at most this many patches a side, unless it has no more pixels than a board.
@@ -25,7 +26,8 @@ class Encoder(nn.Module):
     def __init__(self, config: NetworkConfig, spaces: Spaces, shapes: list[torch.Size]) -> None:
         super().__init__()
         self.trunk = OwnTrunk(config.encoder, spaces) if config.encoder else FittedTrunk(config, shapes)
-        self.hidden, self.features = _dense(self.trunk.features, [config.hidden_units] if config.shared_hidden else [])
+        widths = [config.hidden_units] if config.shared_hidden else []
+        self.hidden, self.features = _dense(config, self.trunk.features, widths)
 
     def forward(self, inputs: Any) -> Tensor:
         return self.hidden(self.trunk(inputs))
@@ -39,7 +41,7 @@ class FittedTrunk(nn.Module):
         pictures = [_convolutions(config, shape) for shape in shapes if len(shape) == 3]
         length = sum(shape[0] for shape in shapes if len(shape) == 1)
         self.pictures = nn.ModuleList(layers for layers, _ in pictures)
-        self.vectors, features = _dense(length, config.vector_units if length else [])
+        self.vectors, features = _dense(config, length, config.vector_units if length else [])
         self.features = features + sum(count for _, count in pictures)
 
     def forward(self, inputs: list[Tensor]) -> Tensor:
@@ -79,14 +81,23 @@ class OwnTrunk(nn.Module):
         return self.module(obs)
 
 
+class _ChannelNorm(nn.LayerNorm):
+    """Layer normalisation over the channels of each pixel."""
+
+    def forward(self, x: Tensor) -> Tensor:
+        return super().forward(x.permute(0, 2, 3, 1)).permute(0, 3, 1, 2)
+
+
 def _joined(parts: list[Tensor]) -> Tensor:
     return parts[0] if len(parts) == 1 else torch.cat(parts, dim=1)
 
 
-def _dense(features: int, widths: list[int]) -> tuple[nn.Sequential, int]:
+def _dense(config: NetworkConfig, features: int, widths: list[int]) -> tuple[nn.Sequential, int]:
     layers = nn.Sequential()
     for width in widths:
-        layers.extend([nn.Linear(features, width), nn.ReLU(True)])
+        layers.extend(
+            [nn.Linear(features, width), *([nn.LayerNorm(width)] if config.layer_norm else []), nn.ReLU(True)]
+        )
         features = width
     return layers, features
 
@@ -94,6 +105,8 @@ def _dense(features: int, widths: list[int]) -> tuple[nn.Sequential, int]:
 def _convolutions(config: NetworkConfig, shape: torch.Size) -> tuple[nn.Module, int]:
     """Return the layers for a [C, H, W] picture, and how many features they give."""
     channels, *size = shape
+    if config.impala_channels:
+        return build_impala(channels, config.impala_channels, spectral=config.spectral_norm)
     plan: list[tuple[Any, ...]]  # Channels, kernel, stride and padding.
     if config.convolutions is not None:
         plan = [(conv.channels, conv.kernel, conv.stride, conv.padding) for conv in config.convolutions]
@@ -108,7 +121,7 @@ def _convolutions(config: NetworkConfig, shape: torch.Size) -> tuple[nn.Module, 
     layers = nn.Sequential()
     for arguments in plan:
         conv = nn.Conv2d(channels, *arguments)
-        layers.extend([conv, nn.ReLU(True)])
+        layers.extend([conv, *([_ChannelNorm(conv.out_channels)] if config.layer_norm else []), nn.ReLU(True)])
         geometry: Any = zip(size, conv.kernel_size, conv.stride, conv.padding, strict=True)
         channels, size = conv.out_channels, [(side + 2 * pad - k) // step + 1 for side, k, step, pad in geometry]
         if min(size) < 1:

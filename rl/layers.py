@@ -29,7 +29,7 @@ class NoisyLinear(nn.Linear):
         mean = super().forward(x)
         if noise is Noise.OFF:
             return mean
-        rows = len(x) if noise is Noise.PER_ROW else 1
+        rows = x.shape[-2] if noise is Noise.PER_ROW else 1
         draw = torch.randn(rows, self.in_features + self.out_features, device=x.device)
         into, out_of = draw.abs().sqrt().copysign(draw).split([self.in_features, self.out_features], dim=1)
         # Scaling inputs and outputs equals perturbing the weights by their outer product, and lets each row differ.
@@ -51,3 +51,18 @@ class Stream(nn.Module):
             x = x.relu() if depth else x
             x = layer(x, noise) if isinstance(layer, NoisyLinear) else layer(x)
         return x
+
+
+class QuantileEmbedding(nn.Module):
+    """Make features depend on a quantile's fraction (Dabney et al., 2018)."""
+
+    frequencies: Tensor
+
+    def __init__(self, features: int, cosines: int = 64) -> None:
+        super().__init__()
+        self.layer = nn.Linear(cosines, features)
+        self.register_buffer("frequencies", torch.arange(cosines) * math.pi, persistent=False)
+
+    def forward(self, features: Tensor, fractions: Tensor) -> Tensor:
+        """[B, F], [B, Q] -> [Q, B, F]. In this order a row's quantiles share its draw of noise."""
+        return features * self.layer((fractions.T.unsqueeze(2) * self.frequencies).cos()).relu()

@@ -23,6 +23,29 @@ def categorical_kl(logits: Tensor, *, target: Tensor) -> Tensor:
     return (torch.xlogy(target, target) - target * logits.log_softmax(dim=1)).sum(dim=1)
 
 
+def quantile_huber_loss(quantiles: Tensor, *, fractions: Tensor, target: Tensor) -> Tensor:
+    """Return the [B] loss of Dabney et al. (2018), summed over the quantiles and averaged over the target's samples.
+
+    quantiles, fractions: [B, Q]. target: [B, S].
+    """
+    error = target.unsqueeze(1) - quantiles.unsqueeze(2)
+    huber = torch.nn.functional.huber_loss(error, torch.zeros_like(error), reduction="none")
+    return ((fractions.unsqueeze(2) - (error < 0).float()).abs() * huber).mean(dim=2).sum(dim=1)
+
+
+def munchausen_terms(
+    q: Tensor, next_q: Tensor, *, action: Tensor, discount: Tensor, scale: float, temperature: float, floor: float
+) -> tuple[Tensor, Tensor]:
+    """Return what Vieillard et al. (2020) add to the reward, [B], and the log of the policy to bootstrap by, [B, A].
+
+    q, next_q: [B, A], before and after the step. action, discount: [B].
+    """
+    taken = (q / temperature).log_softmax(dim=1).gather(1, action.unsqueeze(1)).squeeze(1)
+    log_policy = (next_q / temperature).log_softmax(dim=1)
+    entropy = -(log_policy.exp() * log_policy).sum(dim=1)
+    return scale * (temperature * taken).clamp(min=floor) + discount * temperature * entropy, log_policy
+
+
 def actor_critic_losses(
     logits: Tensor, value: Tensor, *, action: Tensor, advantage: Tensor, returns: Tensor
 ) -> tuple[Tensor, Tensor, Tensor]:

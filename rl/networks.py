@@ -6,13 +6,13 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from envs.observations import Obs
-from rl.config import A2CConfig, NetworkConfig, QConfig
+from envs.observations import Obs, leaves
+from rl.config import A2CConfig, AgentConfig, NetworkConfig, PQNConfig, QConfig
 from rl.encoders import Encoder, OwnTrunk
-from rl.layers import Noise, Stream
+from rl.layers import Noise, QuantileEmbedding, Stream
 from rl.scaling import Scaler
 from rl.spaces import Spaces
-from rl.values import CategoricalValue, ScalarValue
+from rl.values import CategoricalValue, QuantileValue, ScalarValue
 
 
 class Policy(nn.Module, ABC):
@@ -36,36 +36,44 @@ class Policy(nn.Module, ABC):
 class QBody(nn.Module):
     """Scaled input -> [B, A, size] outputs, through one stream or the two of Wang et al. (2016)."""
 
-    def __init__(self, config: NetworkConfig, agent: QConfig, encoder: Encoder, actions: int, size: int) -> None:
+    def __init__(self, config: NetworkConfig, agent: QConfig | None, encoder: Encoder, actions: int, size: int) -> None:
         super().__init__()
         self.encoder = encoder
+        self.embedding = QuantileEmbedding(encoder.features) if agent and agent.iqn else None
+        self._size = 1 if self.embedding else size  # Of one pass through a stream.
         widths = _stream_widths(config, encoder.features)
-        noise_scale = agent.noise_scale if agent.noisy else None
-        self.action_stream = Stream([*widths, actions * size], noise_scale)
-        self.state_stream = Stream([*widths, size], noise_scale) if agent.dueling else None
-        self._size = size
+        noise_scale = agent.noise_scale if agent and agent.noisy else None
+        self.action_stream = Stream([*widths, actions * self._size], noise_scale)
+        self.state_stream = Stream([*widths, self._size], noise_scale) if agent and agent.dueling else None
 
-    def forward(self, x: Any, noise: Noise = Noise.OFF) -> Tensor:
+    def forward(self, x: Any, noise: Noise = Noise.OFF, fractions: Tensor | None = None) -> Tensor:
         features = self.encoder(x)
-        outputs = self.action_stream(features, noise).float().unflatten(1, (-1, self._size))
-        if self.state_stream is None:
-            return outputs
-        return self.state_stream(features, noise).unsqueeze(1) + outputs - outputs.mean(dim=1, keepdim=True)
+        if self.embedding is not None:
+            features = self.embedding(features, fractions)
+        outputs = self.action_stream(features, noise).float().unflatten(-1, (-1, self._size))
+        if self.state_stream is not None:
+            outputs = self.state_stream(features, noise).unsqueeze(-2) + outputs - outputs.mean(dim=-2, keepdim=True)
+        return outputs if self.embedding is None else outputs.squeeze(3).permute(1, 2, 0)
 
 
 class QNetwork(Policy):
     """Gives Q-values without noise, and acts greedily on them."""
 
-    def __init__(self, config: NetworkConfig, agent: QConfig, spaces: Spaces) -> None:
+    def __init__(self, config: NetworkConfig, agent: QConfig | None, spaces: Spaces) -> None:
+        """Without `agent`, it has none of Rainbow's parts."""
         super().__init__(config, spaces)
-        self.value = (
-            CategoricalValue(agent.atoms, agent.value_min, agent.value_max) if agent.distributional else ScalarValue()
-        )
+        self.value = ScalarValue()
+        if agent and agent.iqn:
+            self.value = QuantileValue(agent.quantiles)
+        elif agent and agent.distributional:
+            self.value = CategoricalValue(agent.atoms, agent.value_min, agent.value_max)
         encoder = Encoder(config, spaces, self.scaler.shapes)
         self.body = QBody(config, agent, encoder, spaces.num_actions, self.value.size)
 
     def forward(self, obs: Obs) -> Tensor:
-        return self.value.expectation(self.body(self.scaler(obs)))
+        leaf = next(iter(leaves(obs).values()))
+        fractions = self.value.fractions(len(leaf), leaf.device, random=False)
+        return self.value.expectation(self.body(self.scaler(obs), Noise.OFF, fractions))
 
     def _choose(self, scores: Tensor, generator: torch.Generator | None) -> Tensor:
         return scores.argmax(dim=1)
@@ -107,10 +115,11 @@ class ActorCritic(Policy):
         return sample_actions(scores, generator)
 
 
-def build_policy(config: NetworkConfig, agent: QConfig | A2CConfig, spaces: Spaces) -> Policy:
+def build_policy(config: NetworkConfig, agent: AgentConfig, spaces: Spaces) -> Policy:
     """Return an untrained network of the kind that `agent` trains."""
-    network = QNetwork(config, agent, spaces) if isinstance(agent, QConfig) else ActorCritic(config, spaces)
-    return network.to(spaces.device)
+    if isinstance(agent, A2CConfig):
+        return ActorCritic(config, spaces).to(spaces.device)
+    return QNetwork(config, None if isinstance(agent, PQNConfig) else agent, spaces).to(spaces.device)
 
 
 def sample_actions(logits: Tensor, generator: torch.Generator | None = None) -> Tensor:

@@ -62,6 +62,14 @@ class Updater:
                 fused=True,
                 capturable=device.type != "cpu",
             )
+        elif config.name == "radam":
+            self._optimizer = torch.optim.RAdam(
+                self._params,
+                lr=config.learning_rate,
+                betas=(0.9, config.square_decay),
+                eps=config.epsilon,
+                capturable=device.type != "cpu",
+            )
         else:
             centered = config.name == "centered_rmsprop"
             self._optimizer = RMSprop(

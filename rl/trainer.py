@@ -124,8 +124,7 @@ class Trainer:
         if lost_replay or not state["collector"]["env"]:
             _log.warning("The episodes that were under way start again.")
             collector.restart(seed=self._seed(f"envs at {self.steps}"))
-            if replay:
-                replay.begin(collector.obs)
+            self.agent.restart_episodes()
 
         if state["device_type"] != self.device.type:
             _log.warning("The checkpoint is from %s, so torch's random streams are seeded anew.", state["device_type"])

@@ -3,7 +3,7 @@
 import torch
 from torch import Tensor, nn
 
-from rl.losses import categorical_kl, project_distribution
+from rl.losses import categorical_kl, project_distribution, quantile_huber_loss
 
 
 class ScalarValue(nn.Module):
@@ -11,22 +11,33 @@ class ScalarValue(nn.Module):
 
     size = 1
 
+    def fractions(self, rows: int, device: torch.device, *, random: bool) -> Tensor | None:
+        """Return the [rows, size] input that tells a network which quantiles to give, if it gives quantiles."""
+        return None
+
     def expectation(self, outputs: Tensor) -> Tensor:
         """[..., size] -> [...]."""
         return outputs.squeeze(-1)
 
-    def loss(self, taken: Tensor, *, following: Tensor, reward: Tensor, discount: Tensor) -> tuple[Tensor, Tensor]:
+    def mix(self, outputs: Tensor, log_policy: Tensor) -> Tensor:
+        """[B, A, size], [B, A] -> [B, size], the outputs of acting by the policy."""
+        return (outputs * log_policy.exp().unsqueeze(2)).sum(dim=1)
+
+    def loss(
+        self, taken: Tensor, *, following: Tensor, reward: Tensor, discount: Tensor, fractions: Tensor | None = None
+    ) -> tuple[Tensor, Tensor]:
         """Return the loss and the error that sets a priority, each [B].
 
         taken, following: [B, size], the outputs for the action taken and for the action to bootstrap from.
         reward, discount: [B], as a replay's batch gives them.
+        fractions: those of `taken`.
         """
         q, target = taken.squeeze(1), reward + discount * following.squeeze(1)
         return nn.functional.huber_loss(q, target, reduction="none"), (q.detach() - target).abs()
 
 
-class CategoricalValue(nn.Module):
-    """Logits of a distribution over fixed returns: C51 (Bellemare et al., 2017). The methods are `ScalarValue`'s."""
+class CategoricalValue(ScalarValue):
+    """Logits of a distribution over fixed returns: C51 (Bellemare et al., 2017)."""
 
     atoms: Tensor
 
@@ -38,9 +49,38 @@ class CategoricalValue(nn.Module):
     def expectation(self, outputs: Tensor) -> Tensor:
         return (outputs.softmax(dim=-1) * self.atoms).sum(dim=-1)
 
-    def loss(self, taken: Tensor, *, following: Tensor, reward: Tensor, discount: Tensor) -> tuple[Tensor, Tensor]:
+    def mix(self, outputs: Tensor, log_policy: Tensor) -> Tensor:
+        return (outputs.log_softmax(dim=2) + log_policy.unsqueeze(2)).logsumexp(dim=1)
+
+    def loss(
+        self, taken: Tensor, *, following: Tensor, reward: Tensor, discount: Tensor, fractions: Tensor | None = None
+    ) -> tuple[Tensor, Tensor]:
         shifted = reward.unsqueeze(1) + discount.unsqueeze(1) * self.atoms
         target = project_distribution(following.softmax(dim=1), at=shifted, atoms=self.atoms)
         divergence = categorical_kl(taken, target=target)
         # Rounding can take a divergence of nearly 0 below it.
         return divergence, divergence.detach().clamp(min=0)
+
+
+class QuantileValue(ScalarValue):
+    """The return's quantiles at given fractions: IQN (Dabney et al., 2018)."""
+
+    def __init__(self, size: int) -> None:
+        super().__init__()
+        self.size = size
+
+    def fractions(self, rows: int, device: torch.device, *, random: bool) -> Tensor:
+        if random:
+            return torch.rand(rows, self.size, device=device)
+        return ((torch.arange(self.size, device=device) + 0.5) / self.size).expand(rows, -1)
+
+    def expectation(self, outputs: Tensor) -> Tensor:
+        return outputs.mean(dim=-1)
+
+    def loss(
+        self, taken: Tensor, *, following: Tensor, reward: Tensor, discount: Tensor, fractions: Tensor | None = None
+    ) -> tuple[Tensor, Tensor]:
+        assert fractions is not None
+        target = reward.unsqueeze(1) + discount.unsqueeze(1) * following
+        error = (target.unsqueeze(1) - taken.detach().unsqueeze(2)).abs().mean(dim=(1, 2))
+        return quantile_huber_loss(taken, fractions=fractions, target=target), error

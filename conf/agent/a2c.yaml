@@ -17,6 +17,8 @@ agent:
   value_weight: 0.5             # Of the critic's mean squared error.
   entropy_weight: 0.01
   normalize_advantages: false   # To mean 0 and deviation 1 within each rollout.
+  vtrace: false                 # Correct for the policy having changed since a step was taken.
+  groups: 1                     # More, with vtrace: groups of envs take turns, for as many updates in each rollout.
   warmup_steps: 9_600           # Steps before learning starts, on which network.normalize_input measures.
 
 replay: null

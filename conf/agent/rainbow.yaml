@@ -24,6 +24,12 @@ agent:
   atoms: 51
   value_min: -10.0
   value_max: 10.0
+  iqn: false                    # Implicit quantiles, in place of either of those.
+  quantiles: 8                  # Sampled for each pass of IQN.
+  munchausen: false             # Add the scaled log-policy to the reward, and bootstrap from the soft policy.
+  munchausen_scale: 0.9
+  munchausen_temperature: 0.03
+  munchausen_floor: -1.0        # Of the temperature times the log-policy.
   epsilon: {start: 1.0, end: 0.01, steps: 50_000}  # The share of random actions.
   epsilon_with_noise: true      # false: epsilon applies only if noisy is off.
 

@@ -1,4 +1,4 @@
-"""Synchronous advantage actor-critic (Mnih et al., 2016) with generalized advantage estimation."""
+"""Synchronous advantage actor-critic (Mnih et al., 2016) with generalized advantage estimation or V-trace."""
 
 import torch
 from torch import Tensor
@@ -25,37 +25,18 @@ class A2CAgent(Agent):
         self._config = agent
         self._outputs = accelerate(self.network.body, config.learner, env.device)
         self.vector_steps, self.warmup_steps = agent.rollout_steps, agent.warmup_steps
-        self.rollout = Rollout(
-            spaces, steps=agent.rollout_steps, num_envs=env.num_envs, truncation_gap=env.truncation_gap
-        )
+        self.rollout = Rollout(spaces, steps=agent.rollout_steps, num_envs=env.num_envs, truncation_gap=self._gap())
 
-    @torch.no_grad()
     def collect(self) -> None:
         for t in range(self.vector_steps):
-            self.rollout.observe(t, self.collector.obs)
-            logits, _ = self._outputs(self.network.scaler(self.collector.obs))
-            self.rollout.add(t, self.collector.step(sample_actions(logits)))
+            self._play(t)
 
     def learn(self) -> None:
-        config = self._config
-        logits, value = self._evaluate(self.rollout.obs)
-        advantage = self.advantages(value.detach().view_as(self.rollout.reward)).flatten()
-        returns = advantage + value.detach()
-        valid = self.rollout.valid.flatten()
-        if config.normalize_advantages:
-            advantage = self._standardized(advantage, valid)
-        losses = actor_critic_losses(
-            logits, value, action=self.rollout.action.flatten(), advantage=advantage, returns=returns
-        )
-        policy_loss, value_loss, entropy = ((loss * valid).mean() for loss in losses)
-        loss = policy_loss + config.value_weight * value_loss - config.entropy_weight * entropy
-        grad_norm = self.updater.update(loss, step=self.collector.steps)
-        self.metrics.add([loss, value.detach().mean(), value_loss, entropy, grad_norm, self.updater.rate])
+        self._learn_from(self.rollout)
 
     @torch.no_grad()
-    def advantages(self, value: Tensor) -> Tensor:
-        """Return the rollout's [T, N] advantages, given the values of its observations."""
-        rollout = self.rollout
+    def advantages(self, rollout: Rollout, value: Tensor, ratio: Tensor | None = None) -> Tensor:
+        """Return a rollout's [T, N] advantages, given the values of its observations."""
         _, bootstrap_value = self._evaluate(rollout.bootstrap_obs)
         return generalized_advantages(
             rollout.reward,
@@ -63,7 +44,39 @@ class A2CAgent(Agent):
             next_value=rollout.next_values(value, bootstrap_value.view(-1, value.shape[1])),
             discount=self._config.discount * ~rollout.terminal,
             trace=self._config.gae_lambda * ~rollout.reset,
+            ratio=ratio,
         )
+
+    def _gap(self) -> int:
+        return self.collector.env.truncation_gap
+
+    @torch.no_grad()
+    def _play(self, t: int | Tensor) -> None:
+        self.rollout.observe(t, self.collector.obs)
+        logits, _ = self._outputs(self.network.scaler(self.collector.obs))
+        action = sample_actions(logits)
+        if self._config.vtrace:
+            self.rollout.log_prob[t] = _log_prob(logits, action)
+        self.rollout.add(t, self.collector.step(action))
+
+    def _learn_from(self, rollout: Rollout) -> None:
+        config, action, valid, shape = (
+            self._config,
+            rollout.action.flatten(),
+            rollout.valid.flatten(),
+            rollout.valid.shape,
+        )
+        logits, value = self._evaluate(rollout.obs)
+        ratio = (_log_prob(logits.detach(), action).view(shape) - rollout.log_prob).exp() if config.vtrace else None
+        advantage = self.advantages(rollout, value.detach().view(shape), ratio).flatten()
+        returns = advantage + value.detach()
+        if config.normalize_advantages:
+            advantage = self._standardized(advantage, valid)
+        losses = actor_critic_losses(logits, value, action=action, advantage=advantage, returns=returns)
+        policy_loss, value_loss, entropy = ((loss * valid).mean() for loss in losses)
+        loss = policy_loss + config.value_weight * value_loss - config.entropy_weight * entropy
+        grad_norm = self.updater.update(loss, step=self.collector.steps)
+        self.metrics.add([loss, value.detach().mean(), value_loss, entropy, grad_norm, self.updater.rate])
 
     def _evaluate(self, obs: Obs) -> tuple[Tensor, Tensor]:
         """[T, N] observations -> logits [T * N, A] and values [T * N]."""
@@ -76,3 +89,7 @@ class A2CAgent(Agent):
         count = count.clamp(min=1)
         centred = x - total / count
         return centred / ((ranks.sum((centred.square() * valid).sum()) / count).sqrt() + 1e-8)
+
+
+def _log_prob(logits: Tensor, action: Tensor) -> Tensor:
+    return logits.log_softmax(dim=1).gather(1, action.unsqueeze(1)).squeeze(1)

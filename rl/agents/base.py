@@ -44,6 +44,9 @@ class Agent(ABC):
         self.collect()
         self.learn()
 
+    def restart_episodes(self) -> None:  # noqa: B027
+        """Let nothing that is stored run on into the new episodes that the collector has just begun."""
+
     def shared_tensors(self) -> list[Tensor]:
         """Return what must start equal on every rank."""
         return list(self.network.state_dict().values())

@@ -1,4 +1,7 @@
-"""DQN (Mnih et al., 2015) with the six extensions of Rainbow (Hessel et al., 2018), each a switch."""
+"""DQN (Mnih et al., 2015) with the six extensions of Rainbow (Hessel et al., 2018), each a switch.
+
+IQN and Munchausen targets are switches too, and with them it is Beyond the Rainbow (Clark et al., 2024).
+"""
 
 import copy
 import math
@@ -12,6 +15,7 @@ from rl.agents.base import Agent, accelerate
 from rl.collector import Collector
 from rl.config import Config, QConfig, ReplayConfig
 from rl.layers import Noise
+from rl.losses import munchausen_terms
 from rl.networks import QNetwork, mix_in_random
 from rl.replay import Batch, Replay
 from rl.schedules import linear_schedule
@@ -50,7 +54,8 @@ class QAgent(Agent):
     @torch.no_grad()
     def collect(self) -> None:
         for _ in range(self.vector_steps):
-            outputs = self._online_outputs(self.network.scaler(self.collector.obs), Noise.PER_ROW)
+            fractions = self._fractions(self.collector.env.num_envs)
+            outputs = self._online_outputs(self.network.scaler(self.collector.obs), Noise.PER_ROW, fractions)
             greedy = self.network.value.expectation(outputs).argmax(dim=1)
             self.replay.add(self.collector.step(mix_in_random(greedy, self.epsilon(), self.network.num_actions)))
 
@@ -74,19 +79,41 @@ class QAgent(Agent):
 
     def loss(self, batch: Batch) -> tuple[Tensor, Tensor, Tensor]:
         """Return the weighted mean loss, and for each sample its unweighted error and its Q-value."""
-        value, scaler = self.network.value, self.network.scaler
+        config, value, scaler, size = self._config, self.network.value, self.network.scaler, len(batch.action)
+        inputs, reward = scaler(batch.obs), batch.reward
         with torch.no_grad():
-            next_input = scaler(batch.next_obs)
-            next_outputs = self._target_outputs(next_input, Noise.PER_BATCH)
+            next_inputs = (scaler(batch.next_obs), Noise.PER_BATCH, self._fractions(size))
+            next_outputs = self._target_outputs(*next_inputs)
             # Double Q-learning (van Hasselt et al., 2016): one network chooses and the other values.
-            chooser = self._online_outputs(next_input, Noise.PER_BATCH) if self._config.double else next_outputs
-            following = _select(next_outputs, value.expectation(chooser).argmax(dim=1))
-        taken = _select(self._online_outputs(scaler(batch.obs), Noise.PER_BATCH), batch.action)
-        losses, error = value.loss(taken, following=following, reward=batch.reward, discount=batch.discount)
+            next_q = value.expectation(self._online_outputs(*next_inputs) if config.double else next_outputs)
+            if config.munchausen:
+                bonus, log_policy = munchausen_terms(
+                    value.expectation(self._target_outputs(inputs, Noise.PER_BATCH, self._fractions(size))),
+                    next_q,
+                    action=batch.action,
+                    discount=batch.discount,
+                    scale=config.munchausen_scale,
+                    temperature=config.munchausen_temperature,
+                    floor=config.munchausen_floor,
+                )
+                reward, following = reward + bonus, value.mix(next_outputs, log_policy)
+            else:
+                following = _select(next_outputs, next_q.argmax(dim=1))
+        fractions = self._fractions(size)
+        taken = _select(self._online_outputs(inputs, Noise.PER_BATCH, fractions), batch.action)
+        losses, error = value.loss(
+            taken, following=following, reward=reward, discount=batch.discount, fractions=fractions
+        )
         return (batch.weight * losses).mean(), error, value.expectation(taken.detach())
+
+    def _fractions(self, rows: int) -> Tensor | None:
+        return self.network.value.fractions(rows, self.collector.env.device, random=True)
 
     def shared_tensors(self) -> list[Tensor]:
         return [*super().shared_tensors(), *self.target.state_dict().values()]
+
+    def restart_episodes(self) -> None:
+        self.replay.begin(self.collector.obs)
 
     def state_dict(self) -> dict[str, Any]:
         return {**super().state_dict(), "target": self.target.state_dict()}

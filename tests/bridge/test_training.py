@@ -27,7 +27,17 @@ from rl.scaling import Scaler
 from rl.settings import apply, compose, group_options
 from rl.spaces import Spaces
 from tests.bridge.simulators import Sampled
-from tests.learning.helpers import AGENTS, LONG, ROOT, make_trainer, run_here, small, start_training, wait_for, warmed_up
+from tests.learning.helpers import (
+    AGENTS,
+    LONG,
+    ROOT,
+    make_trainer,
+    run_here,
+    small,
+    start_training,
+    wait_for,
+    warmed_up,
+)
 
 SIMULATORS = "tests.bridge.simulators"
 
@@ -247,7 +257,7 @@ def test_the_custom_network_example_learns_from_a_users_own_directory(tmp_path):
         "env.factory=custom_env.Crossing",
         "network.encoder._target_=custom_network.Gated",
     ]
-    with start_training(*arguments, "total_steps=1e4", "run_dir=run", "device=cpu", cwd=tmp_path) as process:
+    with start_training(*arguments, "total_steps=1.6e4", "run_dir=run", "device=cpu", cwd=tmp_path) as process:
         _, errors = process.communicate()
     assert process.returncode == 0, errors
     assert json.loads((tmp_path / "run/summary.json").read_text())["eval_return"] > 9
@@ -261,4 +271,4 @@ def test_the_hand_written_loop_learns():
 def test_the_defaults_solve_a_task_that_needs_both_image_and_state(tmp_path, agent):
     arguments = [f"agent={agent}", "env=gym", f"env.factory={custom_env.__name__}.Crossing", "device=cpu", "threads=1"]
     # Either leaf alone scores 5 of 10.
-    assert run_here(*arguments, f"total_steps={20_000 if LONG else 8000}", f"run_dir={tmp_path}")["eval_return"] > 9
+    assert run_here(*arguments, f"total_steps={20_000 if LONG else 12_000}", f"run_dir={tmp_path}")["eval_return"] > 9

@@ -19,6 +19,8 @@ from rl.config import ObjectiveConfig
 from rl.trainer import Trainer
 
 AGENTS = ("dqn", "rainbow", "a2c")
+# With those that are made of the same parts. "staggered" is A2C with groups and V-trace.
+EVERY_AGENT = (*AGENTS, "pqn", "btr", "staggered")
 LONG = bool(os.environ.get("RESIDENT_LONG_TESTS"))
 ROOT = Path(__file__).parents[2]
 CPU = torch.device("cpu")
@@ -68,11 +70,14 @@ class ScriptedEnv(DeviceEnv):
 
 def small(agent, *overrides, env="cartpole"):
     """Return the arguments of a run that starts learning, truncates and wraps its replay within 1,000 steps."""
+    if agent == "staggered":
+        return small("a2c", "agent.vtrace=true", "agent.groups=2", *overrides, env=env)
     arguments = [f"agent={agent}", f"env={env}", "device=cpu", "threads=1", "total_steps=1024", "env.num_envs=4"]
     arguments += ["network.hidden_units=8", "network.vector_units=[8]", "network.normalize_input=true"]
     arguments += ["agent.reward_scale=1", "eval.episodes=0", "log.every_steps=128"]
     arguments += ["env.max_episode_frames=100"] if env == "atari" else ["env.max_episode_steps=20"]
-    if agent == "a2c":
+    arguments += {"btr": ["network.impala_channels=[2]"], "pqn": ["agent.batches=2", "agent.epochs=2"]}.get(agent, [])
+    if agent in ("a2c", "pqn"):
         arguments += ["agent.rollout_steps=4", "agent.warmup_steps=32"]
     else:
         arguments += ["replay.capacity=256", "replay.min_size=32", "agent.batch_size=8", "agent.samples_per_insert=1"]

@@ -54,13 +54,15 @@ def test_a_saved_state_gives_the_same_future_and_results_belong_to_the_caller():
     assert all(torch.equal(obs, twin.step(push).obs) for obs in kept)
 
 
-@pytest.mark.parametrize(("agent", "seed"), [*itertools.product(AGENTS, range(5))] if LONG else [("a2c", 0)])
+@pytest.mark.parametrize(
+    ("agent", "seed"), [*itertools.product([*AGENTS, "pqn", "btr"], range(5))] if LONG else [("a2c", 0)]
+)
 def test_each_agent_solves_it_with_its_defaults(tmp_path, agent, seed):
     summary = run_here(f"agent={agent}", "env=cartpole", f"seed={seed}", f"run_dir={tmp_path}")
     assert summary["eval_return"] >= 475
 
 
-@pytest.mark.parametrize("agent", ["dqn", "rainbow"])
+@pytest.mark.parametrize("agent", ["dqn", "rainbow", "btr"])
 def test_the_q_agents_soon_balance_far_longer_than_chance(tmp_path, agent):
     # Random play lasts about 22 steps.
     assert run_here(f"agent={agent}", "env=cartpole", "total_steps=20000", f"run_dir={tmp_path}")["eval_return"] > 100

@@ -9,7 +9,7 @@ from rl import checkpoint, files
 from rl.checkpoint import list_checkpoints, restore_checkpoint, save_checkpoint
 from rl.errors import UserError
 from tests.learning.helpers import (
-    AGENTS,
+    EVERY_AGENT,
     ScriptedEnv,
     make_trainer,
     run_here,
@@ -34,7 +34,7 @@ def two_checkpoints(directory):
 
 
 @pytest.mark.parametrize("env", ["cartpole", "atari"])
-@pytest.mark.parametrize("agent", AGENTS)
+@pytest.mark.parametrize("agent", EVERY_AGENT)
 def test_a_restored_trainer_goes_on_bit_for_bit_from_any_stage(tmp_path, monkeypatch, agent, env):
     monkeypatch.setattr(checkpoint, "_PART_BYTES", 4000 if env == "cartpole" else 400_000)
     arguments, paths = small(agent, "checkpoint.keep=9", env=env), []

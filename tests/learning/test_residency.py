@@ -9,12 +9,12 @@ from torch.utils._pytree import tree_leaves
 
 from envs._trace import Trace
 from rl.collector import Collector
-from tests.learning.helpers import AGENTS, make_trainer, small, warmed_up
+from tests.learning.helpers import EVERY_AGENT, make_trainer, small, warmed_up
 
 pytestmark = pytest.mark.residency
 
 aten = torch.ops.aten
-CASES = {f"{agent}-{env}": small(agent, env=env) for agent in AGENTS for env in ("atari", "cartpole")} | {
+CASES = {f"{agent}-{env}": small(agent, env=env) for agent in EVERY_AGENT for env in ("atari", "cartpole")} | {
     "rmsprop": small("dqn", "optimizer.name=centered_rmsprop", "optimizer.max_grad_norm=null"),
     "noise-only": small("rainbow", "agent.epsilon_with_noise=false"),
     "several-updates": small("rainbow", "agent.samples_per_insert=3"),
@@ -55,6 +55,12 @@ class NoUploads(TorchDispatchMode):
 def adam_on_meta(monkeypatch):
     adam = importlib.import_module("torch.optim.adam")
     monkeypatch.setattr(adam, "_device_dtype_check_for_fused", lambda *_, **__: None)
+
+
+def test_radam_reads_nothing_back(monkeypatch):
+    radam = importlib.import_module("torch.optim.radam")
+    monkeypatch.setattr(radam, "_get_capturable_supported_devices", lambda **_: ["meta"])
+    assert check_no_reads(small("pqn", "optimizer.name=radam")).agent.updater.count.is_meta
 
 
 def check_no_reads(arguments):

@@ -6,7 +6,6 @@ import signal
 import socket
 import subprocess
 import sys
-import time
 
 import pytest
 import torch
@@ -71,7 +70,9 @@ def finish(processes):
 
 
 def wait_for_checkpoint(run_dir, processes, after=0):
-    wait_for(lambda: any(int(path.name[5:]) > after for path in list_checkpoints(run_dir / "checkpoints")), processes[0])
+    wait_for(
+        lambda: any(int(path.name[5:]) > after for path in list_checkpoints(run_dir / "checkpoints")), processes[0]
+    )
 
 
 def test_two_ranks_keep_equal_weights_and_match_one_process_given_both_batches(device):

@@ -4,7 +4,6 @@ import os
 import signal
 import subprocess
 import sys
-import time
 from unittest import mock
 
 import hydra
@@ -50,9 +49,7 @@ def test_two_games_and_two_seeds_run_through_each_launcher_and_give_a_report(tmp
         run_here(*GRID[:-2], "env.game=pong", "seed=1", f"run_dir={tmp_path / 'alone'}")
         assert same_weights(saved_weights(tmp_path / "alone"), saved_weights(runs[3].path))
         # The same jobs, written otherwise.
-        again = run_sweep(
-            *GRID[:-2], "total_steps=1.92e2", "seed=range(2)", "env.game=boxing,pong", cwd=tmp_path
-        )
+        again = run_sweep(*GRID[:-2], "total_steps=1.92e2", "seed=range(2)", "env.game=boxing,pong", cwd=tmp_path)
         assert again.count("Skipping") == 4
 
 

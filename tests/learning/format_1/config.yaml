@@ -29,6 +29,12 @@ agent:
   atoms: 3
   value_min: 0.0
   value_max: 100.0
+  iqn: false
+  quantiles: 8
+  munchausen: false
+  munchausen_scale: 0.9
+  munchausen_temperature: 0.03
+  munchausen_floor: -1.0
   epsilon:
     start: 1.0
     end: 0.05
@@ -46,6 +52,9 @@ network:
     kernel: 3
     stride: 2
     padding: 1
+  impala_channels: []
+  spectral_norm: false
+  layer_norm: false
   vector_units: []
   hidden_units: 4
   shared_hidden: true

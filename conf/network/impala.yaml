@@ -1,0 +1,11 @@
+# The Impala encoder at twice its width, as in Clark et al. (2024). small.yaml explains the keys.
+name: impala
+normalize_input: false
+convolutions: null
+impala_channels: [32, 64, 64]
+spectral_norm: true
+layer_norm: false
+vector_units: [256]
+hidden_units: 512
+shared_hidden: false
+encoder: {}

@@ -1,0 +1,15 @@
+# @package _global_
+# The Atari-100k protocol, and for agent=rainbow the data-efficient settings. Untested: not run to a score.
+recipe: atari100k
+total_steps: 100_000
+
+agent:
+  terminal_on_life_loss: true
+
+eval:
+  episodes: 100
+  every_steps: 0
+  epsilon: 0.001
+
+checkpoint:
+  every_steps: 20_000
