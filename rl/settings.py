@@ -60,11 +60,24 @@ def apply(settings: dict[str, Any], overrides: dict[str, Any]) -> Config:
                 OmegaConf.update(tree, key, value, merge=False)
             else:
                 same_name = [name for name in known if name.endswith(f".{key}")]
-                raise UserError(f"{key} is not a setting here. {suggest(key, same_name or [*known, *opened])}")
+                hint = _owners(key) or suggest(key, same_name or [*known, *opened])
+                raise UserError(f"{key} is not a setting here. {hint}")
         resolved = OmegaConf.to_container(tree, resolve=True)
     except OmegaConfBaseException as error:
         raise UserError(f"{error.full_key} is not valid: {str(error).splitlines()[0]}") from error
     return parse(Config, resolved)
+
+
+def _owners(key: str) -> str | None:
+    """Return a sentence with the agents or envs that have `key`, if any has."""
+    group = key.partition(".")[0]
+    options = group_options(group) if group in ("agent", "env") else []
+    key = next((name for name in _OPEN if key.startswith(f"{name}.")), key)
+    absent = object()
+    owners = [
+        name for name in options if OmegaConf.select(_with_defaults(group, name), key, default=absent) is not absent
+    ]
+    return f"It belongs to {' or '.join(f'{group}={name}' for name in owners)}." if owners else None
 
 
 def _read(name: str) -> DictConfig:

@@ -1,5 +1,7 @@
 """PQN (Gallici et al., 2024): Q(lambda) on fresh rollouts, with no replay and no target network."""
 
+import logging
+
 import torch
 from torch import Tensor
 
@@ -16,6 +18,8 @@ from rl.spaces import Spaces
 
 _METRICS = ("train/loss", "train/q_value", "train/grad_norm", "train/learning_rate", "train/epsilon")
 
+_log = logging.getLogger(__name__)
+
 
 class PQNAgent(Agent):
     network: QNetwork
@@ -25,6 +29,10 @@ class PQNAgent(Agent):
         if (steps := agent.rollout_steps * env.num_envs) % agent.batches:
             raise UserError(
                 f"agent.batches={agent.batches} must divide a rollout's {steps} steps, agent.rollout_steps an env."
+            )
+        if not config.network.layer_norm:
+            _log.warning(
+                "PQN relies on layer norm for stability, and this network has none. Set network.layer_norm=true."
             )
         super().__init__(collector, QNetwork(config.network, None, spaces), config, _METRICS)
         self._config, self._total_steps = agent, config.total_steps

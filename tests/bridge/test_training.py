@@ -192,6 +192,19 @@ def test_bad_settings_are_refused_before_anything_is_written(tmp_path, overrides
     assert not list(tmp_path.iterdir())
 
 
+@pytest.mark.parametrize(
+    ("override", "owner"),
+    [
+        ("env.id=CartPole-v1", "env=gym"),
+        ("env.kwargs.size=3", "env=gym"),
+        ("agent.rollout_steps=3", "agent=a2c or agent=pqn"),
+    ],
+)
+def test_a_key_of_another_env_or_agent_is_traced_to_it(override, owner):
+    with pytest.raises(UserError, match=f"belongs to {owner}"):
+        load_config([override])
+
+
 def fragile(tmp_path, vectorization, *overrides):
     (tmp_path / "trigger").touch()
     env = [f"env.factory={SIMULATORS}.Fragile", f"env.kwargs.trigger={tmp_path / 'trigger'}", "env.num_envs=2"]

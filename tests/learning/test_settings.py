@@ -105,7 +105,7 @@ def test_a_bad_file_is_refused_with_the_place(tmp_path, content, message):
     ("arguments", "message"),
     [
         ("agent=rainbo", "agent=rainbo is not known. Did you mean rainbow"),
-        ("recipe=best", "Choose from: paper"),
+        ("recipe=best", "Choose from: atari100k, gpu, paper"),
         ("total_step=5", "Did you mean total_steps"),
         ("game=pong", "env.game"),
         ("agent=a2c agent.n_step=3", "agent.n_step is not a setting"),
