@@ -3,12 +3,14 @@ defaults:
   - gym
   - _self_
 
-total_steps: 100_000
+total_steps: 60_000
 
 agent:
+  discount: 0.98
+  reward_scale: 0.05  # The Huber loss would otherwise play down the rare large errors at an episode's end.
   batch_size: 128
-  samples_per_insert: 32.0
-  target_period_updates: 50
+  samples_per_insert: 16.0
+  target_period_updates: 20
   epsilon: {start: 1.0, end: 0.02, steps: 8_000}
 
 replay:
@@ -16,5 +18,5 @@ replay:
   min_size: 1_000
 
 optimizer:
-  learning_rate: 1e-3
-  rate_factor: {start: 1.0, end: 0.1, steps: 100_000}
+  learning_rate: 2e-3
+  rate_factor: {start: 1.0, end: 0.05, steps: 60_000}

@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 from matplotlib.figure import Figure
+from matplotlib.ticker import EngFormatter
 from tensorboard.backend.event_processing.plugin_event_accumulator import EventAccumulator
 
 from rl.report.results import Results
@@ -52,6 +53,7 @@ def draw(results: Results, rows: list[dict[str, Any]], axis: str, path: Path) ->
         panels[game].fill_between(grid, values.min(axis=0), values.max(axis=0), color=colour, alpha=0.2, linewidth=0)
     for panel in panels.values():
         panel.set(xlabel=AXES[axis], ylabel="training score")
+        panel.xaxis.set_major_formatter(EngFormatter(sep=""))
     if legend:
         figure.legend(legend.values(), legend, loc="outside lower center", frameon=False)
     figure.savefig(path, dpi=100)
