@@ -5,6 +5,7 @@ from pathlib import Path
 import torch
 from gymnasium.vector import VectorEnv
 
+from envs.observations import map_obs
 from rl.config import Config
 from rl.errors import UserError
 from rl.networks import Policy, build_policy
@@ -27,8 +28,9 @@ def load_policy(run_dir: Path | str, env: VectorEnv) -> Policy:
     try:
         policy.load_state_dict(directory.read_policy())
     except RuntimeError as error:
+        shapes = map_obs(lambda leaf: leaf.shape, spaces.obs)
         raise UserError(
-            f"{directory.policy} does not fit observations of {env.single_observation_space} and "
+            f"{directory.policy} does not fit observations of shape {shapes} and "
             f"{env.single_action_space}. Make the env with the settings in {directory.config}."
         ) from error
     return policy.eval().requires_grad_(False)

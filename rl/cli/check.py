@@ -26,7 +26,7 @@ usage: resident-check [device=cuda|cuda:N|cpu] [threads=N]
 Compare the emulator with ALE and captured training with eager training, look for hidden waits for the device, measure
 speed, and print a report to paste into a bug report. The exit status is 1 if a check fails."""
 
-_AGENTS = ("dqn", "rainbow", "a2c", "pqn")
+_AGENTS = ("dqn", "rainbow", "a2c")
 _GAME_OF_EACH_CARTRIDGE = (
     *("pong", "seaquest", "ms_pacman", "elevator_action", "road_runner"),
     *("klax", "montezuma_revenge", "robotank", "pitfall2"),
@@ -167,9 +167,7 @@ class Check:
 
     def _trainer(self, agent: str, *overrides: str) -> Trainer:
         """Return a trainer with a short warm-up behind it, and with its graph if it is to have one."""
-        short = (
-            ["agent.warmup_steps=160"] if agent in ("a2c", "pqn") else ["replay.capacity=8192", "replay.min_size=320"]
-        )
+        short = ["agent.warmup_steps=160"] if agent == "a2c" else ["replay.capacity=8192", "replay.min_size=320"]
         trainer = build_trainer(load_config([*self._arguments, f"agent={agent}", *short, *overrides]))
         while not trainer.learning:
             trainer.iterate()

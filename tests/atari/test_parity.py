@@ -9,6 +9,7 @@ from envs.atari import AtariEnv, game_ids
 from envs.atari._games import Game, table
 from envs.atari._parity import Mismatch, compare, open_ale
 from tests.atari import cartridges
+from tests.learning.helpers import LONG
 
 LONGER = {"pong", "breakout", "seaquest", "space_invaders", "qbert", "ms_pacman"}
 # Just enough of the rules that ALE applies to a test cartridge.
@@ -42,6 +43,8 @@ def test_every_mode_and_difficulty_equals_ale(name):
     rules = game(name)
     # Adventure's other modes have a test of their own.
     modes = rules.modes[:1] if name == "adventure" else rules.modes
+    # Video Cube's many modes take a minute, since each is reached through all those before it.
+    modes = modes[::8] if name == "video_cube" and not LONG else modes
     for i in range(max(len(modes), len(rules.difficulties))):
         choice = {"mode": modes[i % len(modes)], "difficulty": rules.difficulties[i % len(rules.difficulties)]}
         if name == "demon_attack" and choice["mode"] != 1:

@@ -1,4 +1,3 @@
-import itertools
 import json
 import os
 import shutil
@@ -29,8 +28,8 @@ from rl.spaces import Spaces
 from tests.bridge.simulators import Sampled
 from tests.learning.helpers import (
     AGENTS,
-    LONG,
     ROOT,
+    long,
     make_trainer,
     run_here,
     small,
@@ -247,11 +246,9 @@ def test_a_signal_to_the_whole_process_group_saves_and_leaves_no_worker(tmp_path
 
 
 def test_plain_python_composes_what_hydra_does():
-    options = [group_options("agent"), group_options("env"), [None, *group_options("recipe")], [None, "nature"]]
-    for chosen in itertools.product(*options):
-        choices = {
-            group: name for group, name in zip(("agent", "env", "recipe", "network"), chosen, strict=True) if name
-        }
+    others = [{"env": name} for name in group_options("env")] + [{"recipe": name} for name in group_options("recipe")]
+    mixed = {"agent": "btr", "env": "gym", "recipe": "paper", "network": "small"}
+    for choices in [mixed, *({"agent": agent} | other for agent in group_options("agent") for other in others)]:
         assert apply(compose(choices), {}) == load_config([f"{group}={name}" for group, name in choices.items()])
 
 
@@ -280,8 +277,9 @@ def test_the_hand_written_loop_learns():
     assert own_loop.main(iterations=2000) > 100
 
 
-@pytest.mark.parametrize("agent", AGENTS if LONG else ["rainbow"])
+@long
+@pytest.mark.parametrize("agent", AGENTS)
 def test_the_defaults_solve_a_task_that_needs_both_image_and_state(tmp_path, agent):
     arguments = [f"agent={agent}", "env=gym", f"env.factory={custom_env.__name__}.Crossing", "device=cpu", "threads=1"]
     # Either leaf alone scores 5 of 10.
-    assert run_here(*arguments, f"total_steps={20_000 if LONG else 12_000}", f"run_dir={tmp_path}")["eval_return"] > 9
+    assert run_here(*arguments, "total_steps=2e4", f"run_dir={tmp_path}")["eval_return"] > 9

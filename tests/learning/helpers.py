@@ -7,6 +7,7 @@ import time
 from pathlib import Path
 
 import numpy as np
+import pytest
 import torch
 from gymnasium.spaces import Box, Discrete
 from tensorboard.backend.event_processing.plugin_event_accumulator import EventAccumulator
@@ -22,6 +23,7 @@ AGENTS = ("dqn", "rainbow", "a2c")
 # With those that are made of the same parts. "staggered" is A2C with groups and V-trace.
 EVERY_AGENT = (*AGENTS, "pqn", "btr", "staggered")
 LONG = bool(os.environ.get("RESIDENT_LONG_TESTS"))
+long = pytest.mark.skipif(not LONG, reason="set RESIDENT_LONG_TESTS=1")
 ROOT = Path(__file__).parents[2]
 CPU = torch.device("cpu")
 RAW = ObjectiveConfig(0.5, clip_rewards=False, reward_scale=1.0, terminal_on_life_loss=False)

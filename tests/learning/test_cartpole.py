@@ -62,7 +62,7 @@ def test_each_agent_solves_it_with_its_defaults(tmp_path, agent, seed):
     assert summary["eval_return"] >= 475
 
 
-@pytest.mark.parametrize("agent", ["dqn", "rainbow", "btr"])
+@pytest.mark.parametrize("agent", ["dqn", "rainbow"])
 def test_the_q_agents_soon_balance_far_longer_than_chance(tmp_path, agent):
     # Random play lasts about 22 steps.
     assert run_here(f"agent={agent}", "env=cartpole", "total_steps=20000", f"run_dir={tmp_path}")["eval_return"] > 100

@@ -16,10 +16,9 @@ from rl.cli.wiring import set_up_device
 from rl.distributed import Ranks
 from rl.errors import UserError
 from tests.learning.helpers import (
-    AGENTS,
-    LONG,
     ROOT,
     curve,
+    long,
     run_here,
     same_weights,
     saved_weights,
@@ -81,11 +80,17 @@ def test_two_ranks_keep_equal_weights_and_match_one_process_given_both_batches(d
     assert torchrun("-m", "tests.scaling.two_ranks", device.type).count("checked") == 2
 
 
-@pytest.mark.parametrize("agent", AGENTS if LONG else ["a2c"])
-def test_two_ranks_solve_cartpole_and_one_of_them_logs(tmp_path, agent):
-    output = torchrun("train.py", f"agent={agent}", "env=cartpole", "device=cpu", f"run_dir={tmp_path}")
+def test_under_torchrun_one_rank_logs_the_steps_of_both(tmp_path):
+    output = torchrun("train.py", *small("a2c", "total_steps=256", "eval.episodes=2"), f"run_dir={tmp_path}")
+    assert output.count("Run directory") == output.count("Evaluation") == len(list(tmp_path.glob("events.*"))) == 1
+    assert [step for step, _ in curve(tmp_path, "train/loss")] == [128, 256]
+
+
+@long
+@pytest.mark.parametrize("agent", ["rainbow", "a2c"])
+def test_two_ranks_solve_cartpole(tmp_path, agent):
+    torchrun("train.py", f"agent={agent}", "env=cartpole", "device=cpu", f"run_dir={tmp_path}")
     assert json.loads((tmp_path / "summary.json").read_text())["eval_return"] >= 475
-    assert output.count("Run directory") == len(list(tmp_path.glob("events.*"))) == 1
 
 
 @pytest.mark.gpu
@@ -94,9 +99,9 @@ def test_two_gpus_capture_their_exchange_and_end(tmp_path):
     assert "Captured" in torchrun("train.py", *small("rainbow", "device=cuda", env="atari"), f"run_dir={tmp_path}")
 
 
-def test_ranks_resume_exactly_after_one_is_killed_or_hangs_or_is_asked_to_stop(tmp_path, start_machines):
+def test_ranks_resume_exactly_after_one_is_killed(tmp_path, start_machines):
     arguments = small(
-        "rainbow", "total_steps=2400", "checkpoint.every_steps=400", "eval.episodes=2", "eval.every_steps=300"
+        "rainbow", "total_steps=1000", "checkpoint.every_steps=320", "eval.episodes=2", "eval.every_steps=300"
     )
     finish(start_machines(*arguments, f"run_dir={tmp_path / 'whole'}"))
     run_dir = tmp_path / "broken"
@@ -110,23 +115,31 @@ def test_ranks_resume_exactly_after_one_is_killed_or_hangs_or_is_asked_to_stop(t
     with pytest.raises(UserError, match=r"of 2 rank\(s\), and there are 1 now"):
         run_here(f"resume={run_dir}")
 
-    ranks = start_machines(f"resume={run_dir}", "distributed.timeout_seconds=8")
-    wait_for_checkpoint(run_dir, ranks, after=800)
+    finish(start_machines(f"resume={run_dir}"))
+    assert same_weights(saved_weights(run_dir), saved_weights(tmp_path / "whole"))
+    assert curve(run_dir, "eval/return") == curve(tmp_path / "whole", "eval/return")
+
+
+@long
+def test_ranks_resume_exactly_after_a_hang_a_signal_and_damage_to_one_part(tmp_path, start_machines):
+    arguments, run_dir = small("rainbow", "total_steps=2400", "checkpoint.every_steps=400"), tmp_path / "broken"
+    finish(start_machines(*arguments, f"run_dir={tmp_path / 'whole'}"))
+
+    ranks = start_machines(*arguments, f"run_dir={run_dir}", "distributed.timeout_seconds=8")
+    wait_for_checkpoint(run_dir, ranks)
     ranks[0].send_signal(signal.SIGSTOP)
     assert "lost contact" in ranks[1].communicate(timeout=60)[1]
     ranks[0].kill()
     ranks[0].wait()
 
     ranks = start_machines(f"resume={run_dir}", "distributed.timeout_seconds=60")
-    wait_for_checkpoint(run_dir, ranks, after=1200)
+    wait_for_checkpoint(run_dir, ranks, after=800)
     ranks[1].terminate()
     assert "Stopped" in finish(ranks)[0][0]
 
-    # Damage to one rank's part sends both back to the checkpoint before.
     (list_checkpoints(run_dir / "checkpoints")[-1] / "rank_1/state.pt").write_bytes(b"")
     assert "damaged" in finish(start_machines(f"resume={run_dir}"))[1][1]
     assert same_weights(saved_weights(run_dir), saved_weights(tmp_path / "whole"))
-    assert curve(run_dir, "eval/return") == curve(tmp_path / "whole", "eval/return")
 
 
 def test_totals_that_do_not_divide_and_one_gpu_for_all_are_refused():

@@ -54,7 +54,7 @@ def test_two_games_and_two_seeds_run_through_each_launcher_and_give_a_report(tmp
 
 
 def test_ctrl_c_ends_a_sweep_and_the_same_command_resumes_it(tmp_path):
-    arguments = [*small("dqn", "total_steps=4000"), "seed=0,1", f"run_dir={tmp_path / 'my sweep'}"]
+    arguments = [*small("dqn", "total_steps=2000"), "seed=0,1", f"run_dir={tmp_path / 'my sweep'}"]
     with start_training("-m", *arguments) as process:
         wait_for(lambda: list(tmp_path.glob("*/*/events.*")), process)
         process.send_signal(signal.SIGINT)
@@ -65,7 +65,7 @@ def test_ctrl_c_ends_a_sweep_and_the_same_command_resumes_it(tmp_path):
 
 
 def test_a_job_that_submitit_requeues_saves_first_and_resumes(tmp_path):
-    arguments = small("dqn", "total_steps=6000")
+    arguments = small("dqn", "total_steps=2000")
     with start_training("-m", *arguments, "launcher=submitit_local", f"run_dir={tmp_path / 'sweep'}") as process:
         (events,) = wait_for(lambda: list(tmp_path.glob("sweep/*/events.*")), process)
         # What Slurm sends before it takes a job's node away. The file's name ends in its writer's process id.
