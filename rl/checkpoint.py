@@ -16,6 +16,7 @@ from torch import Tensor
 from rl.distributed import Ranks
 from rl.errors import EnvError, UserError
 from rl.files import DamagedFileError, load_tensors, publish, save_tensors, verify_tensors
+from rl.memory import return_freed_host_memory
 from rl.trainer import Trainer
 
 FORMAT = 1
@@ -137,6 +138,7 @@ def _write_rows(checkpoint: Path, columns: dict[str, Tensor]) -> int:
         # Copies, because saving a view writes all of its storage.
         part = {name: column[start : start + rows_per_part].to("cpu", copy=True) for name, column in columns.items()}
         save_tensors(_part_path(checkpoint, number), part)
+        return_freed_host_memory()
     return len(starts)
 
 
@@ -146,5 +148,6 @@ def _read_rows(parts: list[Path], columns: dict[str, Tensor]) -> None:
         for name, rows in load_tensors(path).items():
             columns[name][filled[name] : filled[name] + len(rows)] = rows
             filled[name] += len(rows)
+        return_freed_host_memory()
     if any(filled[name] != len(column) for name, column in columns.items()):
         raise ValueError("the replay has another capacity")

@@ -32,6 +32,12 @@ def reuse_freed_host_memory() -> None:
         libc.mallopt(trim_threshold, 2**28)
 
 
+def return_freed_host_memory() -> None:
+    """Give glibc's free pages back, wherever in its heap they lie. The holes of large blocks would add up."""
+    if platform.libc_ver()[0] == "glibc":
+        ctypes.CDLL(None).malloc_trim(0)
+
+
 def free_host_memory(root: Path = Path("/")) -> int:
     """Return the bytes that this process can take, within the limits of its container or Slurm job."""
     available = _counters(root / "proc/meminfo")["MemAvailable:"] * 1024
