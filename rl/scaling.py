@@ -64,8 +64,17 @@ class BoxScaler(nn.Module):
             )
             return pixels.to(torch.float32, copy=True, memory_format=torch.contiguous_format).permute(0, 3, 1, 2)
         planes = obs.movedim((height, width), (-2, -1)).flatten(1, -3)
-        # On a CPU, this is about twice as fast as asking `to` for the memory format.
-        return torch.stack(planes.unbind(dim=1), dim=3).float().permute(0, 3, 1, 2)
+        return _interleave(planes).float().permute(0, 3, 1, 2)
+
+
+def _interleave(planes: Tensor) -> Tensor:
+    """Return [B, C, H, W] as a contiguous copy [B, H, W, C]."""
+    rows, channels, *size = planes.shape
+    if planes.device.type != "cpu":
+        return planes.permute(0, 2, 3, 1).clone(memory_format=torch.contiguous_format)
+    # Shuffling the channels of one long pixel is the same transpose, and several times faster on a CPU.
+    pixel = planes.reshape(rows, 1, 1, -1).permute(0, 3, 1, 2)
+    return nn.functional.channel_shuffle(pixel, channels).view(rows, *size, channels)
 
 
 class OneHot(nn.Module):
