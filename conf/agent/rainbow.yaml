@@ -11,7 +11,7 @@ agent:
   discount: 0.99
   clip_rewards: true            # To [-1, 1], for learning only. Logged scores are raw.
   reward_scale: 1.0             # Multiplies rewards after clipping, likewise.
-  terminal_on_life_loss: false  # A lost life ends the return, though not the episode.
+  terminal_on_life_loss: true   # A lost life ends the return, though not the episode.
   batch_size: 64
   samples_per_insert: 4.0       # Transitions learned from per transition collected. Sets the number of updates.
   target_period_updates: 250    # Updates between copies to the target network.
