@@ -169,6 +169,7 @@ class Convolution:
 class NetworkConfig:
     name: str
     normalize_input: bool
+    still_gain: Share
     convolutions: list[Convolution] | None
     impala_channels: list[PositiveCount]
     spectral_norm: bool

@@ -1,6 +1,8 @@
 """The layers that come before a network's output streams."""
 
 import math
+from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 import torch
@@ -11,6 +13,7 @@ from envs.observations import Obs, zeros
 from rl.config import NetworkConfig
 from rl.errors import UserError
 from rl.impala import build_impala
+from rl.layers import MotionConv2d
 from rl.spaces import Spaces
 
 # Fitted convolutions cut a picture into at most this many patches a side, unless it has no more pixels than a board.
@@ -25,7 +28,7 @@ class Encoder(nn.Module):
 
     def __init__(self, config: NetworkConfig, spaces: Spaces, shapes: list[torch.Size]) -> None:
         super().__init__()
-        self.trunk = OwnTrunk(config.encoder, spaces) if config.encoder else FittedTrunk(config, shapes)
+        self.trunk = OwnTrunk(config.encoder, spaces) if config.encoder else FittedTrunk(config, spaces, shapes)
         widths = [config.hidden_units] if config.shared_hidden else []
         self.hidden, self.features = _dense(config, self.trunk.features, widths)
 
@@ -36,9 +39,9 @@ class Encoder(nn.Module):
 class FittedTrunk(nn.Module):
     """Convolutions for each picture, beside one MLP for all the vectors."""
 
-    def __init__(self, config: NetworkConfig, shapes: list[torch.Size]) -> None:
+    def __init__(self, config: NetworkConfig, spaces: Spaces, shapes: list[torch.Size]) -> None:
         super().__init__()
-        pictures = [_convolutions(config, shape) for shape in shapes if len(shape) == 3]
+        pictures = [_convolutions(config, shape, spaces.frame_stack or 1) for shape in shapes if len(shape) == 3]
         length = sum(shape[0] for shape in shapes if len(shape) == 1)
         self.pictures = nn.ModuleList(layers for layers, _ in pictures)
         self.vectors, features = _dense(config, length, config.vector_units if length else [])
@@ -102,11 +105,14 @@ def _dense(config: NetworkConfig, features: int, widths: list[int]) -> tuple[nn.
     return layers, features
 
 
-def _convolutions(config: NetworkConfig, shape: torch.Size) -> tuple[nn.Module, int]:
-    """Return the layers for a [C, H, W] picture, and how many features they give."""
+def _convolutions(config: NetworkConfig, shape: torch.Size, frames: int) -> tuple[nn.Module, int]:
+    """Return the layers for a [C, H, W] picture of `frames` stacked frames, and how many features they give."""
     channels, *size = shape
+    first: Callable[..., nn.Conv2d] = nn.Conv2d
+    if frames > 1 and config.still_gain != 1:
+        first = partial(MotionConv2d, frames=frames, still_gain=config.still_gain)
     if config.impala_channels:
-        return build_impala(channels, config.impala_channels, spectral=config.spectral_norm)
+        return build_impala(channels, config.impala_channels, spectral=config.spectral_norm, first=first)
     plan: list[tuple[Any, ...]]  # Channels, kernel, stride and padding.
     if config.convolutions is not None:
         plan = [(conv.channels, conv.kernel, conv.stride, conv.padding) for conv in config.convolutions]
@@ -120,7 +126,7 @@ def _convolutions(config: NetworkConfig, shape: torch.Size) -> tuple[nn.Module, 
         ]
     layers = nn.Sequential()
     for arguments in plan:
-        conv = nn.Conv2d(channels, *arguments)
+        conv = (nn.Conv2d if layers else first)(channels, *arguments)
         layers.extend([conv, *([_ChannelNorm(conv.out_channels)] if config.layer_norm else []), nn.ReLU(True)])
         geometry: Any = zip(size, conv.kernel_size, conv.stride, conv.padding, strict=True)
         channels, size = conv.out_channels, [(side + 2 * pad - k) // step + 1 for side, k, step, pad in geometry]

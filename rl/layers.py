@@ -1,11 +1,29 @@
-"""The layers of a network's output streams."""
+"""The layers that torch does not have."""
 
 import math
 from enum import Enum
 from itertools import pairwise
+from typing import Any
 
 import torch
 from torch import Tensor, nn
+
+
+class MotionConv2d(nn.Conv2d):
+    """A convolution of `frames` stacked frames, in which their mean counts only `still_gain` times.
+
+    Still things, such as a score or a wall of bricks, cover far more pixels than a ball, and would drown it out.
+    """
+
+    def __init__(self, *arguments: Any, frames: int, still_gain: float, **options: Any) -> None:
+        super().__init__(*arguments, **options)
+        self._frames, self._damping = frames, 1 - still_gain
+
+    def forward(self, x: Tensor) -> Tensor:
+        # The same as damping the input, which is far larger than the weights.
+        weight = self.weight.unflatten(1, (self._frames, -1))
+        weight = weight - self._damping * weight.mean(dim=1, keepdim=True)
+        return self._conv_forward(x, weight.flatten(1, 2), self.bias)
 
 
 class Noise(Enum):

@@ -1,6 +1,7 @@
 # The network of Mnih et al. (2015). small.yaml explains the keys.
 name: nature
 normalize_input: false
+still_gain: 1.0
 convolutions:
   - {channels: 32, kernel: 8, stride: 4, padding: 0}
   - {channels: 64, kernel: 4, stride: 2, padding: 0}

@@ -94,6 +94,31 @@ def test_colour_frames_become_channels_without_being_scrambled():
     assert torch.equal(scaler_for((2, 5, 7, 3), torch.float32)(obs)[0, 3 + 2], obs[0, 1, :, :, 2])
 
 
+@pytest.mark.parametrize("network", ["small", "impala"])
+@pytest.mark.parametrize("frame", [(84, 84), (36, 30, 3), (3, 30, 36)])
+def test_still_gain_scales_what_the_frames_of_a_stack_share_colour_by_colour(network, frame):
+    spaces = Spaces(box((4, *frame)), 3, frame_stack=4)
+    damped, plain = (policy_for(spaces, f"network={network}", f"network.still_gain={g}").eval() for g in (0.25, 1))
+    plain.load_state_dict(damped.state_dict())
+    still, moving = torch.randn(2, 1, *frame), torch.randn(2, 2, *frame)
+    moving = torch.cat([moving, -moving], dim=1)  # Its mean over the frames is 0.
+
+    def features(policy, obs):
+        return policy.body.encoder(policy.scaler(obs))
+
+    torch.testing.assert_close(features(damped, 4 * still + moving), features(plain, still + moving))
+    assert not torch.allclose(features(damped, still + moving), features(plain, still + moving), atol=1e-3)
+
+
+@pytest.mark.parametrize("frame_stack", [None, 1])
+def test_still_gain_leaves_a_single_frame_alone(frame_stack):
+    spaces = Spaces(box((frame_stack or 3, 84, 84)), 3, frame_stack=frame_stack)
+    damped, plain = (policy_for(spaces, f"network.still_gain={gain}") for gain in (0.25, 1))
+    plain.load_state_dict(damped.state_dict())
+    obs = torch.randn(2, *spaces.obs.shape)
+    assert torch.equal(damped(obs), plain(obs))
+
+
 @pytest.mark.parametrize("agent", ["rainbow", "a2c"])
 @pytest.mark.parametrize("shape", [(4, 84, 84), (2, 210, 160, 3), (4, 128), ()])
 def test_the_network_fits_itself_to_the_observation(agent, shape):

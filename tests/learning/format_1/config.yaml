@@ -43,6 +43,7 @@ agent:
 network:
   name: small
   normalize_input: true
+  still_gain: 0.2
   convolutions:
   - channels: 32
     kernel: 6
