@@ -5,7 +5,6 @@ agent:
   terminal_on_life_loss: false
 
 network:
-  still_gain: 1.0
   convolutions: null
   vector_units: [128]
   hidden_units: 128

@@ -14,7 +14,6 @@ agent:
 network:
   name: data_efficient
   normalize_input: false
-  still_gain: 1.0
   convolutions:
     - {channels: 32, kernel: 5, stride: 5, padding: 0}
     - {channels: 64, kernel: 5, stride: 5, padding: 0}

@@ -43,7 +43,7 @@ agent:
 network:
   name: small
   normalize_input: true
-  still_gain: 0.2
+  still_gain: 1.0
   convolutions:
   - channels: 32
     kernel: 6
