@@ -97,6 +97,7 @@ def test_colour_frames_become_channels_without_being_scrambled():
 @pytest.mark.parametrize("network", ["small", "impala"])
 @pytest.mark.parametrize("frame", [(84, 84), (36, 30, 3), (3, 30, 36)])
 def test_still_gain_scales_what_the_frames_of_a_stack_share_colour_by_colour(network, frame):
+    torch.manual_seed(0)
     spaces = Spaces(box((4, *frame)), 3, frame_stack=4)
     damped, plain = (policy_for(spaces, f"network={network}", f"network.still_gain={g}").eval() for g in (0.25, 1))
     plain.load_state_dict(damped.state_dict())
@@ -112,6 +113,7 @@ def test_still_gain_scales_what_the_frames_of_a_stack_share_colour_by_colour(net
 
 @pytest.mark.parametrize("frame_stack", [None, 1])
 def test_still_gain_leaves_a_single_frame_alone(frame_stack):
+    torch.manual_seed(0)
     spaces = Spaces(box((frame_stack or 3, 84, 84)), 3, frame_stack=frame_stack)
     damped, plain = (policy_for(spaces, f"network.still_gain={gain}") for gain in (0.25, 1))
     plain.load_state_dict(damped.state_dict())
