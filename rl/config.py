@@ -169,6 +169,7 @@ class Convolution:
 class NetworkConfig:
     name: str
     normalize_input: bool
+    whiten_pixels: bool
     still_gain: Share
     convolutions: list[Convolution] | None
     impala_channels: list[PositiveCount]

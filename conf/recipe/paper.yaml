@@ -14,6 +14,7 @@ agent:
 
 eval:
   every_steps: 1_000_000
+  epsilon: 0.0
 
 checkpoint:
   every_steps: 1_000_000

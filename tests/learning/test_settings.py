@@ -59,6 +59,21 @@ def test_the_paper_recipe_wins_over_an_envs_tuning(agent):
     assert {key for key in cartpole if cartpole[key] != atari.get(key)} == {"env.name", "env.max_episode_steps"}
 
 
+@pytest.mark.parametrize(("recipe", "eval_epsilon"), [("paper", 0), ("atari100k", 0.001)])
+def test_published_rainbows_take_none_of_the_laptop_tuning(recipe, eval_epsilon):
+    published = {
+        "agent.discount": 0.99,
+        "agent.target_period_updates": 2_000,
+        "replay.priority_exponent": 0.5,
+        "optimizer.epsilon": 1.5e-4,
+        "optimizer.rate_factor.end": 1,
+        "network.normalize_input": False,
+        "network.still_gain": 1,
+        "eval.epsilon": eval_epsilon,
+    }
+    assert settings("agent=rainbow", f"recipe={recipe}").items() >= published.items()
+
+
 def test_a_network_and_single_values_win_over_a_recipe():
     found = settings("agent.n_step=7", "network=small", "recipe=paper")
     assert (found["agent.n_step"], found["network.hidden_units"], found["agent.noise_scale"]) == (7, 256, 0.5)

@@ -4,6 +4,7 @@ env:
   num_envs: 1
 
 agent:
+  discount: 0.99
   batch_size: 32
   samples_per_insert: 32.0  # One update a step.
   target_period_updates: 2_000
@@ -14,6 +15,8 @@ agent:
 network:
   name: data_efficient
   normalize_input: false
+  whiten_pixels: false
+  still_gain: 1.0
   convolutions:
     - {channels: 32, kernel: 5, stride: 5, padding: 0}
     - {channels: 64, kernel: 5, stride: 5, padding: 0}
@@ -23,8 +26,10 @@ network:
 replay:
   capacity: 101_000         # Everything.
   min_size: 1_600
+  priority_exponent: 0.5
   importance_exponent: {start: 0.4, end: 1.0, steps: null}
 
 optimizer:
   learning_rate: 1e-4
   rate_factor: {start: 1.0, end: 1.0, steps: null}
+  epsilon: 1.5e-4
