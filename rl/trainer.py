@@ -139,6 +139,7 @@ class Trainer:
         self._graphed = self._new_graph()
 
     def _measure_input(self) -> None:
+        """Update the scaler in place, between replays of the graph."""
         warming_up = self.steps < self.agent.warmup_steps
         due = warming_up or self.steps // self.steps_per_iteration % _ITERATIONS_PER_MEASUREMENT == 0
         if due and self.config.network.normalize_input:

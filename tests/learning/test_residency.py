@@ -78,12 +78,18 @@ def check_no_uploads(arguments):
 
 
 def traces(arguments):
-    """Trace enough iterations to pass a target copy and the end of an episode."""
+    """Trace what a graph captures, often enough to pass a target copy, an episode's end and a measurement of input."""
     trainer, traced = warmed_up(make_trainer(arguments), 1), []
-    for _ in range(14):
+    iterate = trainer.agent.iterate
+
+    def traced_iterate():
         with Trace() as trace:
-            trainer.iterate()
+            iterate()
         traced.append(trace)
+
+    trainer.agent.iterate = traced_iterate
+    warmed_up(trainer, 14)
+    assert len(traced) == 14
     return [trace.calls for trace in traced]
 
 
