@@ -1,5 +1,5 @@
 # @package _global_
-# The Atari-100k protocol, and for agent=rainbow the data-efficient settings. Untested: not run to a score.
+# The Atari-100k protocol, and for agent=rainbow the data-efficient settings. Untested with other agents.
 recipe: atari100k
 total_steps: 100_000
 
