@@ -3,8 +3,8 @@ defaults:
   - gym_rainbow
   - _self_
 
-replay:
-  priority_exponent: 0.2
+agent:
+  discount: 0.99
 
 network:
   normalize_input: true

@@ -4,7 +4,6 @@ defaults:
   - _self_
 
 agent:
-  discount: 0.997
   batch_size: 512
 
 network:
