@@ -78,16 +78,18 @@ def check_no_uploads(arguments):
 
 
 def traces(arguments):
-    """Trace what a graph captures, often enough to pass a target copy, an episode's end and a measurement of input."""
+    """Trace enough iterations to pass a target copy and the end of an episode."""
     trainer, traced = warmed_up(make_trainer(arguments), 1), []
-    iterate = trainer.agent.iterate
+    # Whitening is measured on some iterations only, outside the part that a graph captures.
+    owner = trainer.agent if any(part.whitens for part in trainer.policy.scaler.leaves) else trainer
+    iterate = owner.iterate
 
     def traced_iterate():
         with Trace() as trace:
             iterate()
         traced.append(trace)
 
-    trainer.agent.iterate = traced_iterate
+    owner.iterate = traced_iterate
     warmed_up(trainer, 14)
     assert len(traced) == 14
     return [trace.calls for trace in traced]

@@ -53,7 +53,7 @@ def check(ranks, device, *arguments):
 
 
 def check_whitening(ranks, device):
-    config = load_config(small("dqn", "learner.cuda_graph=false", "env.warmup_steps=20", env="atari"))
+    config = load_config(small("rainbow", "learner.cuda_graph=false", "env.warmup_steps=20", env="atari"))
     scaler = warmed_up(Trainer(config, make_env(config, device, num_envs=2), ranks), 8).policy.scaler.leaves[0]
     assert scaler.count == (4 + 2) * 4  # The warm-up's 4 iterations and 2 of the next 8, with the envs of both ranks.
     assert scaler.variance.any() and torch.equal(*ranks.concatenate(scaler.gain))
