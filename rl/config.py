@@ -169,7 +169,6 @@ class Convolution:
 class NetworkConfig:
     name: str
     normalize_input: bool
-    whiten_pixels: bool
     still_gain: Share
     convolutions: list[Convolution] | None
     impala_channels: list[PositiveCount]

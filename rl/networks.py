@@ -21,7 +21,7 @@ class Policy(nn.Module, ABC):
     def __init__(self, config: NetworkConfig, spaces: Spaces) -> None:
         super().__init__()
         self.num_actions = spaces.num_actions
-        self.scaler = Scaler(spaces, raw=bool(config.encoder), whiten=config.normalize_input and config.whiten_pixels)
+        self.scaler = Scaler(spaces, raw=bool(config.encoder))
 
     @torch.no_grad()
     def act(self, obs: Obs, *, epsilon: float = 0.0, generator: torch.Generator | None = None) -> Tensor:

@@ -14,15 +14,11 @@ from rl.spaces import Spaces
 # Joins the batches of all ranks.
 Gather = Callable[[Tensor], Tensor]
 
-# A pixel that has hardly ever changed would otherwise give a huge input when it does.
-_WHITENED_LIMIT = 5.0
-
 
 class BoxScaler(nn.Module):
     """(x - mean) / scale, as a channels-last picture [B, C, H, W] or a vector [B, D].
 
-    Until `calibrate` is called, bytes are divided by their upper bound and all else passes as it is. `whiten`
-    gives each pixel of a picture its own scale, so that a ball, seldom in one place, stands out from a wall of bricks.
+    Until `calibrate` is called, bytes are divided by their upper bound and all else passes as it is.
     """
 
     mean: Tensor
@@ -30,24 +26,21 @@ class BoxScaler(nn.Module):
     variance: Tensor
     count: Tensor
 
-    def __init__(self, space: Space[Any], *, stacked: bool, whiten: bool = False) -> None:
+    def __init__(self, space: Space[Any], *, stacked: bool) -> None:
         super().__init__()
         assert space.shape is not None
         dtype, self._axes = tensor_dtype(space), picture_axes(space.shape, stacked=stacked)
         self._range = max(float(space.high.max()), 1.0) if isinstance(space, Box) and dtype == torch.uint8 else 1.0
         self.register_buffer("mean", self._arrange(torch.zeros(1, *space.shape, dtype=dtype)))
         self.shape = self.mean.shape[1:]
-        self.whitens = whiten and self._axes is not None
-        # Otherwise pixels, bytes and bits share one unit, and so one scale. Each element of another vector has its own.
+        # Pixels, bytes and bits share one unit, and so one scale. Each element of another vector has its own.
         has_units = self.mean.ndim == 2 and isinstance(space, Box) and dtype not in (torch.uint8, torch.bool)
-        ones = torch.ones_like(self.mean) if has_units or self.whitens else torch.ones(())
-        self.register_buffer("gain", ones / self._range)
+        self.register_buffer("gain", torch.full(self.mean.shape if has_units else (), 1 / self._range))
         self.register_buffer("variance", torch.zeros_like(self.gain))
         self.register_buffer("count", torch.zeros(()))
 
     def forward(self, obs: Tensor) -> Tensor:
-        x = self._arrange(obs).sub_(self.mean).mul_(self.gain)
-        return x.clamp_(-_WHITENED_LIMIT, _WHITENED_LIMIT) if self.whitens else x
+        return self._arrange(obs).sub_(self.mean).mul_(self.gain)
 
     def calibrate(self, obs: Tensor, gather: Gather = lambda x: x) -> None:
         """Count a batch into the per-element mean and the scale, which is 4 standard deviations of what is left."""
@@ -57,12 +50,8 @@ class BoxScaler(nn.Module):
         self.mean += before.sum(dim=0) / self.count
         spread = (before * (x - self.mean)).mean(dim=0 if self.variance.ndim else None)  # Welford's update.
         self.variance += (spread - self.variance) * len(x) / self.count
-        deviation = self.variance.clamp(min=0).sqrt()
-        # The floors keep what has stood still so far from blowing up when it moves.
-        if self.whitens:
-            self.gain.copy_(1 / (4 * (deviation + self._range / 255)))
-        else:
-            self.gain.copy_(1 / (4 * deviation).clamp(min=self._range / 100))
+        # The floor keeps a screen that stood still during warm-up from blowing up when it moves.
+        self.gain.copy_(1 / (4 * self.variance.clamp(min=0).sqrt()).clamp(min=self._range / 100))
 
     def _arrange(self, obs: Tensor) -> Tensor:
         """Return a float32 copy."""
@@ -109,13 +98,11 @@ class OneHot(nn.Module):
 class Scaler(nn.Module):
     """An observation -> a list with one picture or vector for each leaf. If `raw`, it passes as it is."""
 
-    def __init__(self, spaces: Spaces, *, raw: bool, whiten: bool = False) -> None:
+    def __init__(self, spaces: Spaces, *, raw: bool) -> None:
         super().__init__()
         stacked, self._raw = spaces.frame_stack is not None, raw
         parts = [
-            OneHot(leaf)
-            if isinstance(leaf, Discrete | MultiDiscrete)
-            else BoxScaler(leaf, stacked=stacked, whiten=whiten)
+            OneHot(leaf) if isinstance(leaf, Discrete | MultiDiscrete) else BoxScaler(leaf, stacked=stacked)
             for leaf in ([] if raw else leaves(spaces.obs).values())
         ]
         self.leaves, self.shapes = nn.ModuleList(parts), [part.shape for part in parts]
@@ -123,8 +110,7 @@ class Scaler(nn.Module):
     def forward(self, obs: Obs) -> Any:
         return obs if self._raw else [part(x) for part, x in zip(self.leaves, leaves(obs).values(), strict=True)]
 
-    def calibrate(self, obs: Obs, gather: Gather, *, warming_up: bool) -> None:
-        """Count a batch in. After the warm-up, only whitened pictures go on being measured."""
+    def calibrate(self, obs: Obs, gather: Gather) -> None:
         for part, x in zip(self.leaves, leaves(obs).values(), strict=not self._raw):
-            if isinstance(part, BoxScaler) and (warming_up or part.whitens):
+            if isinstance(part, BoxScaler):
                 part.calibrate(x, gather)

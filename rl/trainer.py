@@ -21,9 +21,6 @@ from rl.seeds import derive_seed
 
 _log = logging.getLogger(__name__)
 
-# After the warm-up. Neighbouring observations are much alike, and measuring them all would only cost time.
-_ITERATIONS_PER_MEASUREMENT = 4
-
 
 class Report(NamedTuple):
     scalars: dict[str, float]  # Means since the last report, by TensorBoard tag.
@@ -67,8 +64,9 @@ class Trainer:
         """Queue one iteration on the device, without waiting for it."""
         agent = self.agent
         try:
-            self._measure_input()
             if not self.learning:
+                if self.config.network.normalize_input and self.steps < agent.warmup_steps:
+                    agent.network.scaler.calibrate(agent.collector.obs, self.ranks.concatenate)
                 agent.collect()
             elif self.env.capturable:
                 (self._graphed or agent.iterate)()
@@ -137,13 +135,6 @@ class Trainer:
             torch.set_rng_state(state["random"])
         # An earlier graph would go on using the optimizer's old tensors.
         self._graphed = self._new_graph()
-
-    def _measure_input(self) -> None:
-        """Update the scaler in place, between replays of the graph."""
-        warming_up = self.steps < self.agent.warmup_steps
-        due = warming_up or self.steps // self.steps_per_iteration % _ITERATIONS_PER_MEASUREMENT == 0
-        if due and self.config.network.normalize_input:
-            self.policy.scaler.calibrate(self.agent.collector.obs, self.ranks.concatenate, warming_up=warming_up)
 
     def _seed(self, purpose: str) -> int:
         return derive_seed(self.config.seed, purpose if self.ranks.leads else f"{purpose} of rank {self.ranks.rank}")

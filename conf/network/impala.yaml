@@ -1,7 +1,6 @@
 # The Impala encoder at twice its width, as in Clark et al. (2024). small.yaml explains the keys.
 name: impala
 normalize_input: false
-whiten_pixels: false
 still_gain: 1.0
 convolutions: null
 impala_channels: [32, 64, 64]

@@ -1,7 +1,6 @@
-# The small network, with an input in which small moving things stand out. small.yaml explains the keys.
+# The small network, with still things damped so that small moving ones stand out. small.yaml explains the keys.
 name: motion
 normalize_input: true
-whiten_pixels: true
 still_gain: 0.2
 convolutions:
   - {channels: 32, kernel: 6, stride: 6, padding: 0}

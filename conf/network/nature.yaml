@@ -1,7 +1,6 @@
 # The network of Mnih et al. (2015). small.yaml explains the keys.
 name: nature
 normalize_input: false
-whiten_pixels: false
 still_gain: 1.0
 convolutions:
   - {channels: 32, kernel: 8, stride: 4, padding: 0}

@@ -76,8 +76,7 @@ def small(agent, *overrides, env="cartpole"):
         return small("a2c", "agent.vtrace=true", "agent.groups=2", *overrides, env=env)
     arguments = [f"agent={agent}", f"env={env}", "device=cpu", "threads=1", "total_steps=1024", "env.num_envs=4"]
     arguments += ["network.hidden_units=8", "network.vector_units=[8]", "network.normalize_input=true"]
-    arguments += [f"network.whiten_pixels={agent == 'rainbow'}", "network.still_gain=0.5"]
-    arguments += ["agent.reward_scale=1", "eval.episodes=0", "log.every_steps=128"]
+    arguments += ["network.still_gain=0.5", "agent.reward_scale=1", "eval.episodes=0", "log.every_steps=128"]
     arguments += ["env.max_episode_frames=100"] if env == "atari" else ["env.max_episode_steps=20"]
     arguments += {"btr": ["network.impala_channels=[2]"], "pqn": ["agent.batches=2", "agent.epochs=2"]}.get(agent, [])
     if agent in ("a2c", "pqn"):

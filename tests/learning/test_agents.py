@@ -181,16 +181,6 @@ def test_the_input_scaler_is_measured_during_warm_up_and_then_frozen(agent):
     assert same_weights(warmed_up(trainer, 3).agent.network.scaler.state_dict(), measured)
 
 
-@pytest.mark.parametrize(("whiten", "later_batches"), [(True, 3), (False, 0)])
-def test_whitened_pictures_go_on_being_measured_on_every_fourth_iteration(whiten, later_batches):
-    trainer = warmed_up(make_trainer(small("rainbow", f"network.whiten_pixels={whiten}", env="atari")))
-    scaler = trainer.policy.scaler.leaves[0]
-    count, gain = scaler.count.item(), scaler.gain.clone()
-    warmed_up(trainer, 12)
-    assert scaler.count == count + later_batches * 4
-    assert torch.equal(scaler.gain, gain) != whiten
-
-
 @pytest.mark.parametrize("agent", AGENTS)
 def test_the_seed_decides_the_run(agent):
     first, again, other = (warmed_up(make_trainer(small(agent, f"seed={s}")), 5).weights() for s in (1, 1, 2))

@@ -67,26 +67,6 @@ def test_calibration_gives_the_per_pixel_mean_and_four_deviations_of_the_rest():
     assert scaler(obs).is_contiguous(memory_format=torch.channels_last)
 
 
-def test_whitening_scales_each_pixel_by_its_own_deviation_and_limits_the_result():
-    # Over 101 pictures: a brick of 100 that is gone in 50 (and half gone in one), a ball in one, and a still pixel.
-    brick, ball = [100] * 50 + [0] * 50 + [50], [101] + [0] * 100
-    obs = torch.tensor([brick, ball, [7] * 101], dtype=torch.uint8).T.reshape(101, 1, 1, 3).expand(-1, 1, 3, 3)
-    scaler = BoxScaler(box((1, 3, 3), torch.uint8), stacked=False, whiten=True)
-    for batch in obs.split([1, 60, 40]):
-        scaler.calibrate(batch)
-    brick_deviation = 50 * (100 / 101) ** 0.5  # The ball has a mean of 1 and a deviation of 10.
-    expected = [50 / (4 * (brick_deviation + 1)), 100 / (4 * (10 + 1)), 0]
-    assert scaler(obs)[0, 0, 0].tolist() == pytest.approx(expected, abs=1e-4)
-    assert scaler(torch.full((1, 1, 3, 3), 255, dtype=torch.uint8))[0, 0, 0, 2] == 5
-
-
-@pytest.mark.parametrize(("shape", "normalize"), [((4, 128), True), ((4, 84, 84), False)])
-def test_whitening_needs_a_picture_and_normalize_input(shape, normalize):
-    spaces = Spaces(box(shape, torch.uint8), 3, frame_stack=4)
-    scaler = policy_for(spaces, "network.whiten_pixels=true", f"network.normalize_input={normalize}").scaler
-    assert scaler.leaves[0].gain.shape == ()
-
-
 def test_each_element_of_a_float_vector_gets_its_own_scale():
     torch.manual_seed(0)
     obs, scaler = torch.randn(50, 2) * torch.tensor([0.1, 30.0]), scaler_for((2,), torch.float32)

@@ -80,18 +80,10 @@ def check_no_uploads(arguments):
 def traces(arguments):
     """Trace enough iterations to pass a target copy and the end of an episode."""
     trainer, traced = warmed_up(make_trainer(arguments), 1), []
-    # Whitening is measured on some iterations only, outside the part that a graph captures.
-    owner = trainer.agent if any(part.whitens for part in trainer.policy.scaler.leaves) else trainer
-    iterate = owner.iterate
-
-    def traced_iterate():
+    for _ in range(14):
         with Trace() as trace:
-            iterate()
+            trainer.iterate()
         traced.append(trace)
-
-    owner.iterate = traced_iterate
-    warmed_up(trainer, 14)
-    assert len(traced) == 14
     return [trace.calls for trace in traced]
 
 

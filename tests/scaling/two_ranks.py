@@ -52,18 +52,10 @@ def check(ranks, device, *arguments):
     assert any(not torch.equal(before[name], tensor) for name, tensor in ours.weights().items())
 
 
-def check_whitening(ranks, device):
-    config = load_config(small("rainbow", "learner.cuda_graph=false", "env.warmup_steps=20", env="atari"))
-    scaler = warmed_up(Trainer(config, make_env(config, device, num_envs=2), ranks), 8).policy.scaler.leaves[0]
-    assert scaler.count == (4 + 2) * 4  # The warm-up's 4 iterations and 2 of the next 8, with the envs of both ranks.
-    assert scaler.variance.any() and torch.equal(*ranks.concatenate(scaler.gain))
-
-
 if __name__ == "__main__":
     ranks = Ranks.from_environment()
     device = set_up_device(load_config([f"device={sys.argv[1]}", "threads=1"]), ranks)
     with ranks.joined(device, timeout_seconds=60):
         for arguments in (["dqn"], ["rainbow", "agent.noisy=false"], ["a2c", "agent.normalize_advantages=true"]):
             check(ranks, device, *arguments)
-        check_whitening(ranks, device)
     print("checked", flush=True)

@@ -15,7 +15,6 @@ agent:
 network:
   name: data_efficient
   normalize_input: false
-  whiten_pixels: false
   still_gain: 1.0
   convolutions:
     - {channels: 32, kernel: 5, stride: 5, padding: 0}

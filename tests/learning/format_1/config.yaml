@@ -43,7 +43,6 @@ agent:
 network:
   name: small
   normalize_input: true
-  whiten_pixels: false
   still_gain: 1.0
   convolutions:
   - channels: 32
