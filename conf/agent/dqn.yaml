@@ -21,4 +21,3 @@ replay:
 optimizer:
   learning_rate: 2.5e-4
   rate_factor: {start: 1.0, end: 1.0, steps: null}
-  epsilon: 1e-5

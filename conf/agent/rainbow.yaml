@@ -1,20 +1,20 @@
 # @package _global_
 # Rainbow (Hessel et al., 2018), sized for a laptop. recipe=paper gives the published settings.
 defaults:
-  - /network/small
+  - /network/motion
   - _self_
 
 total_steps: 1_000_000
 
 agent:
   name: rainbow
-  discount: 0.99
+  discount: 0.98
   clip_rewards: true            # To [-1, 1], for learning only. Logged scores are raw.
   reward_scale: 1.0             # Multiplies rewards after clipping, likewise.
   terminal_on_life_loss: true   # A lost life ends the return, though not the episode.
   batch_size: 64
   samples_per_insert: 4.0       # Transitions learned from per transition collected. Sets the number of updates.
-  target_period_updates: 250    # Updates between copies to the target network.
+  target_period_updates: 125    # Updates between copies to the target network.
   double: true                  # The online network chooses the action that the target network values.
   dueling: true                 # Separate streams for the state's value and the actions' advantages.
   n_step: 5                     # Rewards summed before bootstrapping. 1 is off.
@@ -34,12 +34,16 @@ agent:
   epsilon_with_noise: true      # false: epsilon applies only if noisy is off.
 
 replay:
-  capacity: 131_072             # Transitions over all envs. An 84x84 frame makes each about 7.1 kB.
+  capacity: 262_144             # Transitions over all envs. An 84x84 frame makes each about 7.1 kB.
   min_size: 9_600               # Transitions before learning starts.
   prioritized: true
-  priority_exponent: 0.5        # Alpha: a priority is the KL divergence, or the absolute TD error, to this power.
+  priority_exponent: 0.35       # Alpha: a priority is the KL divergence, or the absolute TD error, to this power.
   importance_exponent: {start: 0.5, end: 0.5, steps: null}  # Beta.
 
 optimizer:
   learning_rate: 5e-4
   rate_factor: {start: 1.0, end: 0.1, steps: 1_000_000}
+  epsilon: 1e-5                 # The papers' 1.5e-4 exceeds most of this network's gradients, and so damps them.
+
+eval:
+  epsilon: 0.001                # A greedy policy may never serve the ball.

@@ -20,3 +20,6 @@ network:
 optimizer:
   learning_rate: 3e-3
   rate_factor: {start: 1.0, end: 0.05, steps: 80_000}
+
+eval:
+  epsilon: 0.0

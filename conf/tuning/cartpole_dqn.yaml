@@ -20,3 +20,6 @@ network:
 optimizer:
   learning_rate: 3e-3
   rate_factor: {start: 1.0, end: 0.03, steps: 128_000}
+
+eval:
+  epsilon: 0.0

@@ -2,6 +2,7 @@
 total_steps: 80_000
 
 agent:
+  discount: 0.99
   target_period_updates: 25
   n_step: 10
   value_min: 0.0
@@ -11,6 +12,7 @@ agent:
 replay:
   capacity: 100_000
   min_size: 2_000
+  priority_exponent: 0.5
 
 network:
   vector_units: [128]
@@ -19,3 +21,7 @@ network:
 optimizer:
   learning_rate: 3e-3
   rate_factor: {start: 1.0, end: 0.05, steps: 80_000}
+  epsilon: 1.5e-4
+
+eval:
+  epsilon: 0.0

@@ -3,8 +3,8 @@ defaults:
   - gym_rainbow
   - _self_
 
-agent:
-  discount: 0.99
+replay:
+  priority_exponent: 0.2
 
 network:
   normalize_input: true

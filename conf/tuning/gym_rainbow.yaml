@@ -6,6 +6,7 @@ defaults:
 total_steps: 100_000
 
 agent:
+  discount: 0.99
   samples_per_insert: 8.0
   target_period_updates: 50
   n_step: 3
@@ -16,6 +17,7 @@ agent:
 replay:
   capacity: 50_000
   min_size: 1_000
+  priority_exponent: 0.5
 
 optimizer:
   learning_rate: 1e-3

@@ -4,6 +4,7 @@ defaults:
   - _self_
 
 agent:
+  discount: 0.997
   batch_size: 512
 
 network:

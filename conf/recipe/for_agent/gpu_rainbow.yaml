@@ -1,5 +1,6 @@
 # @package _global_
 agent:
+  discount: 0.99
   batch_size: 1_024
   samples_per_insert: 4.0
   target_period_updates: 200
