@@ -6,6 +6,8 @@ defaults:
   - /network/impala
   - _self_
 
+total_steps: 1_000_000
+
 agent:
   name: btr
   discount: 0.997

@@ -4,8 +4,6 @@ defaults:
   - rainbow
   - _self_
 
-total_steps: 1_500_000
-
 agent:
   name: dqn
   double: false

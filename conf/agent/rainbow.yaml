@@ -4,7 +4,7 @@ defaults:
   - /network/motion
   - _self_
 
-total_steps: 1_000_000
+total_steps: 1_500_000
 
 agent:
   name: rainbow
