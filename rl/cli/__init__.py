@@ -56,12 +56,12 @@ def set_up_process() -> None:
 def share_cores() -> None:
     """Make idle threads spin only briefly, unless the user has chosen. OpenMP reads this when torch loads it.
 
-    By default they spin for milliseconds, and a run slows fourfold beside one busy process. Never spinning costs about
-    15% on idle cores, since every operator must then wake its threads.
+    By default they spin for milliseconds, and a run slows fourfold beside one busy process. With a tenth of the count
+    here, they fall asleep between operators, and on some CPUs waking them costs all that a second thread gains.
     """
     if "OMP_WAIT_POLICY" not in os.environ:
         os.environ["OMP_WAIT_POLICY"] = "passive"
-        os.environ.setdefault("GOMP_SPINCOUNT", "1000")
+        os.environ.setdefault("GOMP_SPINCOUNT", "10000")
 
 
 class _Console(logging.Handler):
