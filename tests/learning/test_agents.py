@@ -213,3 +213,17 @@ def test_compiled_networks_trace_without_a_break_and_learn_the_same(monkeypatch,
     plain, compiled = (warmed_up(make_trainer(small(agent, f"learner.compile={on}")), 4) for on in (False, True))
     assert graphs
     assert same_weights(plain.weights(), compiled.weights())
+
+
+def test_a_second_thread_changes_the_default_rainbow_only_by_rounding():
+    # At full size, since torch gives small tensors to one thread.
+    arguments = ["agent=rainbow", "device=cpu", "replay.capacity=1024", "replay.min_size=160"]
+    weights = []
+    try:
+        for threads in (1, 2):
+            torch.set_num_threads(threads)
+            weights.append(warmed_up(make_trainer([*arguments, f"threads={threads}"]), 3).weights())
+    finally:
+        torch.set_num_threads(1)
+    # An update moves a weight by up to the learning rate, 5e-4.
+    torch.testing.assert_close(*weights, atol=5e-6, rtol=1e-5)
