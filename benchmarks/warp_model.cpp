@@ -4,7 +4,7 @@
 
 namespace {
 
-constexpr int EXIT = 0xFFFF;
+constexpr int32_t EXIT = -1;
 
 struct Block {
   int32_t size, meets_at, calls;
@@ -12,36 +12,37 @@ struct Block {
 
 struct Warp {
   const Block* blocks;
-  const uint16_t* next[32];
-  uint64_t issued = 0;
+  const int32_t** next;
+  uint64_t* issued;
 
   void advance(uint32_t lanes) {
     for (; lanes; lanes &= lanes - 1) next[__builtin_ctz(lanes)]++;
   }
 
-  uint32_t those_at(uint32_t lanes, int block) const {
+  // Those of the lanes that go where the first does.
+  uint32_t first_group(uint32_t lanes) const {
+    const int32_t block = *next[__builtin_ctz(lanes)];
     uint32_t found = 0;
     for (; lanes; lanes &= lanes - 1) found |= uint32_t(*next[__builtin_ctz(lanes)] == block) << __builtin_ctz(lanes);
     return found;
   }
 
   // The lanes are all at one block. Run them until they reach `until`.
-  void run(uint32_t lanes, int until) {
-    for (int at; (at = *next[__builtin_ctz(lanes)]) != until;) {
+  void run(uint32_t lanes, int32_t until) {
+    for (int32_t at; (at = *next[__builtin_ctz(lanes)]) != until;) {
       const Block& block = blocks[at];
-      issued += block.size, advance(lanes);
+      issued[at] += block.size;
+      advance(lanes);
       if (block.calls) run(lanes, EXIT), advance(lanes);
-      const uint32_t one_way = those_at(lanes, *next[__builtin_ctz(lanes)]);
-      if (one_way != lanes) run(one_way, block.meets_at), run(lanes & ~one_way, block.meets_at);
+      if (first_group(lanes) == lanes) continue;
+      for (uint32_t left = lanes, group; left; left &= ~group) run(group = first_group(left), block.meets_at);
     }
   }
 };
 
 }  // namespace
 
-extern "C" uint64_t issued(const Block* blocks, const uint16_t* trace, const int64_t* starts, int lanes) {
-  Warp warp{blocks, {}};
-  for (int lane = 0; lane < lanes; lane++) warp.next[lane] = trace + starts[lane];
-  warp.run(~0u >> (32 - lanes), EXIT);
-  return warp.issued;
+// Adds to `issued`, which has a count for each block.
+extern "C" void count(const Block* blocks, const int32_t** traces, uint64_t* issued) {
+  Warp{blocks, traces, issued}.run(~0u, EXIT);
 }

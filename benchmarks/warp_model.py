@@ -1,86 +1,115 @@
-"""Model the cost of a full warp from executed PTX, without a GPU: python -m benchmarks.warp_model
+"""Count the PTX instructions that a warp issues for a frame, without a GPU: python -m benchmarks.warp_model GAME ...
 
-This counts PTX instructions issued. It is not a timing: it knows nothing of ptxas, memory or occupancy.
+A count is not a timing: it knows nothing of ptxas, caches, latency or occupancy.
 """
 
 import argparse
+import collections
 import ctypes
-import time
+import functools
+import re
+import sys
 from pathlib import Path
-from typing import Any
 
 import networkx
 import numpy as np
 import torch
 
-from envs.atari import AtariEnv, _host, _nvrtc, game_id
-from envs.atari._cuda import WARP, cuda_kernel
+from envs.atari import AtariEnv, _host, _translation, game_id
+from envs.atari._cuda import WARP
 from envs.atari._layout import Phase
-from tests.ptx.stand_in import driver
+from envs.atari._programs import Program
+from tests.ptx.assemble import Kernel, machine
+from tests.ptx.stand_in import ARCHITECTURES, driver
 
-GAMES = ["pong", "breakout", "seaquest", "space_invaders", "qbert", "ms_pacman"]
-EXIT = 0xFFFF
+GAMES = [
+    *("pong", "breakout", "seaquest", "space_invaders", "qbert", "beam_rider", "enduro", "ms_pacman"),
+    *("asterix", "battle_zone", "elevator_action", "road_runner", "klax", "montezuma_revenge", "robotank", "pitfall2"),
+]
+EXIT = -1
+STEPS, WARMUP_STEPS = 3, 1000
 
 
-def block_table(blocks: list[Any]) -> np.ndarray:
-    """Return each block's size, immediate post-dominator and whether it ends in a call."""
-    number = {(block.function, block.label): i for i, block in enumerate(blocks)}
-    backwards = networkx.DiGraph(
-        (number.get((block.function, label), EXIT), i) for i, block in enumerate(blocks) for label in block.successors
-    )
+def meeting_points(successors: list[list[int]]) -> list[int]:
+    """Return each block's immediate post-dominator."""
+    backwards = networkx.DiGraph((after, block) for block, each in enumerate(successors) for after in each)
     meets_at = networkx.immediate_dominators(backwards, EXIT)
-    return np.array([(b.size, meets_at.get(i, EXIT), bool(b.callee)) for i, b in enumerate(blocks)], np.int32)
+    return [meets_at.get(block, EXIT) for block in range(len(successors))]
 
 
-def traced_step(env: AtariEnv, library: Any) -> tuple[np.ndarray, np.ndarray]:
-    """Play one step on the stand-in driver. Returns the blocks entered, and where each lane's begin."""
-    trace = np.empty(100_000_000, np.uint16)
-    cursor, end = (ctypes.c_void_p.in_dll(library, name) for name in ("trace", "trace_end"))
-    cursor.value, end.value = trace.ctypes.data, trace.ctypes.data + trace.nbytes
-    with driver().as_device(0):
-        env._consoles.width = WARP
-        env._consoles.run(Phase.PLAY, actions=env.sample_actions())
-    if cursor.value == end.value:
-        raise RuntimeError("The trace is too long.")
-    trace = trace[: (cursor.value - trace.ctypes.data) // 2]
-    cursor.value = end.value = None
-    return trace, np.flatnonzero(trace == trace[0])
+@functools.cache
+def block_table(kernel: Kernel) -> np.ndarray:
+    """Return each block's size, where lanes that part there meet, and whether it ends in a call."""
+    blocks = kernel.blocks
+    number = {(block.function, block.label): i for i, block in enumerate(blocks)}
+    meets_at = meeting_points([[number.get((b.function, label), EXIT) for label in b.successors] for b in blocks])
+    return np.array([(block.size, meets, block.calls) for block, meets in zip(blocks, meets_at, strict=True)], np.int32)
+
+
+@functools.cache
+def model() -> ctypes.CDLL:
+    source = {"model.cpp": Path(__file__).with_suffix(".cpp").read_text()}
+    return ctypes.CDLL(str(_host.build("model.cpp", ["-O2", "-shared", "-fPIC", "-Wall", "-Werror"], source)))
+
+
+def issued_by_last_launch(warps: int) -> collections.Counter[str]:
+    """Return the instructions of all its warps, by function."""
+    kernel = driver().launches[-1]
+    issued = np.zeros(len(kernel.blocks), np.uint64)
+    for warp in range(warps):
+        traces = (ctypes.c_void_p * WARP)(*(machine().trace_of(warp * WARP + lane) for lane in range(WARP)))
+        model().count(block_table(kernel).ctypes, traces, issued.ctypes)
+    totals: collections.Counter[str] = collections.Counter()
+    for block, count in zip(kernel.blocks, issued.tolist(), strict=True):
+        totals[block.function] += count
+    return totals
+
+
+def count(env: AtariEnv, device: int, program: Program | None, width: int) -> collections.Counter[str]:
+    """Return the instructions for a frame of one console, by function. The env is left as it was."""
+    consoles, start, random = env._consoles, env.snapshot(), torch.Generator().manual_seed(0)
+    totals: collections.Counter[str] = collections.Counter()
+    for _ in range(STEPS):
+        before, actions = env.snapshot(), env.sample_actions(random)
+        consoles.program, consoles.width = program, width
+        with driver().as_device(device):
+            consoles.run(Phase.PLAY, actions=actions)
+        totals += issued_by_last_launch(-(-env.num_envs // width))
+        found = env.snapshot()
+
+        consoles.program, consoles.width = None, 1
+        env.restore(before)
+        consoles.run(Phase.PLAY, actions=actions)
+        if not all(torch.equal(found[name], tensor) for name, tensor in env.snapshot().items()):
+            sys.exit(f"The PTX of {env.game} differs from the CPU build.")
+        env.restore(before)
+        env.step(actions)
+    env.restore(start)
+    frames = STEPS * env.frameskip * env.num_envs
+    return collections.Counter({name: round(total / frames) for name, total in totals.items()})
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("games", nargs="*", type=game_id, default=GAMES)
-    games = parser.parse_args().games
+    parser.add_argument("--architecture", type=int, choices=ARCHITECTURES, default=90)
+    parser.add_argument("--envs", type=int, default=WARP)
+    parser.add_argument("--interpreter", action="store_true", help="count its full warps too")
+    parser.add_argument("--functions", action="store_true", help="print the largest shares to stderr")
+    arguments = parser.parse_args()
     torch.set_num_threads(1)
-    torch.manual_seed(0)
+    device, driver().traced = ARCHITECTURES.index(arguments.architecture), True
 
-    with driver().as_device(0):
-        cuda_kernel(0)
-    _, library = driver().modules[0]
-    architecture = driver().architectures[0]
-    began = time.perf_counter()
-    _nvrtc.compile_for(architecture, ["--no-cache"] if _nvrtc.version() >= (12, 9) else [])
-    print(f"Cold compile for sm_{architecture}, NVRTC {_nvrtc.version()}: {time.perf_counter() - began:.1f} s\n")
-
-    table = block_table(library.blocks)
-    source = {"model.cpp": Path(__file__).with_suffix(".cpp").read_text()}
-    model = ctypes.CDLL(str(_host.build("model.cpp", ["-O2", "-shared", "-fPIC", "-Wall", "-Werror"], source))).issued
-    model.restype = ctypes.c_uint64
-
-    def issued(trace: np.ndarray, starts: np.ndarray) -> int:
-        return model(table.ctypes, trace.ctypes, starts.ctypes, len(starts))
-
-    print("| Game | PTX instructions per frame, one console | Modelled cost of 32 consoles in a warp |\n|---|---|---|")
-    for game in games:
-        env = AtariEnv(game, WARP, warmup_steps=1000, num_threads=1)
+    titles = ["Game", "PTX instructions a frame", *["Interpreter, for each console of a full warp"] * arguments.interpreter]
+    print(f"| {' | '.join(titles)} |\n{'|---' * len(titles)}|")
+    for game in arguments.games:
+        env = AtariEnv(game, arguments.envs, warmup_steps=WARMUP_STEPS, translate=False, num_threads=1)
         env.reset(seed=0)
-        alone = together = 0.0
-        for _ in range(steps := 3):
-            trace, starts = traced_step(env, library)
-            alone += np.mean([issued(trace, starts[lane : lane + 1]) for lane in range(WARP)])
-            together += issued(trace, starts)
-            env.step(env.sample_actions())
-        print(f"| {game} | {alone / steps / env.frameskip:,.0f} | {together / alone:.2f}x |", flush=True)
+        shapes = [(_translation.translate(env._setup, env.device, threads=1), 1), *[(None, WARP)] * arguments.interpreter]
+        counts = [count(env, device, *shape) for shape in shapes]
+        print(f"| {game} | {' | '.join(f'{each.total():,}' for each in counts)} |", flush=True)
+        for name, total in counts[0].most_common(14 * arguments.functions):
+            print(f"{total:9,} {re.sub(r'^.*_cu_[0-9a-f]{8}', '', name)}", file=sys.stderr)
 
 
 if __name__ == "__main__":

@@ -61,5 +61,8 @@ class DeviceEnv(VectorEnv, ABC):
     def load_state_dict(self, state: dict[str, Any]) -> None:
         """Continue from a `state_dict` made on any device. It is copied in place."""
 
+    def expect_steps(self, steps: int | None) -> None:
+        """Do now whatever one-off work pays over so many steps. None: a CUDA graph will hold `step` as it then is."""
+
     def raise_if_faulted(self) -> None:
         """Raise any error that a step could only flag on the device. This waits for the device: call it with logs."""

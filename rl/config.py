@@ -41,6 +41,7 @@ class AtariConfig:
     exact_resets: bool
     fire_reset: bool
     warmup_steps: Count
+    translate: bool | None
     consoles_per_warp: PositiveCount | None
     device: Device | None
 

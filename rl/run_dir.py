@@ -16,10 +16,8 @@ from torch import Tensor
 from rl.config import Config
 from rl.errors import UserError
 from rl.files import DamagedFileError, load_tensors, save_tensors, verify_tensors, write_atomically
+from rl.migrations import FORMAT, migrate
 from rl.yaml_file import read_yaml
-
-# The version of `config.yaml`, and of the `policy.pt` beside it.
-FORMAT = 1
 
 
 class RunDir:
@@ -69,14 +67,14 @@ class RunDir:
         write_atomically(self.config, yaml.safe_dump({"format": FORMAT, **settings}, sort_keys=False).encode())
 
     def read_config(self) -> dict[str, Any]:
-        """Return the run's settings as plain data."""
+        """Return the run's settings as plain data, in this version's format."""
         if not self.config.is_file():
             cause = "has no config.yaml" if self.path.is_dir() else "is not a directory"
             raise UserError(f"{self.path} {cause}. Give the run directory that training printed when it started.")
         settings = read_yaml(self.config)
-        if (found := settings.pop("format", None)) != FORMAT:
-            remedy = "It was not written by a run." if found is None else "Upgrade resident-rl."
-            raise UserError(f"{self.config} has format {found}, and this version reads {FORMAT}. {remedy}")
+        if "format" not in settings:
+            raise UserError(f"{self.config} has no format, so no run wrote it. To start from it, give config=FILE.")
+        migrate(settings, self.config)
         return settings
 
     def write_policy(self, weights: dict[str, Tensor]) -> None:

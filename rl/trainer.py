@@ -44,6 +44,9 @@ class Trainer:
         self.steps = 0
         self._learning_starts = self.agent.warmup_steps
         self._graphed = self._new_graph()
+        if isinstance(env.unwrapped, DeviceEnv):
+            holds_steps = self._graphed is not None and env.capturable
+            env.unwrapped.expect_steps(None if holds_steps else config.total_steps // collector.total_envs)
 
     @property
     def policy(self) -> Policy:

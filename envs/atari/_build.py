@@ -22,12 +22,18 @@ def sources() -> dict[str, str]:
     return {**texts, "layout_checks.h": checks_header()}
 
 
-def cached(name: str, key: Iterable[str], make: Callable[[], bytes], *, doing: str) -> Path:
-    """Return the file that holds what `make` returns, calling it only if no process has for this source and `key`."""
+def cache_path(name: str, key: Iterable[str]) -> Path:
+    """Return where the cache keeps what is made from the kernel's sources and `key`."""
     digest = hashlib.sha256(repr([sources(), list(key)]).encode()).hexdigest()[:24]
     user_cache = Path(os.environ.get("XDG_CACHE_HOME") or "~/.cache")
     folder = Path(os.environ.get("RESIDENT_RL_CACHE") or user_cache / "resident-rl").expanduser().absolute()
-    path = folder / f"{digest}-{name}"
+    return folder / f"{digest}-{name}"
+
+
+def cached(name: str, key: Iterable[str], make: Callable[[], bytes], *, doing: str) -> Path:
+    """Return the file that holds what `make` returns, calling it only if no process has for this source and `key`."""
+    path = cache_path(name, key)
+    folder = path.parent
     if path.exists():
         return path
     try:

@@ -13,18 +13,19 @@ class Cartridge(NamedTuple):
     sizes: tuple[int, ...]
     plain: range  # The offsets in a bank at which a read has no side effect and gives ROM.
     switched_bytes: int = 4096
+    first_hotspot: int = 4096  # The offset in a bank at which they begin.
 
 
 CARTRIDGES = {
     "2K": Cartridge(0, (2048,), range(0x1000)),
     "4K": Cartridge(0, (4096,), range(0x1000)),
-    "F8": Cartridge(1, (8192,), range(0xFF8)),
-    "F8SC": Cartridge(1, (8192,), range(0x100, 0xFF8)),
-    "F6": Cartridge(2, (16384,), range(0xFF6)),
-    "F6SC": Cartridge(2, (16384,), range(0x100, 0xFF6)),
-    "E0": Cartridge(3, (8192,), range(0xFE0), switched_bytes=1024),
+    "F8": Cartridge(1, (8192,), range(0xFF8), first_hotspot=0xFF8),
+    "F8SC": Cartridge(1, (8192,), range(0x100, 0xFF8), first_hotspot=0xFF8),
+    "F6": Cartridge(2, (16384,), range(0xFF6), first_hotspot=0xFF6),
+    "F6SC": Cartridge(2, (16384,), range(0x100, 0xFF6), first_hotspot=0xFF6),
+    "E0": Cartridge(3, (8192,), range(0xFE0), switched_bytes=1024, first_hotspot=0xFE0),
     "FE": Cartridge(4, (8192,), range(0x1000)),
-    "DPC": Cartridge(5, (10240, 10495, 10496), range(0x80, 0xFC0)),
+    "DPC": Cartridge(5, (10240, 10495, 10496), range(0x80, 0xFC0), first_hotspot=0xFF8),
 }
 SIZES = sorted({size for cartridge in CARTRIDGES.values() for size in cartridge.sizes})
 

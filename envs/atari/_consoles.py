@@ -5,14 +5,20 @@ from torch import Tensor
 
 from envs.atari import _operator
 from envs.atari._layout import BUFFERS, STATE_BYTES, STATE_FIELDS, WIDTH, Fault, Phase
+from envs.atari._programs import Program
 from envs.atari._setup import Setup
 
 
 class Consoles:
-    """`count` consoles with one setup. `width` is threads on the CPU, and consoles per warp on a GPU."""
+    """`count` consoles with one setup. Neither `width` nor `program` can change results.
+
+    width: threads on the CPU. On a GPU, how many consoles the interpreter gives a warp; a program gives it one.
+    program: what runs the 6507, or None for the interpreter.
+    """
 
     def __init__(self, setup: Setup, count: int, device: torch.device, width: int, *, observed: bool = True) -> None:
         self.setup, self.count, self.device, self.width = setup, count, device, width
+        self.program: Program | None = None
         self._obs_shape = (count, setup.settings.frame_stack, *setup.frame_shape) if observed else (count, 0)
         self._game = setup.pack().to(device)
         self._nothing = self._new(0)
@@ -52,7 +58,8 @@ class Consoles:
 
         own = {"game": self._game, "states": self.states, "screens": self.screens, "stacks": self.stacks}
         buffers = {**own, "faults": self.faults, "ended": ended, **inputs, **results}
-        _operator.launch([buffers.get(name, self._nothing) for name in BUFFERS], int(phases), argument, self.width)
+        ordered = [buffers.get(name, self._nothing) for name in BUFFERS]
+        _operator.launch(ordered, int(phases), argument, self.width, self.program.name if self.program else "")
         return results
 
     def take_faults(self) -> set[Fault]:

@@ -11,6 +11,7 @@ import torch
 from envs.atari import _nvrtc
 from envs.atari._build import BuildError
 from envs.atari._layout import CONSOLE_SLOT_BYTES, Batch, Phase
+from envs.atari._programs import Program
 
 WARP = 32
 _PICTURE_THREADS = 256
@@ -38,25 +39,47 @@ class CudaKernel:
         major = self._call("cuDeviceGetAttribute", attribute.CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR, card)
         minor = self._call("cuDeviceGetAttribute", attribute.CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MINOR, card)
         self.name = self._call("cuDeviceGetName", 256, card).split(b"\0")[0].decode()
-        cubin = _nvrtc.cubin_for(10 * major + minor)
+        self._architecture = 10 * major + minor
+        cubin = _nvrtc.cubin_for(self._architecture)
         self._context = self._call("cuDevicePrimaryCtxRetain", card)
-        with self._current():
-            module = self._call("cuModuleLoadData", cubin)
-            names = {phase: f"{phase.name}_kernel".lower().encode() for phase in Phase}
-            self._functions = {phase: self._call("cuModuleGetFunction", module, name) for phase, name in names.items()}
+        names = [f"{phase.name.lower()}_kernel" for phase in Phase]
+        self._functions = dict(zip(Phase, self._load_module(cubin, names), strict=True))
+        self._programs: dict[str, Any] = {}
 
-    def launch(self, batch: Batch) -> None:
+    def is_built(self, program: Program) -> bool:
+        """Whether `load` would compile nothing."""
+        return program.name in self._programs or _nvrtc.is_cached(self._architecture, program)
+
+    def load(self, program: Program) -> None:
+        if program.name not in self._programs:
+            cubin = _nvrtc.cubin_for(self._architecture, program)
+            (self._programs[program.name],) = self._load_module(cubin, ["program_kernel"])
+
+    def launch(self, batch: Batch, program: Program | None) -> None:
         """Queue one kernel for each phase on torch's current stream. The driver copies `batch` before it returns."""
+        if program:
+            self.load(program)
         stream = torch.cuda.current_stream(self._device).cuda_stream
         parameters = (ctypes.c_void_p * 1)(ctypes.addressof(batch))
         with self._current():
-            for phase in (each for each in Phase if each & batch.phases):
-                if phase in (Phase.PLAY, Phase.RUN_SCRIPT):
-                    blocks, threads, shared = -(-batch.count // batch.width), WARP, batch.width * CONSOLE_SLOT_BYTES
-                else:
-                    blocks, threads, shared = batch.count, _PICTURE_THREADS, 0
+            for phase in [each for each in Phase if each & batch.phases]:
+                batch.phases = phase
+                function, blocks, threads, shared = self._shape(batch, phase, program)
                 shape = (blocks, 1, 1, threads, 1, 1, shared)
-                self._call("cuLaunchKernel", self._functions[phase], *shape, stream, ctypes.addressof(parameters), 0)
+                self._call("cuLaunchKernel", function, *shape, stream, ctypes.addressof(parameters), 0)
+
+    def _shape(self, batch: Batch, phase: Phase, program: Program | None) -> tuple[Any, int, int, int]:
+        """Return a phase's kernel, its blocks, their threads and their bytes of dynamic shared memory."""
+        if phase not in (Phase.PLAY, Phase.RUN_SCRIPT):
+            return self._functions[phase], batch.count, _PICTURE_THREADS, 0
+        if program:
+            return self._programs[program.name], batch.count, WARP, 0
+        return self._functions[phase], -(-batch.count // batch.width), WARP, batch.width * CONSOLE_SLOT_BYTES
+
+    def _load_module(self, cubin: bytes, kernels: list[str]) -> list[Any]:
+        with self._current():
+            module = self._call("cuModuleLoadData", cubin)
+            return [self._call("cuModuleGetFunction", module, name.encode()) for name in kernels]
 
     @contextlib.contextmanager
     def _current(self) -> Iterator[None]:

@@ -15,17 +15,18 @@ from gymnasium.spaces import Box, Discrete
 from gymnasium.vector.utils import batch_space
 from torch import Tensor
 
-from envs.atari import _snapshots
+from envs.atari import _snapshots, _translation
 from envs.atari._consoles import Consoles
 from envs.atari._cuda import WARP, cuda_kernel
 from envs.atari._games import ACTION_NAMES
 from envs.atari._host import usable_cores
 from envs.atari._layout import Fault, Phase, Variable
 from envs.atari._picture import palette
+from envs.atari._programs import Program
 from envs.atari._roms import Rules, find_rom
 from envs.atari._setup import Settings, Setup, check_choice, check_count
-from envs.atari._starts import ENDLESS_START, build_pool, probes_as_pal
-from envs.atari._tuning import best_width
+from envs.atari._starts import ENDLESS_START, Pool, build_pool, probes_as_pal
+from envs.atari._tuning import TRANSLATED, best_shape
 from envs.protocol import DeviceEnv, Step
 
 
@@ -43,8 +44,11 @@ class AtariEnv(DeviceEnv):
     fire_reset: press FIRE for one frame before the no-ops, in games that have that action.
     warmup_steps: `reset` plays 0 to this many random steps in each env, to spread the batch out.
     rules: for a ROM of your own, a dict, a TOML file or the name of the game whose rules apply.
+
+    These three change only the speed:
+    translate: compile the ROM to native code. True: now. False: never. None: once the env has run long enough.
     num_threads: on the CPU; None for all usable cores.
-    consoles_per_warp: on a GPU, 1 to 32; None to time the choices once on the card. Neither can change results.
+    consoles_per_warp: on a GPU, 1 to 32; None to time the choices once on the card. A translated ROM needs 1.
     """
 
     metadata = {**DeviceEnv.metadata, "render_modes": ["rgb_array"], "render_fps": 15}  # noqa: RUF012
@@ -70,6 +74,7 @@ class AtariEnv(DeviceEnv):
         warmup_steps: int = 0,
         rules: Rules | None = None,
         render_mode: str | None = None,
+        translate: bool | None = None,
         num_threads: int | None = None,
         consoles_per_warp: int | None = None,
     ) -> None:
@@ -94,7 +99,9 @@ class AtariEnv(DeviceEnv):
         self._per_warp = (
             None if consoles_per_warp is None else check_count("consoles_per_warp", consoles_per_warp, 1, WARP)
         )
-        device = _usable(device)
+        check_choice("translate", translate, [None, False, True])
+        self._translate = None if translate is None else bool(translate)
+        device = self._checked_device(device)
         rom = find_rom(game, rules)
         if "pal" not in rom.entry:
             rom.entry["pal"] = probes_as_pal(rom, device)
@@ -112,8 +119,10 @@ class AtariEnv(DeviceEnv):
         self.single_action_space = Discrete(len(setup.actions))
         self.action_space = batch_space(self.single_action_space, self.num_envs)
 
-        self._pool = build_pool(setup, device, 1 if device.type == "cuda" else self._threads, first_only=exact_resets)
-        self._settle_on(device)
+        program = self._program_at_start(device)
+        width = 1 if device.type == "cuda" else self._threads
+        self._pool = build_pool(setup, device, width, program, first_only=exact_resets)
+        self._settle_on(device, program)
         self._started = False
         self._warn_if_over_at_start()
 
@@ -122,12 +131,18 @@ class AtariEnv(DeviceEnv):
         """A copy of each console's RAM, uint8 [N, 128]."""
         return self._consoles.field("console.ram").clone()
 
+    @property
+    def translated(self) -> bool:
+        """Whether the ROM now runs as native code."""
+        return self._consoles.program is not None
+
     def reset(
         self, *, seed: int | Sequence[int] | Tensor | None = None, options: dict[str, Any] | None = None
     ) -> tuple[Tensor, dict[str, Tensor]]:
         """Start an episode in every env. One `seed` gives env i the seed `seed + i`; a list gives each its own."""
         if options:
             raise ValueError(f"AtariEnv.reset takes no options, and got {list(options)}. Envs reset by themselves.")
+        self._consider_translating(0)
         if seed is None and self._started:
             results = self._run(Phase.BEGIN)
         else:
@@ -146,12 +161,19 @@ class AtariEnv(DeviceEnv):
         inputs = {"actions": self._checked("actions", actions)}
         if second_actions is not None:
             inputs["second_actions"] = self._checked("second_actions", second_actions)
+        if self._steps_until_build is not None:
+            self._steps_until_build -= 1
+            if self._steps_until_build <= 0:
+                self._consider_translating(0)
         try:
             results = self._run(Phase.PLAY | Phase.OBSERVE | Phase.BEGIN, **inputs)
         except IndexError:
             raise ValueError(f"{self._bad_action()} No env was stepped.") from None
         obs, reward, terminated, truncated = map(results.pop, ("obs", "reward", "terminated", "truncated"))
         return Step(obs, reward, terminated, truncated, results)
+
+    def expect_steps(self, steps: int | None) -> None:
+        self._consider_translating(steps)
 
     def sample_actions(self, generator: torch.Generator | None = None) -> Tensor:
         """Return uniformly random actions, int64 [N], drawn on the device."""
@@ -185,11 +207,11 @@ class AtariEnv(DeviceEnv):
 
     def to(self, device: str | torch.device) -> Self:
         """Move the env, in mid-episode if need be, and return it."""
-        device = _usable(device)
+        device = self._checked_device(device)
         if device != self.device:
             self.raise_if_faulted()
             state = self.snapshot() if self._started else None
-            self._settle_on(device)
+            self._settle_on(device, self._program_at_start(device))
             if state is not None:
                 self.restore(state)
         return self
@@ -205,15 +227,58 @@ class AtariEnv(DeviceEnv):
         timing = f"frameskip={self.frameskip}, repeat_prob={self.repeat_prob}"
         return f"AtariEnv({self.game!r}, num_envs={self.num_envs}, device='{self.device}', {timing})"
 
-    def _settle_on(self, device: torch.device) -> None:
-        on_gpu = device.type == "cuda"
+    def _checked_device(self, device: str | torch.device) -> torch.device:
+        device = _usable(device)
+        if self._translate and self._packs_warps(device):
+            raise ValueError(
+                f"translate=True gives each console a warp, so consoles_per_warp={self._per_warp} cannot apply. "
+                "Leave one of them out."
+            )
+        return device
+
+    def _packs_warps(self, device: torch.device) -> bool:
+        return device.type == "cuda" and self._per_warp not in (None, 1)
+
+    def _may_translate(self, device: torch.device) -> bool:
+        return self._translate is not False and device.type != "meta" and not self._packs_warps(device)
+
+    def _program_at_start(self, device: torch.device) -> Program | None:
+        if not self._may_translate(device):
+            return None
+        if self._translate:
+            return _translation.build(self._setup, device, threads=self._threads)
+        return _translation.find(self._setup, device)
+
+    def _consider_translating(self, steps_to_come: int | None) -> None:
+        """Change over if the translation has been built elsewhere, or is worth building for so many more steps."""
+        if self._steps_until_build is None or _is_capturing(self.device):
+            return
+        if steps_to_come is None or steps_to_come >= self._steps_until_build:
+            program = _translation.build(self._setup, self.device, threads=self._threads)
+        elif not (program := _translation.find(self._setup, self.device)):
+            return
+        self._steps_until_build = None
+        try:
+            self._consoles.width, self._consoles.program = self._shape_on(self._pool, program)
+        except torch.OutOfMemoryError:
+            warnings.warn(f"{self.device} has no memory to time the translation, so it is not used.", stacklevel=3)
+
+    def _shape_on(self, pool: Pool, program: Program | None) -> tuple[int, Program | None]:
+        """Return the consoles' width and program, on the device of `pool`."""
+        device = pool.states.device
+        if device.type != "cuda":
+            return self._threads, program
+        if self._per_warp:
+            return self._per_warp, program
+        shape = best_shape(self._setup, self.num_envs, pool, program, cuda_kernel(device.index).name)
+        return (1, program) if shape == TRANSLATED else (shape, None)
+
+    def _settle_on(self, device: torch.device, program: Program | None) -> None:
         try:
             pool = self._pool.to(device)
-            consoles = Consoles(
-                self._setup, self.num_envs, device, (self._per_warp or WARP) if on_gpu else self._threads
-            )
-            if on_gpu and self._per_warp is None:
-                consoles.width = best_width(consoles, pool, cuda_kernel(device.index).name)
+            width, chosen = self._shape_on(pool, program)
+            consoles = Consoles(self._setup, self.num_envs, device, width)
+            consoles.program = chosen
         except torch.OutOfMemoryError:
             raise torch.OutOfMemoryError(
                 f"{self.num_envs} Atari envs do not fit in the free memory of {device}. "
@@ -221,6 +286,9 @@ class AtariEnv(DeviceEnv):
             ) from None
         self._colours = torch.from_numpy(palette(pal=self._setup.game.pal, gray=False).T.copy()).to(device)
         self.device, self._pool, self._consoles = device, pool, consoles
+        waits = self._may_translate(device) and self._translate is None and not program
+        in_turn = 1 if device.type == "cuda" else -(-self.num_envs // self._threads)
+        self._steps_until_build = _translation.FRAMES_WORTH_A_BUILD[device.type] // (in_turn * self.frameskip) if waits else None
 
     def _run(self, phases: int, **inputs: Tensor) -> dict[str, Tensor]:
         """Launch `phases` together with whichever gives the ended envs a new start."""
@@ -295,6 +363,13 @@ def _usable(device: str | torch.device) -> torch.device:
             "Use device='cpu', or check `nvidia-smi` and that torch is a CUDA build."
         )
     return device if device.index is not None else torch.device("cuda", torch.cuda.current_device())
+
+
+def _is_capturing(device: torch.device) -> bool:
+    if device.type != "cuda":
+        return False
+    with torch.cuda.device(device):
+        return torch.cuda.is_current_stream_capturing()
 
 
 def _repeated(space: Box, count: int) -> Box:

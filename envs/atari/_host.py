@@ -11,8 +11,9 @@ import tempfile
 from collections.abc import Sequence
 from pathlib import Path
 
-from envs.atari._build import BuildError, cached, sources
+from envs.atari._build import BuildError, cache_path, cached, sources
 from envs.atari._layout import Batch
+from envs.atari._programs import Program
 
 _INSTALL = (
     "Install g++ (Debian or Ubuntu: `sudo apt install g++`; Fedora: `sudo dnf install gcc-c++`; "
@@ -27,19 +28,32 @@ OPTIONS = (
 _NATIVE = "-mcpu=native" if platform.machine() in ("aarch64", "ppc64le") else "-march=native"
 
 
+# gcc takes twice as long over a translated ROM with these, for no gain.
+_PROGRAM_OPTIONS = ()
+
+
 class HostKernel:
-    """The emulator as a shared library. `options` go to the compiler."""
+    """The emulator as a shared library, and each program as another. `options` go to the compiler."""
 
     def __init__(self, options: Sequence[str] = (_NATIVE,)) -> None:
-        path = build("host.cpp", [*OPTIONS, *options])
-        try:
-            self._launch = ctypes.CDLL(str(path)).launch
-        except OSError as error:
-            raise BuildError(
-                f"Cannot load the emulator: {error}. Delete that file, or set RESIDENT_RL_CACHE."
-            ) from None
+        self._options = [*OPTIONS, *options]
+        self._launch = _load(build("host.cpp", self._options)).launch
+        self._programs: dict[str, int | None] = {}
 
-    def launch(self, batch: Batch) -> None:
+    def is_built(self, program: Program) -> bool:
+        """Whether `load` would compile nothing."""
+        key = _key([*_compiler(), *self._options, *_PROGRAM_OPTIONS], program.files)
+        return program.name in self._programs or cache_path("library.so", key).exists()
+
+    def load(self, program: Program) -> None:
+        if program.name not in self._programs:
+            path = build("library.cpp", [*self._options, *_PROGRAM_OPTIONS], program.files, what=program.title)
+            self._programs[program.name] = ctypes.cast(_load(path).run_program, ctypes.c_void_p).value
+
+    def launch(self, batch: Batch, program: Program | None) -> None:
+        if program:
+            self.load(program)
+            batch.program = self._programs[program.name]
         if self._launch(ctypes.byref(batch)):
             raise IndexError("An action is out of range.")
 
@@ -53,11 +67,11 @@ def usable_cores() -> int:
     return len(os.sched_getaffinity(0))
 
 
-def build(main: str, options: Sequence[str], extra_sources: dict[str, str] | None = None) -> Path:
+def build(
+    main: str, options: Sequence[str], extra_sources: dict[str, str] | None = None, *, what: str = "the Atari emulator"
+) -> Path:
     """Compile the file `main` of the kernel's sources or `extra_sources`, unless it is cached."""
     command = [*_compiler(), *options]
-    # The predefined macros name the compiler's version and the instruction sets that it will use.
-    macros = _run([*command, "-dM", "-E", "-x", "c++", os.devnull])
 
     def compile_() -> bytes:
         with tempfile.TemporaryDirectory() as folder:
@@ -66,8 +80,21 @@ def build(main: str, options: Sequence[str], extra_sources: dict[str, str] | Non
             _run([*command, f"{folder}/{main}", "-o", f"{folder}/output"])
             return Path(folder, "output").read_bytes()
 
-    key = [*command, *sorted(macros.splitlines()), *platform.libc_ver(), repr(extra_sources)]
-    return cached(f"{Path(main).stem}.so", key, compile_, doing="Compiling the Atari emulator for the CPU")
+    key = _key(command, extra_sources)
+    return cached(f"{Path(main).stem}.so", key, compile_, doing=f"Compiling {what} for the CPU")
+
+
+def _key(command: list[str], extra_sources: dict[str, str] | None) -> list[str]:
+    # The predefined macros name the compiler's version and the instruction sets that it will use.
+    macros = _run([*command, "-dM", "-E", "-x", "c++", os.devnull])
+    return [*command, *sorted(macros.splitlines()), *platform.libc_ver(), repr(extra_sources)]
+
+
+def _load(path: Path) -> ctypes.CDLL:
+    try:
+        return ctypes.CDLL(str(path))
+    except OSError as error:
+        raise BuildError(f"Cannot load the emulator: {error}. Delete that file, or set RESIDENT_RL_CACHE.") from None
 
 
 def _compiler() -> list[str]:

@@ -1,13 +1,14 @@
 """The kernel's structs and constants, as Python sees them. Every build checks them against `kernel/batch.h`."""
 
 import ctypes
-from ctypes import c_float, c_int32, c_uint8, c_uint32, c_uint64, c_void_p
+from ctypes import c_float, c_int32, c_uint8, c_uint16, c_uint32, c_uint64, c_void_p
 from enum import IntEnum, IntFlag
 
 WIDTH, SMALL = 160, 84
 STACK_DEPTH, VARIABLES = 16, 16
 ROM_BYTES, TRAP = 16384, 0x02
-CONSOLE_SLOT_BYTES = 696
+SITES = ROM_BYTES + 1
+CONSOLE_SLOT_BYTES = 712
 
 # An env's state is a row of bytes. These are the parts that Python touches.
 STATE_BYTES = 3072
@@ -24,6 +25,7 @@ STATE_FIELDS = {
 # Bits. An IntFlag would take microseconds to combine them, on every step.
 Phase = IntEnum("Phase", {"PLAY": 1, "OBSERVE": 2, "COPY_START": 4, "RUN_SCRIPT": 8, "BEGIN": 16})
 Input = IntFlag("Input", "UP DOWN LEFT RIGHT FIRE RESET SELECT")
+Region = IntFlag("Region", "RAM TIA RIOT ROM CHIP HOTSPOTS")
 Fault = IntEnum("Fault", "BAD_ACTION ENDLESS_START", start=0)
 Variable = IntEnum("Variable", "SCORE CHANGE TERMINAL REWARD LIVES", start=0)
 CueKind = IntEnum("CueKind", "END PLUG_IN POWER CLEAR REMEMBER JUMP_IF JUMP UNSEEN SEEN ACT", start=0)
@@ -84,23 +86,33 @@ class Game(ctypes.Structure):
     )
 
 
+class Site(ctypes.Structure):
+    _fields_ = (
+        ("count", c_uint32),
+        ("regions", c_uint16),
+        ("jumped_to", c_uint16),
+        ("windows", c_uint64),
+        ("registers", c_uint64),
+    )
+
+
 BUFFERS = (
     *("game", "states", "screens", "stacks", "faults", "ended", "pool_states", "pool_screens"),
     *("actions", "second_actions", "spare_screens"),
-    *("obs", "final_obs", "reward", "terminated", "truncated", "lives", "life_lost"),
+    *("obs", "final_obs", "reward", "terminated", "truncated", "lives", "life_lost", "profile"),
 )
 
 
 class Batch(ctypes.Structure):
-    _fields_ = (*((name, c_void_p) for name in BUFFERS), *_words("count phases argument width"))
+    _fields_ = (*((name, c_void_p) for name in BUFFERS), *_words("count phases argument width"), ("program", c_void_p))
 
 
 def checks_header() -> str:
     """Return C++ that fails to compile unless the kernel agrees with this file. NVRTC has no `offsetof`."""
     sizes = [f"sizeof(EnvState) == {STATE_BYTES}", f"STACK_DEPTH == {STACK_DEPTH}", f"VARIABLES == {VARIABLES}"]
-    sizes.append(f"TRAP == {TRAP}")
+    sizes += [f"TRAP == {TRAP}", f"SITES == {SITES}", *(f"IN_{each.name} == {each.value}" for each in Region)]
     offsets = [f"__builtin_offsetof(EnvState, {name}) == {at.start}" for name, at in STATE_FIELDS.items()]
-    for struct in (Format, Wiring, Rom, Hardware, Taps, Cue, Term, Game, Batch):
+    for struct in (Format, Wiring, Rom, Hardware, Taps, Cue, Term, Game, Site, Batch):
         sizes.append(f"sizeof({struct.__name__}) == {ctypes.sizeof(struct)}")
         for name, *_ in struct._fields_:
             offsets.append(f"__builtin_offsetof({struct.__name__}, {name}) == {getattr(struct, name).offset}")

@@ -3,7 +3,8 @@
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
-from envs.atari._build import BuildError, cached, sources
+from envs.atari._build import BuildError, cache_path, cached, sources
+from envs.atari._programs import Program
 
 # Resizing equals OpenCV's only without fused multiply-adds.
 _OPTIONS = ("--std=c++17", "--device-as-default-execution-space", "--fmad=false")
@@ -20,14 +21,23 @@ def version() -> tuple[int, int]:
     return major, minor
 
 
-def cubin_for(architecture: int) -> bytes:
+def cubin_for(architecture: int, program: Program | None = None) -> bytes:
     """Return machine code for compute capability `architecture`, such as 86, from the cache if it is there."""
-    key = [*_OPTIONS, f"NVRTC {version()}"]
-    doing = f"Compiling the Atari emulator for sm_{architecture}"
-    return cached(f"sm_{architecture}.cubin", key, lambda: compile_for(architecture).cubin, doing=doing).read_bytes()
+    doing = f"Compiling {program.title if program else 'the Atari emulator'} for sm_{architecture}"
+    name, key = _entry(architecture, program)
+    return cached(name, key, lambda: compile_for(architecture, program).cubin, doing=doing).read_bytes()
 
 
-def compile_for(architecture: int, options: Sequence[str] = ()) -> Compiled:
+def is_cached(architecture: int, program: Program) -> bool:
+    return cache_path(*_entry(architecture, program)).exists()
+
+
+def _entry(architecture: int, program: Program | None) -> tuple[str, list[str]]:
+    return f"sm_{architecture}.cubin", [*_OPTIONS, f"NVRTC {version()}", program.name if program else ""]
+
+
+def compile_for(architecture: int, program: Program | None = None, options: Sequence[str] = ()) -> Compiled:
+    """Compile the emulator's own kernels, or the kernel of `program`."""
     nvrtc = _nvrtc()
     (supported,) = _checked(nvrtc.nvrtcGetSupportedArchs())
     if architecture not in supported:
@@ -36,25 +46,26 @@ def compile_for(architecture: int, options: Sequence[str] = ()) -> Compiled:
             f"NVRTC {'.'.join(map(str, version()))} cannot compile for this GPU (sm_{architecture}). "
             f"Install a build of torch for {age} CUDA version, which brings its own NVRTC, or use device=cpu."
         )
-    files = {name.encode(): text.encode() for name, text in sources().items()}
-    main = files.pop(b"device.cu")
-    (program,) = _checked(nvrtc.nvrtcCreateProgram(main, b"device.cu", len(files), list(files.values()), list(files)))
+    texts = sources() | (program.files if program else {})
+    files = {name.encode(): text.encode() for name, text in texts.items()}
+    main = b"warp.cu" if program else b"device.cu"
+    (unit,) = _checked(nvrtc.nvrtcCreateProgram(files.pop(main), main, len(files), list(files.values()), list(files)))
 
     def fetch(what: str) -> bytes:
-        (size,) = _checked(getattr(nvrtc, f"nvrtcGet{what}Size")(program))
+        (size,) = _checked(getattr(nvrtc, f"nvrtcGet{what}Size")(unit))
         content = bytearray(size)
-        _checked(getattr(nvrtc, f"nvrtcGet{what}")(program, content))
+        _checked(getattr(nvrtc, f"nvrtcGet{what}")(unit, content))
         return bytes(content)
 
     try:
         flags = [flag.encode() for flag in (*_OPTIONS, f"--gpu-architecture=sm_{architecture}", *options)]
-        (status,) = nvrtc.nvrtcCompileProgram(program, len(flags), flags)
+        (status,) = nvrtc.nvrtcCompileProgram(unit, len(flags), flags)
         log = fetch("ProgramLog").rstrip(b"\0").decode(errors="replace")
         if status:
             raise BuildError(f"NVRTC could not compile the Atari emulator ({status.name}). Please report this:\n{log}")
         return Compiled(fetch("CUBIN"), fetch("PTX").rstrip(b"\0").decode(), log)
     finally:
-        nvrtc.nvrtcDestroyProgram(program)
+        nvrtc.nvrtcDestroyProgram(unit)
 
 
 def _nvrtc() -> Any:

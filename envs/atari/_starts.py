@@ -11,6 +11,7 @@ from torch import Tensor
 from envs.atari import _operator
 from envs.atari._consoles import Consoles
 from envs.atari._layout import STATE_FIELDS, Fault, Variable
+from envs.atari._programs import Program
 from envs.atari._roms import Rom
 from envs.atari._script import PROBE_FRAMES
 from envs.atari._setup import Settings, Setup
@@ -39,23 +40,26 @@ class Pool(NamedTuple):
 _latest: list[tuple[object, Pool]] = []
 
 
-def build_pool(setup: Setup, device: torch.device, width: int, *, first_only: bool) -> Pool:
+def build_pool(setup: Setup, device: torch.device, width: int, program: Program | None, *, first_only: bool) -> Pool:
     """Return a pool that is not to be written to. Envs made in a row, as for training and evaluation, share one."""
     per_reset = max(setup.settings.max_noop_steps, 1)
     resets = 1 if first_only else max(min(_MAX_RESETS, _MAX_ROWS // per_reset), 1)
     kernel = None if device.type == "meta" else _operator.kernel_for(device)
     cues = [bytes(cue) for cue in setup.script.cues]
-    key = (kernel, setup.rom.image, setup.game, cues, setup.script.terms, setup.painted, resets)
+    key = (kernel, program, setup.rom.image, setup.game, cues, setup.script.terms, setup.painted, resets)
     if not _latest or _latest[0][0] != key:
-        _latest[:] = [(key, _play_starts(setup, device, width, resets, per_reset))]
+        _latest[:] = [(key, _play_starts(setup, device, width, program, resets, per_reset))]
     return _latest[0][1]
 
 
-def _play_starts(setup: Setup, device: torch.device, width: int, resets: int, per_reset: int) -> Pool:
+def _play_starts(
+    setup: Setup, device: torch.device, width: int, program: Program | None, resets: int, per_reset: int
+) -> Pool:
     script, noops = setup.script, setup.settings.max_noop_steps
     # Starts differ by the timer's draw and by the RAM that the last one left, so one console plays them in turn.
     console = Consoles(setup, 1, device, width, observed=False)
     starts = Consoles(setup, resets, device, width, observed=False)
+    console.program = starts.program = program
     console.run_script(script.load)
     for row in range(resets):
         console.run_script(script.start)

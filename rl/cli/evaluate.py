@@ -35,6 +35,7 @@ _FREE = (
     "env.exact_resets",
     "env.fire_reset",
     "env.consoles_per_warp",
+    "env.translate",
     "env.device",
     "env.vectorization",
 )

@@ -15,7 +15,8 @@ from omegaconf import DictConfig, OmegaConf
 
 from rl.config import Config
 from rl.errors import UserError
-from rl.run_dir import FORMAT, RunDir
+from rl.migrations import migrate
+from rl.run_dir import RunDir
 from rl.schema import flatten
 from rl.settings import GROUPS, apply, take_choices
 from rl.yaml_file import read_yaml
@@ -33,6 +34,7 @@ _FREE_ON_RESUME = (
     "eval",
     "checkpoint",
     "env.consoles_per_warp",
+    "env.translate",
     "env.device",
     "env.vectorization",
     "optimizer.learning_rate",
@@ -115,10 +117,11 @@ def parse_overrides(arguments: Sequence[str]) -> dict[str, Any]:
 def _read_user_file(path: Path) -> dict[str, Any]:
     if not path.is_file():
         raise UserError(f"config={path} is not a file. Give the path of a YAML file.")
-    values = flatten(read_yaml(path))
+    settings = read_yaml(path)
     # A run's own config.yaml is such a file too.
-    if (found := values.pop("format", FORMAT)) != FORMAT:
-        raise UserError(f"{path} has format {found}, and this version reads {FORMAT}. Upgrade resident-rl.")
+    if "format" in settings:
+        migrate(settings, path)
+    values = flatten(settings)
     for key in _TEXT_KEYS:
         if values.get(key) is not None:
             values[key] = str(values[key])

@@ -37,7 +37,7 @@ _SWEEP_GROUPS = ("sweep", "launcher")
 # The launchers' modules and the extras that bring them.
 _PLUGINS = {"joblib": ("joblib", "joblib"), "submitit_local": ("submitit", "slurm"), "slurm": ("submitit", "slurm")}
 # These can change between two commands that mean the same jobs.
-_NOT_IDENTITY = ("device", "threads")
+_NOT_IDENTITY = ("device", "threads", "env.translate")
 # The variable that tells each job how many share its cores.
 _JOBS_AT_ONCE = "_RESIDENT_RL_JOBS_AT_ONCE"
 

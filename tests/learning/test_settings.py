@@ -107,7 +107,8 @@ def test_a_users_file_works_as_people_save_it_and_the_command_line_wins(tmp_path
         (b"agent:\n  nstep: 3\n", "Did you mean agent.n_step"),
         (b"total_steps: 1,000\n", "total_steps=1,000 is not valid"),
         (b'seed: "3"\n', "seed=3 is not valid.*with no quotes"),
-        (b"format: 2\n", "has format 2"),
+        (b"format: 3\n", "has format 3"),
+        (b"format: true\n", "has format True"),
     ],
 )
 def test_a_bad_file_is_refused_with_the_place(tmp_path, content, message):

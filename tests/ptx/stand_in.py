@@ -8,8 +8,7 @@ import contextlib
 import ctypes
 import functools
 import pickle
-from ctypes import POINTER, c_char_p, c_int, c_uint, c_uint64, c_void_p
-from pathlib import Path
+from ctypes import POINTER, c_char_p, c_int, c_uint, c_void_p
 from types import SimpleNamespace
 from unittest import mock
 
@@ -18,7 +17,7 @@ from torch.utils._python_dispatch import TorchDispatchMode
 
 from envs.atari import _build, _cuda, _host, _nvrtc, _operator
 from envs.atari._layout import BUFFERS
-from tests.ptx.translate import translate
+from tests.ptx.assemble import Kernel
 
 # The real bindings look every function up through this one. Python fills in the table.
 LIBCUDA = """
@@ -33,27 +32,19 @@ int cuGetProcAddress_v2(const char* name, void** function, int, unsigned long lo
 """
 READ_ONLY = {"game", "pool_states", "pool_screens", "actions", "second_actions"}
 ILLEGAL_ADDRESS = 700
+ARCHITECTURES = (75, 90, 120)  # NVRTC has another back end for the last.
 CONTEXT, STREAM = 0xC0, 0x5700  # Plus the device's index.
 
 
 @functools.cache
-def compiled(architecture):
-    """Return `_nvrtc.compile_for(architecture)`, with ptxas's report in its log."""
+def compiled(architecture, program=None):
+    """Return `_nvrtc.compile_for(architecture, program)`, with ptxas's report in its log."""
 
     def make():
-        return pickle.dumps(_nvrtc.compile_for(architecture, ["--ptxas-options=-v"]))
+        return pickle.dumps(_nvrtc.compile_for(architecture, program, ["--ptxas-options=-v"]))
 
-    key = [str(architecture), str(_nvrtc.version()), *_nvrtc._OPTIONS]
-    return pickle.loads(_build.cached("nvrtc.pickle", key, make, doing="Compiling for a test").read_bytes())
-
-
-def load_ptx(ptx):
-    source, blocks = translate(ptx)
-    files = {"ptx.cpp": source, "machine.h": Path(__file__).with_name("machine.h").read_text()}
-    options = ["-std=c++17", "-Og", "-fwrapv", "-ffp-contract=off", "-fno-strict-aliasing", "-shared", "-fPIC"]
-    library = ctypes.CDLL(str(_host.build("ptx.cpp", [*options, "-Wl,-Bsymbolic"], files)))
-    library.run_grid.restype, library.blocks = c_char_p, blocks
-    return library
+    name, key = _nvrtc._entry(architecture, program)
+    return pickle.loads(_build.cached(f"{name}.pickle", key, make, doing="Compiling for a test").read_bytes())
 
 
 def api(*argument_types):
@@ -67,14 +58,14 @@ def api(*argument_types):
 
 
 class Driver(TorchDispatchMode):
-    """Two devices of different architectures. As a dispatch mode, it learns which memory each launch may touch."""
+    """A device for each of `ARCHITECTURES`. As a dispatch mode, it learns which memory each launch may touch."""
 
     def __init__(self):
         super().__init__()
-        self.architectures, self.version, self.out_of_memory = [86, 120], 99000, False
+        self.version, self.out_of_memory, self.traced = 99000, False, False
         self.contexts, self.functions, self.modules, self.errors, self.launches = [], [], [], [], []
         self.stream_offset, self.device, self.buffers = 0, None, []
-        self.ptx_for = lambda architecture: compiled(architecture).ptx
+        self.compiled, self._ptx_of = compiled, {}
 
         methods = {name: method for name, method in vars(Driver).items() if hasattr(method, "signature")}
         self._callbacks = {name.encode(): each.signature(self._guarded(each)) for name, each in methods.items()}
@@ -95,6 +86,7 @@ class Driver(TorchDispatchMode):
 
         with (
             mock.patch.object(_operator, "kernel_for", lambda _: _cuda.cuda_kernel(index)),
+            mock.patch.object(_nvrtc, "cubin_for", self._cubin_for),
             mock.patch.object(torch.cuda, "current_stream", current_stream),
             self,
         ):
@@ -112,6 +104,12 @@ class Driver(TorchDispatchMode):
             named = zip(BUFFERS, args[0], strict=True)
             self.buffers = [(each.data_ptr(), each.nbytes, name not in READ_ONLY) for name, each in named]
         return operator(*args, **(kwargs or {}))
+
+    def _cubin_for(self, architecture, program=None):
+        """The driver gets only the cubin. This notes the PTX that it was made from."""
+        cubin, ptx, _ = self.compiled(architecture, program)
+        self._ptx_of[cubin] = ptx
+        return cubin
 
     def _guarded(self, method):
         def call(*arguments):
@@ -138,7 +136,7 @@ class Driver(TorchDispatchMode):
 
     @api(POINTER(c_int), c_int, c_int)
     def cuDeviceGetAttribute(self, value, attribute, device):
-        value[0] = dict(zip((75, 76), divmod(self.architectures[device], 10), strict=True))[attribute]
+        value[0] = dict(zip((75, 76), divmod(ARCHITECTURES[device], 10), strict=True))[attribute]
 
     @api(c_void_p, c_int, c_int)
     def cuDeviceGetName(self, name, size, device):
@@ -161,27 +159,35 @@ class Driver(TorchDispatchMode):
         if self.out_of_memory:
             return 2
         context = self.contexts[-1]
-        architecture = self.architectures[context - CONTEXT]
+        architecture = ARCHITECTURES[context - CONTEXT]
         assert architecture_of(ctypes.string_at(image, 64)) == architecture, "a cubin for another architecture"
-        self.modules.append((context, load_ptx(self.ptx_for(architecture))))
+        (ptx,) = (ptx for cubin, ptx in self._ptx_of.items() if begins_with(image, cubin))
+        self.modules.append((context, ptx))
         module[0] = len(self.modules)
 
     @api(POINTER(c_void_p), c_void_p, c_char_p)
     def cuModuleGetFunction(self, function, module, name):
-        context, library = self.modules[module - 1]
-        self.functions.append((context, library, library[name.decode()]))
+        context, ptx = self.modules[module - 1]
+        self.functions.append((context, Kernel(ptx, name.decode())))
         function[0] = len(self.functions)
 
     @api(c_void_p, *[c_uint] * 7, c_void_p, POINTER(c_void_p), c_void_p)
     def cuLaunchKernel(self, function, blocks, by, bz, threads, ty, tz, shared, stream, parameters, extra):
-        context, library, kernel = self.functions[function - 1]
+        context, kernel = self.functions[function - 1]
         assert self.contexts[-1:] == [context] == [CONTEXT + self.device], "not the device's context"
         assert stream == STREAM + self.device + self.stream_offset, "not the caller's stream"
         assert (by, bz, ty, tz, extra) == (1, 1, 1, 1, None) and blocks > 0 and 0 < threads <= 1024
-        self.launches.append(kernel.__name__)
-        regions = (c_uint64 * 3 * len(self.buffers))(*self.buffers)
-        error = library.run_grid(kernel, c_void_p(parameters[0]), blocks, threads, shared, regions, len(regions))
+        # A kernel's launches take turns too, in case each has one block.
+        order = {"backwards": self.launches.count(kernel) % 2, "traced": self.traced}
+        self.launches.append(kernel)
+        error = kernel.run(parameters[0], blocks, threads, shared, self.buffers, **order)
         assert error is None, error
+
+
+def begins_with(address, content):
+    """Compare a byte at a time, since the memory at `address` may be shorter."""
+    memory = ctypes.cast(address, POINTER(ctypes.c_ubyte))
+    return all(memory[i] == byte for i, byte in enumerate(content))
 
 
 def architecture_of(cubin):

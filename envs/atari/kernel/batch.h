@@ -1,5 +1,6 @@
 // What Python hands to the kernels. `_layout.py` mirrors these structs, and the build checks that the two agree.
 #pragma once
+#include "program.h"
 #include "random.h"
 #include "rules.h"
 
@@ -82,13 +83,16 @@ struct Batch {
   u8* truncated;
   i32* lives;
   u8* life_lost;
+  Site* profile;  // [N, SITES]. May be null.
   u32 count;
   u32 phases;
   u32 argument;  // How many of the pool's starts COPY_START chooses from, or the cue at which RUN_SCRIPT begins.
   u32 width;     // Threads on a CPU, consoles per warp on a GPU. It cannot change results.
+  Program program;  // On a CPU, what runs the 6507 in place of the interpreter. May be null.
 
   INLINE u64 screen_size() const { return game->hardware.formats[0].height * WIDTH; }
   INLINE u8* screens_of(u64 env) const { return screens + env * 2 * screen_size(); }
+  INLINE Site* profile_of(u64 env) const { return profile ? profile + env * SITES : nullptr; }
   INLINE u8* spare_screen_of(u64 env) const { return spare_screens + env * screen_size(); }
 };
 

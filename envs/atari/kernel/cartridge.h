@@ -56,25 +56,44 @@ struct Cartridge : CartridgeState {
     return u32(slice[(address >> 10) & 3]) << 10 | (address & 0x3FF);
   }
 
+  // Whether the slices are as a reset and hotspots can leave them. A snapshot's need not be.
+  INLINE bool shows_whole_banks() const {
+    const Scheme scheme = rom->scheme;
+    if (scheme == E0) return (slice[0] | slice[1] | slice[2]) < 8 && slice[3] == 7;
+    const u32 first = slice[0], banks = scheme == F6 ? 4 : scheme == F8 || scheme == DPC ? 2 : 1;
+    const bool in_order = slice[1] == first + 1 && slice[2] == first + 2 && slice[3] == first + 3;
+    return in_order && first % 4 == 0 && first < 4 * banks;
+  }
+
   INLINE u32 read(u32 address, u32 cycle) {
     const u32 low = address & 0xFFF;
-    if (rom->scheme == DPC && !is_plain(address)) {
-      dpc.clock_random();
-      if (low < 0x40) return dpc.read(low, cycle, rom->bytes + 8192);
-    }
-    if (rom->superchip && low - 0x80 < 0x80) return ram[low - 0x80];
+    if (low < plain_from) return read_chip(rom->scheme, address, cycle);
+    if (rom->scheme == DPC && !is_plain(address)) dpc.clock_random();
     touch(low);
     return rom->bytes[offset(address)];
   }
 
   INLINE void write(u32 address, u32 value) {
     const u32 low = address & 0xFFF;
-    if (rom->scheme == DPC) {
-      dpc.clock_random();
-      if (low - 0x40 < 0x40) dpc.write(low - 0x40, value);
-    }
-    if (rom->superchip && low < 0x80) ram[low] = u8(value);
+    if (low < plain_from) return write_chip(rom->scheme, address, value);
+    if (rom->scheme == DPC) dpc.clock_random();
     touch(low);
+  }
+
+  // The DPC or the Superchip, which lies below the plain part of each bank. Each has a read port and a write port.
+  INLINE u32 read_chip(Scheme scheme, u32 address, u32 cycle) {
+    if (scheme != DPC) return address & 0x80 ? ram[address & 0x7F] : rom->bytes[offset(address)];
+    dpc.clock_random();
+    return address & 0x40 ? rom->bytes[offset(address)] : dpc.read(address & 0x3F, cycle, rom->bytes + 8192);
+  }
+
+  INLINE void write_chip(Scheme scheme, u32 address, u32 value) {
+    if (scheme == DPC) {
+      dpc.clock_random();
+      if (address & 0x40) dpc.write(address & 0x3F, value);
+    } else if (!(address & 0x80)) {
+      ram[address & 0x7F] = u8(value);
+    }
   }
 
  private:

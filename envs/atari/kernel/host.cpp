@@ -1,6 +1,7 @@
 // The CPU entry point. A thread takes an env through all phases of a launch, while its screens are still in cache.
 #include <sys/mman.h>
 
+#include "bus.h"
 #include "observe_rows.h"
 #include "play.h"
 #include "start.h"
@@ -11,15 +12,19 @@ void run_env(const Batch& batch, u32 env) {
   const u64 frame = batch.game->frame_size, size = frame * batch.game->frame_stack, offset = env * size;
   u8* stack = batch.stacks + offset;
   Console console;
+  const auto processor = [&](Console& running, bool wanted) {
+    if (!batch.program) interpret_frame(running, wanted);
+    else if (wanted) batch.program(running, batch.profile_of(env));
+  };
 
-  if (batch.phases & PLAY) play(batch, env, console, true);
+  if (batch.phases & PLAY) play(batch, env, console, processor, true);
   if (batch.phases & OBSERVE) {
     std::memmove(stack, stack + frame, size - frame);
     observe_rows(View(batch, env, true), stack + size - frame);
     std::memcpy(batch.final_obs + offset, stack, size);
   }
   if (batch.phases & COPY_START) copy_start(batch, env, 0, 1);
-  if (batch.phases & RUN_SCRIPT) run_script(batch, env, console, true);
+  if (batch.phases & RUN_SCRIPT) run_script(batch, env, console, processor, true);
   if ((batch.phases & BEGIN) && batch.ended[env]) {
     begin_episode(batch, env);
     observe_rows(View(batch, env, false), stack);

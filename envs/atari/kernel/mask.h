@@ -30,9 +30,11 @@ INLINE constexpr u32 copies(u32 pattern) { return u8(0x0115011107050301ull >> 8 
 //   Mask::stamp(shape, x, pattern)   Copies of up to 32 pixels, the first at x. A shape with copies has up to 8.
 //   Mask::cells(bits)                Each of 40 bits, four pixels wide.
 //   any()
-//   paint(row, first, end, colours, layers)   Pixels from `first` up to `end`, of a row that is aligned to 4.
-#if defined(__AVX2__) && !defined(__CUDACC_RTC__)
+//   paint(row, first, end, colours, layers)   Pixels from `first` up to `end`, of a row that is aligned to 16.
+#if defined(__CUDACC_RTC__)
+#include "paint_cuda.h"
+#elif defined(__AVX2__)
 #include "mask_avx2.h"
 #else
-#include "mask_words.h"
+#include "paint_words.h"
 #endif

@@ -1,20 +1,6 @@
-// The TIA's registers, and the shapes of its six objects as bit masks over a line.
-//
-// Like ALE, this keeps a position from 0 to 159 for each object in place of the hardware's counters.
+// The shapes of the TIA's six objects, as bit masks over a line, and the collisions and pixels that they make.
 #pragma once
-#include "mask.h"
-
-enum Register : u32 {
-  VSYNC, VBLANK, WSYNC, RSYNC, NUSIZ0, NUSIZ1, COLUP0, COLUP1, COLUPF, COLUBK, CTRLPF, REFP0, REFP1, PF0, PF1, PF2,
-  RESP0, RESP1, RESM0, RESM1, RESBL, AUDC0, AUDC1, AUDF0, AUDF1, AUDV0, AUDV1, GRP0, GRP1, ENAM0, ENAM1, ENABL,
-  HMP0, HMP1, HMM0, HMM1, HMBL, VDELP0, VDELP1, VDELBL, RESMP0, RESMP1, HMOVE, HMCLR, CXCLR, REGISTERS = 48,
-};
-
-// The first five are in the order of their reset and motion registers.
-enum Object : u32 { P0, P1, M0, M1, BL, PF, OBJECTS };
-
-// What a step of the starfield effect does to missile 0 for one line.
-enum Star : u8 { STAR_PLAIN, STAR_WIDE, STAR_DARK };
+#include "span.h"
 
 // The collision latches to set, given which pairs `meet`. Bits 2r + 1 and 2r are bits 7 and 6 of collision register r.
 template <class Meet> INLINE constexpr u32 latches(Meet meet) {
@@ -28,19 +14,8 @@ TABLE Table<u16, 64> POSSIBLE_LATCHES([](u32 set) {
   return latches([=](u32 a, u32 b) { return set >> a & set >> b & 1; });
 });
 
-INLINE u32 player_width(u32 nusiz) { return u8(0x2008100808080808ull >> 8 * (nusiz & 7)); }
-
-struct ObjectsState {
-  u8 reg[REGISTERS];  // As last written.
-  u8 position[5];
-  u8 old_graphics[2], old_ball;  // The copies that vertical delay shows.
-  u8 hidden[2];                  // The player's first copy does not show on this line.
-  u8 reflected;                  // The playfield's reflect bit, as adopted.
-  u8 star;
-};
-
 // Whatever changes an object's look, place or size must update it.
-struct Objects : ObjectsState {
+struct Objects : Span {
   u32 present;  // A bit for each object that is switched on.
   Mask mask[OBJECTS];
 
@@ -54,10 +29,67 @@ struct Objects : ObjectsState {
     if (objects & 1 << PF) update_playfield();
   }
 
+  INLINE void update_all() {
+    present = 0;
+    update_each((1 << OBJECTS) - 1);
+  }
+
+  INLINE bool may_collide() const { return !is_blanked() && (POSSIBLE_LATCHES.at[present] & ~collisions); }
+
+  // The pixels that two or more objects cover.
+  INLINE Mask overlaps() const {
+    Mask once = mask[0], twice{};
+    UNROLL
+    for (u32 i = 1; i < OBJECTS; i++) twice = twice | (once & mask[i]), once = once | mask[i];
+    return twice;
+  }
+
+  // The latches that the objects set within `pixels`.
+  INLINE u32 collide(const Mask& pixels) const {
+    const Mask shared = overlaps() & pixels;
+    return shared.any() ? latches([&](u32 a, u32 b) { return u32((mask[a] & shared & mask[b]).any()); }) : 0;
+  }
+
+  // Paint a line's pixels from `first` up to `end`.
+  INLINE void paint_line(u8* screen, u32 line, u32 first, u32 end) const {
+    const u32 keep = is_blanked() ? 0 : 0xFF;
+    const auto colour = [&](u32 r) { return ((reg[r] & 0xFE) | colour_loss) & keep; };
+    const u32 colours[1 + LAYERS] = {colour(COLUBK), colour(COLUPF), colour(COLUP1), colour(COLUP0)};
+    Mask layers[LAYERS] = {mask[BL] | mask[PF], mask[P1] | mask[M1], mask[P0] | mask[M0]};
+    // In score mode the playfield joins player 0 on the left half and player 1 on the right. With the priority bit
+    // set too, ALE does that only while the playfield is the only object.
+    if ((reg[CTRLPF] & 4) && (present & ~(1 << PF))) {
+      layers[1] = layers[1] & ~layers[0], layers[2] = layers[2] & ~layers[0];
+    } else if (reg[CTRLPF] & 2) {
+      layers[1] = layers[1] | mask[PF], layers[2] = layers[2] | (mask[PF] & ~Mask::from(WIDTH / 2));
+    }
+    u8* row = screen + (line - top) * WIDTH;
+    paint(row, first, end, colours, layers);
+    if (!has_hmove_blank(line)) return;
+    if (first == 0 && end >= 8) *reinterpret_cast<u64*>(row) = 0;
+    else for (u32 x = first; x < lesser(end, 8u); x++) row[x] = 0;
+  }
+
+  // When a frame stops at pixel `x` of a line, ALE may paint on to the next multiple of four. It does so for certain
+  // sets of objects, if none but the playfield could reach into those four.
+  INLINE void overshoot(u8* screen, u32 line, u32 x) const {
+    if (is_blanked() || !may_overshoot()) return;
+    const Mask group = Mask::from(x & ~3u) & ~Mask::from((x | 3) + 1);
+    const Mask sprites = player_extent(0) | player_extent(1) | mask[M0] | mask[M1] | mask[BL];
+    if (!(sprites & group).any()) paint_line(screen, line, x, (x | 3) + 1);
+  }
+
+ private:
+  INLINE bool may_overshoot() const {
+    const auto are = [&](u32 a, u32 b) { return present == (1u << a | 1u << b); };
+    if (present && !(present & (present - 1))) return true;
+    if (are(P0, P1) || are(M0, M1) || are(BL, P1) || are(BL, M0) || are(BL, M1)) return true;
+    return !(reg[CTRLPF] & 2) && (are(PF, P0) || are(PF, P1) || are(PF, BL));
+  }
+
   // Where a player that is switched on would show with all its bits set.
   INLINE Mask player_extent(u32 i) const { return player_mask(i, (present >> (P0 + i)) & 1 ? 0xFF : 0); }
 
- private:
   INLINE void set(u32 object, bool on, const Mask& shown) {
     present = (present & ~(1 << object)) | u32(on) << object;
     mask[object] = shown;

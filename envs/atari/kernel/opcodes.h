@@ -2,7 +2,7 @@
 #pragma once
 #include "platform.h"
 
-// Grouped by what an operation does with memory; `Cpu::execute` relies on the order of the groups.
+// Grouped by what an operation does with memory. `Cpu::execute` relies on the order, and the translator reads this file.
 enum Operation : u8 {
   // Read an operand.
   LDA, LDX, LDY, ORA, AND, EOR, ADC, SBC, CMP, CPX, CPY, BIT, NOP, LAX, LAS, ANC, ALR, ARR, ANE, LXA, SBX,

@@ -1,4 +1,6 @@
 // What differs between NVRTC and a host compiler. NVRTC has no standard headers, so the kernel uses none.
+//
+// HAS_PROGRAM is defined in a build around a translated ROM or the profiler. On a GPU it gives each console a warp.
 #pragma once
 
 using u8 = unsigned char;
@@ -16,9 +18,6 @@ using i64 = long long;
 #define RARE __noinline__
 #define TABLE __device__ constexpr
 using Word = u32;  // What the processor counts and indexes with.
-
-// Whether any lane of the warp says yes. Lanes that have diverged meet again here, so all 32 must call it.
-INLINE bool warp_any(bool yes) { return __any_sync(0xFFFFFFFFu, yes); }
 #else
 #ifdef __NO_INLINE__  // With everything inlined, a build for the sanitizers takes minutes.
 #define INLINE inline
@@ -31,9 +30,19 @@ INLINE bool warp_any(bool yes) { return __any_sync(0xFFFFFFFFu, yes); }
 #define RARE __attribute__((noinline, cold))
 #define TABLE constexpr
 using Word = u64;
+#endif
 
+#if defined(__CUDACC_RTC__) && !defined(HAS_PROGRAM)
+// Whether any console in the warp says yes. Lanes that have diverged meet again here, so all 32 must call it.
+INLINE bool warp_any(bool yes) { return __any_sync(0xFFFFFFFFu, yes); }
+#else
 INLINE bool warp_any(bool yes) { return yes; }
 #endif
+
+// Sixteen bytes that move as one.
+struct alignas(16) Chunk {
+  u32 word[4];
+};
 
 #define LIKELY(condition) __builtin_expect(!!(condition), 1)
 #define UNLIKELY(condition) __builtin_expect(!!(condition), 0)

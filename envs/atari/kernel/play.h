@@ -14,7 +14,8 @@ INLINE u32 input_for(const Batch& batch, const i64* actions, u32 env) {
 // A pixel that a frame does not reach keeps its value from two frames earlier. So painting only the frames that are
 // observed is exact unless one of them stops short of an unpainted one, or a frame is unfinished. That is rare, and
 // then nothing is saved.
-INLINE bool try_step(const Batch& batch, u32 env, Console& console, bool wanted, bool paint_all) {
+template <class Processor>
+INLINE bool try_step(const Batch& batch, u32 env, Console& console, Processor processor, bool wanted, bool paint_all) {
   const Game& game = *batch.game;
   Dice dice{};
   Episode episode{};
@@ -46,7 +47,7 @@ INLINE bool try_step(const Batch& batch, u32 env, Console& console, bool wanted,
           copy_words(batch.spare_screen_of(env), console.screen(console.buffer), console.screen_size());
       }
     }
-    console.run_frame(runs, painted);
+    console.run_frame(processor, runs, painted);
     if (!runs) continue;
 
     if (sparing) {
@@ -70,8 +71,9 @@ INLINE bool try_step(const Batch& batch, u32 env, Console& console, bool wanted,
   return false;
 }
 
-// `console` is working memory. On a GPU every lane of a warp calls this, those without an env as not `wanted`.
-INLINE void play(const Batch& batch, u32 env, Console& console, bool wanted) {
+// `console` is working memory. Where consoles share a warp every lane calls this, those without an env as not `wanted`.
+template <class Processor>
+INLINE void play(const Batch& batch, u32 env, Console& console, Processor processor, bool wanted) {
   for (bool paint_all = false; warp_any(wanted); paint_all = true)
-    wanted = try_step(batch, env, console, wanted, paint_all);
+    wanted = try_step(batch, env, console, processor, wanted, paint_all);
 }

@@ -29,6 +29,19 @@ struct Timer {
   // TIMINT
   INLINE u32 read_flag(u32 cycle) const { return cycle - written_at > duration() && !late_by ? 0x80 : 0; }
 
+  // A loop of two instructions, a load from `address` and the `branch` back to it, polls the timer. For how many cycles
+  // from `cycle` on is it sure to go round? Those passes leave nothing behind but time, so they can be skipped.
+  INLINE u32 cycles_of_polling(u32 address, bool is_bit, u32 branch, u32 cycle) const {
+    constexpr u32 OPCODE_BPL = 0x10, OPCODE_BMI = 0x30, OPCODE_BNE = 0xD0, OPCODE_BEQ = 0xF0;
+    const bool reads_flag = address & 1;
+    if (reads_flag) return branch == OPCODE_BPL || branch == OPCODE_BEQ ? cycles_at_or_above(0, cycle) : 0;
+    if (branch == OPCODE_BNE && !is_bit) return cycles_at_or_above(1, cycle);
+    if (branch == OPCODE_BMI) return cycles_at_or_above(128, cycle);
+    if (branch == OPCODE_BPL && !cycles_at_or_above(128, cycle - 1)) return cycles_at_or_above(0, cycle);
+    return 0;
+  }
+
+ private:
   // For how many more cycles the count stays at `least` or above, if it is there now and has not expired.
   INLINE u32 cycles_at_or_above(u32 least, u32 cycle) const {
     const u32 elapsed = cycle - written_at, last = start > least ? u32(start - least) << shift : 0;

@@ -69,7 +69,8 @@ struct Script {
 };
 
 // Called like `play`.
-INLINE void run_script(const Batch& batch, u32 env, Console& console, bool wanted) {
+template <class Processor>
+INLINE void run_script(const Batch& batch, u32 env, Console& console, Processor processor, bool wanted) {
   const Game& game = *batch.game;
   wanted = wanted && batch.ended[env];
   Script script{game, console, wanted ? batch.states + env : nullptr, game.script + batch.argument};
@@ -80,7 +81,7 @@ INLINE void run_script(const Batch& batch, u32 env, Console& console, bool wante
   for (bool more = wanted; more = more && script.prepare_frame(), warp_any(more);) {
     const bool runs = more && !script.frame_is_skipped();
     if (runs) console.controls.apply(game.hardware.wiring, script.cue->input, 0);
-    console.run_frame(runs, game.painted_frames);
+    console.run_frame(processor, runs, game.painted_frames);
     if (runs) script.judge_frame();
     if (more && !--script.frames_left) script.cue++;
   }
@@ -92,9 +93,6 @@ INLINE void run_script(const Batch& batch, u32 env, Console& console, bool wante
 
 // Copy a random start from the pool. Several threads may share the work: this is part `part` of `parts`.
 INLINE void copy_start(const Batch& batch, u32 env, u32 part, u32 parts) {
-  struct alignas(16) Chunk {
-    u64 low, high;
-  };
   static_assert(sizeof(Dice) == sizeof(Chunk), "the dice are the one chunk that is kept");
   if (!batch.ended[env]) return;
   const u64 row = Dice::below(batch.states[env].dice.peek(), batch.argument);

@@ -1,7 +1,12 @@
 // The TIA as the CPU sees it: what each register does, and when. All delays and positions are ALE's.
 #pragma once
-#include "beam.h"
 #include "controls.h"
+
+#if defined(__CUDACC_RTC__) && defined(HAS_PROGRAM)
+#include "beam_batched.h"
+#else
+#include "beam_direct.h"
+#endif
 
 struct TiaTimes {
   u32 hmove_at;     // cycle
@@ -22,11 +27,15 @@ constexpr u64 register_set(Register first, Rest... rest) {
   return 1ull << first | register_set(rest...);
 }
 
-// Clocks from a write until it shows. The playfield's and RESPx's delays vary, and are set in `Tia::apply`.
+// Clocks from a write until it shows. The playfield's and RESPx's delays vary, and are set in `Tia::shows_at`.
 TABLE Table<u8, 64> WRITE_DELAY([](u32 r) {
   if (register_set(VBLANK, REFP0, REFP1, GRP0, GRP1) >> r & 1) return 1;
   return register_set(NUSIZ0, NUSIZ1, RESM0, RESM1) >> r & 1 ? 8 : 0;
 });
+
+// The registers that the picture does not show.
+constexpr u64 UNSEEN =
+    register_set(VSYNC, RSYNC, AUDC0, AUDC1, AUDF0, AUDF1, AUDV0, AUDV1, HMP0, HMP1, HMM0, HMM1, HMBL, HMCLR);
 
 struct Tia : TiaTimes, Beam {
   u32 shows_hmove_blank;
@@ -37,8 +46,8 @@ struct Tia : TiaTimes, Beam {
     static_cast<BeamState&>(*this) = saved.beam;
     static_cast<ObjectsState&>(*this) = saved.objects;
     for (u8& x : position) x %= WIDTH;
-    hidden[0] &= 1, hidden[1] &= 1, colour_loss &= 1, present = 0;
-    update_each((1 << OBJECTS) - 1);
+    hidden[0] &= 1, hidden[1] &= 1, colour_loss &= 1;
+    update_all();
   }
 
   INLINE void store(TiaState& saved) const { saved.times = *this, saved.beam = *this, saved.objects = *this; }
@@ -46,10 +55,7 @@ struct Tia : TiaTimes, Beam {
   // Bits 7 and 6 of register `r`. `frame_began` is the cycle at which the frame did.
   INLINE u32 read(u32 r, u32 cycle, u32 frame_began, const Controls& controls, const Wiring& wiring) {
     reach(3 * cycle);
-    if (r < 8) {
-      catch_up();
-      return ((collisions >> 2 * r) & 3) << 6;
-    }
+    if (r < 8) return (latched(3 << 2 * r) >> 2 * r) << 6;
     if (r >= 12) return r < 14 && !((controls.buttons >> (r - 12)) & 1) ? 0x80 : 0;
 
     const u32 paddle = r - 8;
@@ -61,27 +67,35 @@ struct Tia : TiaTimes, Beam {
   }
 
   // Any write but WSYNC, which is the bus's business. Returns whether it ends the frame.
-  INLINE bool write(u32 r, u32 value, u32 cycle) { return apply(r, value, cycle) || cycle >= overrun_at; }
+  INLINE bool write(u32 r, u32 value, u32 cycle) {
+    reach(shows_at(r, cycle));
+    return (!changes_nothing(r, value) && change(r, value, cycle)) || cycle >= overrun_at;
+  }
 
- private:
-  INLINE bool apply(u32 r, u32 value, u32 cycle) {
-    const u32 c = cycle % LINE_CYCLES;
+  // The three steps of a write follow. First, the clock from which it shows.
+  INLINE u32 shows_at(u32 r, u32 cycle) const {
     u32 delay = WRITE_DELAY.at[r];
-    if (r - PF0 < 3) delay = (0x3254 >> 4 * (c & 3)) & 15;
-    if (r - RESP0 < 2 && lands_in_copy(r - RESP0, c, 4, player_width(reg[NUSIZ0 + r - RESP0]))) delay = 11;
-    reach(3 * cycle + delay);
+    if (r - PF0 < 3) delay = (0x3254 >> 4 * (cycle & 3)) & 15;
+    if (r - RESP0 < 2 && lands_in_copy(r - RESP0, cycle % LINE_CYCLES, 4, player_width(reg[NUSIZ0 + r - RESP0]))) {
+      delay = 11;
+    }
+    return 3 * cycle + delay;
+  }
 
-    // Most writes repeat a value, or touch nothing that is drawn.
+  // Most writes repeat a value.
+  INLINE bool changes_nothing(u32 r, u32 value) const {
     constexpr u64 PLAIN_VALUES = register_set(VBLANK, COLUP0, COLUP1, COLUPF, COLUBK, REFP0, REFP1, PF0, PF1, PF2,
                                               ENAM0, ENAM1, ENABL, VDELP0, VDELP1, VDELBL, RESMP0, RESMP1);
-    constexpr u64 UNSEEN =
-        register_set(VSYNC, RSYNC, AUDC0, AUDC1, AUDF0, AUDF1, AUDV0, AUDV1, HMP0, HMP1, HMM0, HMM1, HMBL, HMCLR);
+    if (r >= REGISTERS) return true;
+    if (PLAIN_VALUES >> r & 1) return reg[r] == value;
+    if (r - GRP0 >= 2) return false;
+    return reg[r] == value && old_graphics[GRP1 - r] == reg[GRP0 + GRP1 - r] && old_ball == reg[ENABL];
+  }
+
+  // Returns whether the write ends the frame.
+  INLINE bool change(u32 r, u32 value, u32 cycle) {
     constexpr u64 COLOURS = register_set(COLUP0, COLUP1, COLUPF, COLUBK);
-    if (r >= REGISTERS) return false;
-    const u32 old = reg[r];
-    if ((PLAIN_VALUES >> r & 1) && old == value) return false;
-    const bool copies_are_current = r - GRP0 < 2 && old_graphics[GRP1 - r] == reg[GRP0 + GRP1 - r];
-    if (copies_are_current && old == value && old_ball == reg[ENABL]) return false;
+    const u32 c = cycle % LINE_CYCLES, old = reg[r];
     if (!((screen ? UNSEEN : UNSEEN | COLOURS) >> r & 1)) catch_up();
     reg[r] = u8(value);
 
@@ -120,12 +134,13 @@ struct Tia : TiaTimes, Beam {
       case HMCLR:
         for (u32 i = HMP0; i <= HMBL; i++) reg[i] = 0;
         break;
-      case CXCLR: collisions = 0; break;
+      case CXCLR: clear_latches(); break;
     }
     update_each(changed);
     return false;
   }
 
+ private:
   INLINE bool write_vsync(u32 value, u32 cycle) {
     if (value & 2) return in_vsync = 1, vsync_at = cycle, false;
     if (!in_vsync || cycle - vsync_at < LINE_CYCLES) return false;
@@ -142,6 +157,7 @@ struct Tia : TiaTimes, Beam {
   }
 
   INLINE void reset_player(u32 i, u32 c) {
+    drawn = beam_clock();  // Its delay can outlast the next instruction, which must not take the beam back.
     hidden[i] = !lands_in_copy(i, c, 0, 4);
     position[i] = u8(player_landing(c));
   }
@@ -166,7 +182,7 @@ struct Tia : TiaTimes, Beam {
   // HMOVE, at cycle `c` of the line. The whole motion happens at once. Returns the objects to update.
   INLINE u32 move(u32 c) {
     const bool early = c <= 20 || c == 75;
-    if (early && shows_hmove_blank) start_hmove_blank();
+    if (early && shows_hmove_blank) start_hmove_blank(beam_clock());
     u32 changed = hidden[0] << P0 | hidden[1] << P1 | (star != STAR_PLAIN) << M0;
     hidden[0] = hidden[1] = star_phase = 0, star = STAR_PLAIN;
     if (!early && c < 55) return changed;
@@ -180,6 +196,6 @@ struct Tia : TiaTimes, Beam {
       const i32 shift = (early ? 8 : 0) - greater(lesser(pulses, most) - missed, 0);
       if (shift) position[i] = u8(wrap(wrap(u32(position[i] + shift + i32(WIDTH))))), changed |= 1 << i;
     }
-    return changed & present;
+    return switched_on(changed);
   }
 };

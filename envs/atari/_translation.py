@@ -1,0 +1,84 @@
+"""Get a ROM's translation, from the cache or by building it."""
+
+import functools
+import sys
+import time
+import warnings
+from pathlib import Path
+
+import torch
+
+from envs.atari import _operator, _translator
+from envs.atari._build import cache_path, cached
+from envs.atari._profile import profile
+from envs.atari._programs import Program
+from envs.atari._setup import Setup
+
+# A build is worth it once an env has spent about as long in the interpreter. These count the frames that one CPU
+# thread, or one console on a GPU, plays one after another.
+FRAMES_WORTH_A_BUILD = {"cpu": 160_000, "cuda": 8_000}
+
+# What each build of this process gave: None if it failed.
+_built: dict[tuple[bytes, str, _operator.Kernel], Program | None] = {}
+
+
+def find(setup: Setup, device: torch.device) -> Program | None:
+    """Return the translation if it is ready to run on `device`. This builds nothing."""
+    kernel = _operator.kernel_for(device)
+    if (setup.rom.image, setup.game.cartridge, kernel) not in _built:
+        source = cache_path("program.h", _source_key(setup))
+        if not source.exists() or not kernel.is_built(_read(setup, source)):
+            return None
+    return build(setup, device, threads=1)
+
+
+def build(setup: Setup, device: torch.device, *, threads: int) -> Program | None:
+    """Return the translation, ready to run on `device`. If it cannot be built, warn the first time and return None."""
+    kernel = _operator.kernel_for(device)
+    key = (setup.rom.image, setup.game.cartridge, kernel)
+    if key not in _built:
+        try:
+            _built[key] = _build(setup, device, kernel, threads)
+        except Exception as error:
+            _built[key] = None
+            warnings.warn(
+                f"{setup.rom.name} could not be translated, so the interpreter plays it: with the same results, but "
+                f"more slowly. translate=False skips the attempt. The cause: {error}",
+                stacklevel=2,
+            )
+    return _built[key]
+
+
+def translate(setup: Setup, device: torch.device, *, threads: int) -> Program:
+    """Return the ROM's source, which serves every device. If it is not cached, the profile is played on `device`."""
+    rom = setup.rom
+
+    def make() -> bytes:
+        return _translator.translate(rom.image, setup.game.cartridge, *profile(rom, device, threads)).encode()
+
+    return _read(setup, cached("program.h", _source_key(setup), make, doing=f"Translating {rom.name}"))
+
+
+def _build(setup: Setup, device: torch.device, kernel: _operator.Kernel, threads: int) -> Program:
+    began = time.perf_counter()
+    program = translate(setup, device, threads=threads)
+    was_built = kernel.is_built(program)
+    kernel.load(program)
+    if not was_built:
+        print(f"Translated {setup.rom.name} in {time.perf_counter() - began:.0f} s", file=sys.stderr, flush=True)
+    return program
+
+
+def _read(setup: Setup, source: Path) -> Program:
+    return Program(setup.rom.name, source.read_text(encoding="utf-8"))
+
+
+def _source_key(setup: Setup) -> list[str]:
+    return [setup.rom.image.hex(), setup.game.cartridge, *_translator_sources()]
+
+
+@functools.cache
+def _translator_sources() -> list[str]:
+    here = Path(__file__).parent
+    files = [*sorted(here.glob("_translator/*.py")), here / "_cartridges.py", here / "_profile.py"]
+    return [file.read_text(encoding="utf-8") for file in files]

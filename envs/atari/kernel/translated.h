@@ -1,0 +1,128 @@
+// What a translated ROM runs on. The translator writes one function, `run_program`, with a labelled statement for each
+// instruction, and before this file it defines SCHEME, PLAIN_FROM, PLAIN_SIZE, IMAGE, ENTRIES and MAX_UNCHECKED_CYCLES.
+//
+// Translation can change only the speed. Every check that can fail comes before its instruction changes anything, so
+// the interpreter can take over at that instruction's start. The interpreter also runs whatever could end a frame,
+// switch a bank, or see the byte left on the data bus, so translated code need not think of those.
+#pragma once
+#include "bus.h"
+#include "program.h"
+
+// One case of the switch that leads into translated code.
+INLINE constexpr u32 place(u32 offset, u32 pc) { return offset >> 10 << 16 | pc; }
+
+// Translated code runs only while the cycle is below this. Until the deadline a write cannot overrun the frame, and
+// the budget cannot be spent: it is worth two cycles an instruction.
+INLINE u32 deadline_of(const Console& console) {
+  static_assert(2 * Console::INSTRUCTIONS_PER_FRAME > 343 * LINE_CYCLES);
+  const u32 deadline = console.tia.overrun_at - MAX_UNCHECKED_CYCLES;
+  return console.cycle < deadline && console.cartridge.shows_whole_banks() ? deadline : 0;
+}
+
+// Run one instruction, and on to where translated code can take over or the frame ends.
+static OUTLINE void interpret(Console& console, u32 deadline, Site* profile) {
+  Cpu<Bus> cpu = take_over<Bus>(console);
+  u32 site = site_at(console, u32(cpu.bus.pc));
+  do {
+    if (profile) profile[site].count++;
+    cpu.bus.budget--;
+    cpu.step();
+    site = site_at(console, u32(cpu.bus.pc));
+  } while (cpu.bus.budget > 0 && (cpu.bus.cycle >= deadline || !(ENTRIES[site / 8] >> site % 8 & 1)));
+  hand_back(cpu, console);
+}
+
+template <u32 R> static OUTLINE void change_tia(Tia& tia, u32 value, u32 cycle) { tia.change(R, value, cycle); }
+
+static OUTLINE u32 read_tia(Console& console, u32 address, u32 cycle) { return console.read_tia(address, cycle, 0); }
+static OUTLINE u32 read_riot(Console& console, u32 address, u32 cycle) { return console.read_riot(address, cycle); }
+
+// It is a local variable whose address goes nowhere, so it lives in registers.
+struct Machine : Alu {
+  Console& console;
+  const u32 deadline;
+  u32 pc;  // Kept up only on the way to a jump through the switch, or to the interpreter.
+  u32 cycle;
+  i32 budget;
+
+  INLINE Machine(Console& running) : console(running), deadline(deadline_of(running)) {}
+
+  // Returns whether the frame goes on.
+  INLINE bool load() {
+    Alu::load(console.registers);
+    pc = console.registers.pc, cycle = console.cycle, budget = console.budget;
+    return budget > 0;
+  }
+
+  INLINE void interpret(Site* profile) {
+    save(console.registers);
+    console.registers.pc = u16(pc), console.cycle = cycle, console.budget = budget;
+    ::interpret(console, deadline, profile);
+  }
+
+  INLINE bool is_late() const { return UNLIKELY(cycle >= deadline); }
+  INLINE u32 place() const { return ::place(SCHEME == PLAIN_4K ? pc & 0xFFF : console.cartridge.offset(pc), pc); }
+
+  INLINE void tick(u32 cycles) { cycle += cycles, budget--; }
+
+  template <Operation OPERATION> INLINE u32 run(u32 value = 0, u32 address = 0) {
+    return operate(OPERATION, value, address);
+  }
+
+  static INLINE bool is_rom(u32 address) {
+    return PLAIN_SIZE == 0x1000 ? is_cartridge(address) : (address & 0x1FFF) - (A12 + PLAIN_FROM) < PLAIN_SIZE;
+  }
+  static INLINE bool is_chip(u32 address) { return is_cartridge(address) && i32(address & 0xFFF) < i32(PLAIN_FROM); }
+  static INLINE bool is_register(u32 address, u32 r) { return (address & (A12 | A7 | 0x3F)) == r; }
+  // VSYNC can end the frame, and WSYNC moves the cycle on.
+  static INLINE bool is_plain_register(u32 address) { return is_tia(address) && (address & 0x3F & ~WSYNC); }
+
+  INLINE u8& ram(u32 address) { return console.ram[address & 0x7F]; }
+  INLINE u32 pointer(u32 address) { return ram(address) | ram(address + 1) << 8; }
+
+  // `bank` is the offset of the one that the instruction is in.
+  INLINE u32 read_rom(u32 bank, u32 address) const {
+    return IMAGE[SCHEME == E0 || SCHEME == FE ? console.cartridge.offset(address) : bank + (address & 0xFFF)];
+  }
+
+  INLINE u32 read_tia(u32 address, u32 floating) { return ::read_tia(console, address, cycle) | (floating & 0x3F); }
+  INLINE u32 read_riot(u32 address) { return ::read_riot(console, address, cycle); }
+  INLINE u32 read_chip(u32 address) { return console.cartridge.read_chip(SCHEME, address, cycle); }
+
+  // For busy instructions with a fixed address, most of which folds away.
+  template <u32 ADDRESS> INLINE u32 read_tia(u32 floating) { return console.read_tia(ADDRESS, cycle, floating); }
+  template <u32 ADDRESS> INLINE u32 read_riot() { return console.read_riot(ADDRESS, cycle); }
+
+  INLINE void write_riot(u32 address, u32 value) { console.write_riot(address, value, cycle); }
+  INLINE void write_chip(u32 address, u32 value) { console.cartridge.write_chip(SCHEME, address, value); }
+  INLINE void write_tia(u32 address, u32 value) { console.write_tia(address & 0x3F, value, cycle); }
+
+  // It sets the horizon where `reach` would raise it: the last access was at least 9 clocks ago, and only a player's
+  // reset, which sees to this itself, has a longer delay.
+  template <u32 R> INLINE void write_tia(u32 value) {
+    Tia& tia = console.tia;
+    tia.horizon = tia.shows_at(R, cycle);
+    if constexpr (R == WSYNC) cycle = next_line(cycle);
+    else if constexpr (R >= REGISTERS) return;
+    else if constexpr (UNSEEN >> R & 1 && R != HMM0) tia.change(R, value, cycle);
+    else if (!tia.changes_nothing(R, value)) change_tia<R>(tia, value, cycle);
+  }
+
+  // Called after the tick of a load from the timer, when the next instruction is the `branch` back to it.
+  INLINE void skip_timer_poll(u32 address, bool is_bit, u32 branch, u32 period) {
+    const u32 until_deadline = greater(deadline, cycle) - cycle;
+    const u32 passes = lesser(console.timer.cycles_of_polling(address, is_bit, branch, cycle), until_deadline) / period;
+    cycle += passes * period;
+    budget -= i32(2 * passes);
+  }
+
+  // Whether the stack has so many bytes to pull, or room to push them, in RAM.
+  INLINE bool can_pull(u32 bytes) const { return s - 0x80 < 0x80 - bytes; }
+  INLINE bool can_push(u32 bytes) const { return s >= 0x7F + bytes; }
+
+  INLINE void push_address(u32 address) {
+    ram(s) = u8(address >> 8);
+    ram(s - 1) = u8(address);
+    s -= 2;
+  }
+};
