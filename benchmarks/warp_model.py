@@ -100,12 +100,19 @@ def main() -> None:
     torch.set_num_threads(1)
     device, driver().traced = ARCHITECTURES.index(arguments.architecture), True
 
-    titles = ["Game", "PTX instructions a frame", *["Interpreter, for each console of a full warp"] * arguments.interpreter]
+    titles = [
+        "Game",
+        "PTX instructions a frame",
+        *["Interpreter, for each console of a full warp"] * arguments.interpreter,
+    ]
     print(f"| {' | '.join(titles)} |\n{'|---' * len(titles)}|")
     for game in arguments.games:
         env = AtariEnv(game, arguments.envs, warmup_steps=WARMUP_STEPS, translate=False, num_threads=1)
         env.reset(seed=0)
-        shapes = [(_translation.translate(env._setup, env.device, threads=1), 1), *[(None, WARP)] * arguments.interpreter]
+        shapes = [
+            (_translation.translate(env._setup, env.device, threads=1), 1),
+            *[(None, WARP)] * arguments.interpreter,
+        ]
         counts = [count(env, device, *shape) for shape in shapes]
         print(f"| {game} | {' | '.join(f'{each.total():,}' for each in counts)} |", flush=True)
         for name, total in counts[0].most_common(14 * arguments.functions):

@@ -288,7 +288,9 @@ class AtariEnv(DeviceEnv):
         self.device, self._pool, self._consoles = device, pool, consoles
         waits = self._may_translate(device) and self._translate is None and not program
         in_turn = 1 if device.type == "cuda" else -(-self.num_envs // self._threads)
-        self._steps_until_build = _translation.FRAMES_WORTH_A_BUILD[device.type] // (in_turn * self.frameskip) if waits else None
+        self._steps_until_build = (
+            _translation.FRAMES_WORTH_A_BUILD[device.type] // (in_turn * self.frameskip) if waits else None
+        )
 
     def _run(self, phases: int, **inputs: Tensor) -> dict[str, Tensor]:
         """Launch `phases` together with whichever gives the ended envs a new start."""

@@ -28,8 +28,8 @@ OPTIONS = (
 _NATIVE = "-mcpu=native" if platform.machine() in ("aarch64", "ppc64le") else "-march=native"
 
 
-# gcc takes twice as long over a translated ROM with these, for no gain.
-_PROGRAM_OPTIONS = ()
+# At -O2, g++ takes twice as long over a translated ROM, which then runs 2% faster.
+_PROGRAM_OPTIONS = ("-O1",)
 
 
 class HostKernel:

@@ -18,7 +18,13 @@ _SPREAD_FRAMES, _TIMED_FRAMES = 128, 8
 
 def best_shape(setup: Setup, count: int, pool: Pool, program: Program | None, card: str) -> int:
     """Return the fastest shape for this card, ROM and about this many envs."""
-    key = [card, setup.rom.image.hex(), str((count - 1).bit_length()), str(setup.painted), program.name if program else ""]
+    key = [
+        card,
+        setup.rom.image.hex(),
+        str((count - 1).bit_length()),
+        str(setup.painted),
+        program.name if program else "",
+    ]
 
     def measure() -> bytes:
         seconds = time_shapes(setup, count, pool, program)

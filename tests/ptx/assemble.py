@@ -17,8 +17,12 @@ from envs.atari import _host
 POISON = 0xA5A5A5A5A5A5A5A5  # In registers that nothing has written.
 # The first slots. The machine fills in the last three.
 FIXED_SLOTS = {"1": 1, "_": 0, "%tid.x": 0, "%ntid.x": 0, "%ctaid.x": 0}
-OP = np.dtype([("run", "u8"), ("block", "i4"), ("guard", "u4"), ("skipped_if", "u4"), ("offset", "i4"), ("slot", "u4", 6)])
-FUNCTION = re.compile(r"\.(?:entry|func)\s+(?:\(([^)]*)\)\s*)?(\w+)\(([^)]*)\)[^{;]*\{(.*?)^\}", re.DOTALL | re.MULTILINE)
+OP = np.dtype(
+    [("run", "u8"), ("block", "i4"), ("guard", "u4"), ("skipped_if", "u4"), ("offset", "i4"), ("slot", "u4", 6)]
+)
+FUNCTION = re.compile(
+    r"\.(?:entry|func)\s+(?:\(([^)]*)\)\s*)?(\w+)\(([^)]*)\)[^{;]*\{(.*?)^\}", re.DOTALL | re.MULTILINE
+)
 VARIABLE = r"\s+(?:\.align (\d+) )?\.[a-z](\d+)\s+(\w+)(?:\[(\d*)\])?"
 
 
@@ -152,7 +156,9 @@ class Kernel:
 
     def _assemble(self, function):
         self._function, body = function, self._functions[function][2]
-        self._targets = {name: items(labels) for name, labels in re.findall(r"(\$\w+):\s*\.branchtargets([^;]*);", body)}
+        self._targets = {
+            name: items(labels) for name, labels in re.findall(r"(\$\w+):\s*\.branchtargets([^;]*);", body)
+        }
         self._begin_block("first", follows=False)
         reachable = True
         for label, statement in re.findall(r"\$(\w+):|([^;\s{}][^;]*);", body):

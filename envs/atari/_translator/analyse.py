@@ -5,7 +5,7 @@ All of this is guesswork, from a profile and from following the code. A wrong gu
 
 import functools
 import operator
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Iterable
 from dataclasses import dataclass
 
@@ -13,12 +13,13 @@ import numpy as np
 
 from envs.atari._layout import Region
 from envs.atari._translator.decode import (
+    A12,
     BREAK_VECTOR,
     KILOBYTE,
     MODIFIES,
     PULLS,
     PUSHES,
-    RESET_VECTOR,
+    READS,
     Image,
     Instruction,
     Place,
@@ -32,6 +33,8 @@ MAX_UNCHECKED_CYCLES = 8 * LINE_CYCLES
 _BUSY = 4
 # An indexed store that was seen to write more TIA registers than this calls the general function.
 _MOST_REGISTERS = 4
+# Data can read as a shorter run of instructions.
+_SHORTEST_GUESS = 6
 # Bytes that read as these are data, unless they were seen to run.
 _UNLIKELY = operations("LAS", "SBX") | operations("SLO", "RRA") | operations("SHA", "SHY") | {"ISC", "BRK", "JAM"}
 
@@ -52,7 +55,7 @@ def analyse(image: Image, profile: np.ndarray, frames: int) -> dict[Place, State
     """Return the statements in the order of the image."""
     seen = _seen_places(image, profile)
     flow = _Flow(image, seen)
-    flow.explore([*seen, *image.vectors(RESET_VECTOR)])
+    flow.explore([*seen, *image.starts()])
     flow.explore_gaps()
 
     statements = {}
@@ -94,24 +97,27 @@ class _Flow:
         self._adopt(self._reach(roots, strict=False))
 
     def explore_gaps(self) -> None:
-        """Add the handlers that only a table of addresses leads to. They tend to follow a jump or a return."""
+        """Add the routines that only a computed jump leads to: whatever in the gaps reads as a good run of code."""
         if not any(each.mode == "IND" or self._returns_to_pushed_address(each) for each in self.code.values()):
             return
-        ends = sorted(self.code.values())
-        while ends:
-            end = ends.pop()
-            root = self._image.locate(end.next_pc, end.place)
-            if end.operation in ("JMP", "RTS") and root and root.offset not in self._starts:
-                found = self._reach([root], strict=True)
-                self._adopt(found)
-                ends += found.values()
+        size = self._image.cartridge.switched_bytes
+        homes = Counter((place.offset // size * size, place.pc // size * size) for place in sorted(self.code))
+        # Each bank is taken to run where most of its known code does.
+        for bank, address in sorted(dict(home for home, _ in reversed(homes.most_common())).items()):
+            for offset in range(bank, bank + size):
+                if offset in self._starts or offset in self._operands:
+                    continue
+                found = self._reach([Place(offset, address + offset - bank)], strict=True)
+                if len(found) >= _SHORTEST_GUESS:
+                    self._adopt(found)
 
     def successors(self, instruction: Instruction) -> list[Place]:
         """Return where control may go next, and where it comes back to after a call."""
         image, place = self._image, instruction.place
         places = self._resolve(instruction.target, place) if instruction.target is not None else []
         if instruction.operation == "BRK":
-            return image.vectors(BREAK_VECTOR) + self._resolve((place.pc + 2) & 0xFFFF, place)
+            handler, back = image.vector(BREAK_VECTOR, place), (place.pc + 2) & 0xFFFF
+            return self._resolve(handler, place) + self._resolve(back, place)
         if not instruction.runs_on and instruction.operation != "JSR":
             return places
         following = self._resolve(instruction.next_pc, place)
@@ -201,10 +207,15 @@ def _plan(image: Image, instruction: Instruction, site: np.void, frames: int) ->
 
 
 def _can_translate(image: Image, instruction: Instruction) -> bool:
-    if not instruction.direct or instruction.operation in ("BRK", "RTI", "JAM"):
+    if not instruction.direct or instruction.operation == "JAM":
         return False
+    target = instruction.target
+    if instruction.operation == "BRK":
+        if image.kind == "DPC":
+            return False  # Reading the vector clocks its random numbers.
+        target = image.vector(BREAK_VECTOR, instruction.place)
     # Code outside the cartridge could be fetched from the TIA, and so show what the data bus last carried.
-    if instruction.target is not None and image.region(instruction.target) not in Region.ROM | Region.HOTSPOTS:
+    if target is not None and not target & A12:
         return False
     pointer = instruction.operand
     if instruction.mode in ("IZY", "IND"):
@@ -217,13 +228,13 @@ def _guess_regions(image: Image, instruction: Instruction) -> Region:
     if instruction.operation in PUSHES | PULLS:
         return Region.RAM
     if instruction.mode in ("IZX", "IZY"):
-        return Region.RAM | Region.ROM
+        return Region.RAM if instruction.operation not in READS else Region.ROM
     if len(instruction.addresses) == 1:
         return image.region(instruction.operand)
     # An index is nearly always small.
     nearby = (image.region(address & 0xFFFF) for address in (instruction.operand, instruction.operand + 8))
     regions = functools.reduce(operator.or_, nearby)
-    return regions | Region.RAM if Region.TIA in regions else regions
+    return regions | Region.RAM if Region.TIA in regions and instruction.writes else regions
 
 
 def _place_checks(image: Image, statements: dict[Place, Statement]) -> None:
@@ -251,7 +262,9 @@ def _place_entries(image: Image, statements: dict[Place, Statement], flow: _Flow
         entries.update(set(flow.successors(instruction)).difference(direct))
         reached_directly.update(direct)
     for place, statement in statements.items():
-        statement.is_entry = place in entries or place not in reached_directly or statement.checks_deadline
+        # A jump that the profile missed may land anywhere. In busy code, the interpreter then runs one line at most.
+        ends_line = statement.busy and WSYNC in statement.registers
+        statement.is_entry = place in entries or place not in reached_directly or statement.checks_deadline or ends_line
 
 
 def _bits(mask: np.integer) -> list[int]:

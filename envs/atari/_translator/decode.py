@@ -9,7 +9,7 @@ from envs.atari._layout import TRAP, Region
 
 A7, A9, A12, A13 = 0x80, 0x200, 0x1000, 0x2000
 BANK, KILOBYTE = 4096, 1024
-RESET_VECTOR, BREAK_VECTOR = 0xFFC, 0xFFE
+RESET_VECTOR, BREAK_VECTOR = 0xFFFC, 0xFFFE
 
 # The interpreter's table is the only one.
 _HEADER = sources()["opcodes.h"]
@@ -133,13 +133,16 @@ class Image:
             return Place(choice % 8 * KILOBYTE + place.pc % KILOBYTE, place.pc) if moved else place
         return Place(choice * BANK + place.pc % BANK, place.pc) if choice * BANK < len(self.bytes) else place
 
-    def vectors(self, vector: int) -> list[Place]:
-        """Return where a vector leads in each bank."""
-        banks = [BANK] if self.kind == "E0" else range(0, len(self.bytes), BANK)
-        places = []
-        for bank in banks:
-            address = int.from_bytes(self.bytes[bank + vector : bank + vector + 2], "little")
-            places.append(self.locate(address, Place(bank + vector, 0xF000 + vector)))
+    def vector(self, vector: int, seen_from: Place) -> int:
+        """Return the address that a vector holds while the code at `seen_from` runs."""
+        place = self.locate(vector, seen_from)
+        assert place is not None
+        return int.from_bytes(self.bytes[place.offset : place.offset + 2], "little")
+
+    def starts(self) -> list[Place]:
+        """Return where the reset vector leads in each bank."""
+        banks = [Place(bank, RESET_VECTOR) for bank in range(0, len(self.bytes), BANK)]
+        places = (self.locate(self.vector(RESET_VECTOR, bank), bank) for bank in banks)
         return [place for place in places if place]
 
 

@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 from envs.atari._layout import SITES, Region
 from envs.atari._translator.analyse import MAX_UNCHECKED_CYCLES, Statement
-from envs.atari._translator.decode import BANK, MODIFIES, PULLS, PUSHES, READS, Image, Place
+from envs.atari._translator.decode import BANK, BREAK_VECTOR, MODIFIES, PULLS, PUSHES, READS, Image, Place
 
 _FUNCTION = """\
 #include "cartridge.h"
@@ -40,6 +40,7 @@ _IS_IN = {
     Region.RIOT: "is_riot(at)",
     Region.TIA: "is_tia(at)",
 }
+_ANY = ~Region(0)
 _TIMER, _TIMER_LINES = 0x284, 0x1284
 
 
@@ -140,6 +141,14 @@ class _Writer:
             yield f"m.push_address({self._place.pc + 2:#x});"
         if instruction.target is not None:
             yield f"{self._tick} {self._goto(instruction.target)}"
+        elif instruction.operation == "BRK":
+            yield self._require("m.can_push(3)")
+            yield f"m.push_address({self._place.pc + 2:#x}); m.push_status();"
+            yield f"{self._tick} m.pc = {self._image.vector(BREAK_VECTOR, self._place):#x}; goto dispatch;"
+        elif instruction.operation == "RTI":
+            yield "at = m.pointer(m.s + 2);"
+            yield self._require("m.can_pull(3) && is_cartridge(at)")
+            yield f"{self._tick} m.run<PLP>(m.ram(m.s + 1)); m.s += 3; m.pc = at; goto dispatch;"
         elif instruction.operation == "RTS":
             # It also reads the byte at the address that it pulls.
             yield "at = m.pointer(m.s + 1);"
@@ -166,6 +175,8 @@ class _Writer:
         instruction, ways = self._instruction, self._ways()
         yield from self._address()
         if not self._is_certain(ways):
+            if instruction.operation in READS:
+                ways.append(_Way("!m.may_switch_banks(at)", _ANY))
             yield self._require(" || ".join(way.condition for way in ways))
         yield self._tick
         if instruction.operation in READS and instruction.mode in ("ABX", "ABY", "IZY"):
@@ -230,6 +241,8 @@ class _Writer:
         # The lines that the TIA does not drive keep the last byte of the address that was fetched.
         last_byte = instruction.operand >> 8 * (instruction.length - 2)
         floating = "base >> 8" if instruction.mode in ("IZX", "IZY") else f"{last_byte:#x}"
+        if region == _ANY:
+            return f"m.read_any(at, {floating})"
         return f"m.read_tia<{instruction.operand:#x}>({floating})" if inline else f"m.read_tia(at, {floating})"
 
     def _read_rom(self) -> str:
@@ -243,7 +256,7 @@ class _Writer:
         if way.region == Region.RAM:
             return "m.ram(at) = u8(value);"
         if way.register is not None:
-            return f"m.write_tia<{way.register:#x}>(value);"
+            return f"m.write_tia<{way.register:#x}, {int(self._statement.busy)}>(value);"
         return f"m.write_{str(way.region.name).lower()}(at, value);"
 
     def _skip_timer_poll(self) -> Iterator[str]:

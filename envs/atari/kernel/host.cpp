@@ -8,7 +8,7 @@
 
 namespace {
 
-void run_env(const Batch& batch, u32 env) {
+void run_env(const Batch& batch, const RowSteps& steps, u32 env) {
   const u64 frame = batch.game->frame_size, size = frame * batch.game->frame_stack, offset = env * size;
   u8* stack = batch.stacks + offset;
   Console console;
@@ -20,14 +20,14 @@ void run_env(const Batch& batch, u32 env) {
   if (batch.phases & PLAY) play(batch, env, console, processor, true);
   if (batch.phases & OBSERVE) {
     std::memmove(stack, stack + frame, size - frame);
-    observe_rows(View(batch, env, true), stack + size - frame);
+    observe_rows(steps, View(batch, env, true), stack + size - frame);
     std::memcpy(batch.final_obs + offset, stack, size);
   }
   if (batch.phases & COPY_START) copy_start(batch, env, 0, 1);
   if (batch.phases & RUN_SCRIPT) run_script(batch, env, console, processor, true);
   if ((batch.phases & BEGIN) && batch.ended[env]) {
     begin_episode(batch, env);
-    observe_rows(View(batch, env, false), stack);
+    observe_rows(steps, View(batch, env, false), stack);
     for (u64 at = frame; at < size; at += frame) std::memcpy(stack + at, stack, frame);
   }
   if (batch.phases & (OBSERVE | BEGIN)) std::memcpy(batch.obs + offset, stack, size);
@@ -55,8 +55,9 @@ extern "C" __attribute__((visibility("default"))) int launch(const Batch* argume
   if (!in_range(batch, batch.actions) || !in_range(batch, batch.second_actions)) return 1;
   const u64 size = u64(batch.count) * batch.game->frame_stack * batch.game->frame_size;
   prefer_huge_pages(batch.obs, size), prefer_huge_pages(batch.final_obs, size);
+  const RowSteps steps(*batch.game);
   // OpenMP, so that these are the very threads that torch uses and the two never compete for a core.
 #pragma omp parallel for schedule(dynamic) num_threads(batch.width) if (batch.width > 1 && batch.count > 1)
-  for (u32 env = 0; env < batch.count; env++) run_env(batch, env);
+  for (u32 env = 0; env < batch.count; env++) run_env(batch, steps, env);
   return 0;
 }

@@ -5,8 +5,10 @@
 
 constexpr u32 WIDTH = 160, WORDS = WIDTH / 32;
 
-// A background and three layers are painted, the last on top.
-constexpr u32 LAYERS = 3;
+struct Brush {
+  u32 palette;       // Four colours, a byte each.
+  bool hmove_blank;  // Pixels 0 to 7 are black.
+};
 
 // Bring 0 to 319 onto the line.
 INLINE constexpr u32 wrap(u32 x) { return lesser(x, x - WIDTH); }
@@ -30,7 +32,9 @@ INLINE constexpr u32 copies(u32 pattern) { return u8(0x0115011107050301ull >> 8 
 //   Mask::stamp(shape, x, pattern)   Copies of up to 32 pixels, the first at x. A shape with copies has up to 8.
 //   Mask::cells(bits)                Each of 40 bits, four pixels wide.
 //   any()
-//   paint(row, first, end, colours, layers)   Pixels from `first` up to `end`, of a row that is aligned to 16.
+//   paint(row, first, end, brush, low, high)
+//                                    Pixels from `first` up to `end`, of a row that is aligned to 16. The two masks
+//                                    hold the bits of each pixel's index into the palette.
 #if defined(__CUDACC_RTC__)
 #include "paint_cuda.h"
 #elif defined(__AVX2__)

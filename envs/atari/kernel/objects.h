@@ -52,22 +52,21 @@ struct Objects : Span {
 
   // Paint a line's pixels from `first` up to `end`.
   INLINE void paint_line(u8* screen, u32 line, u32 first, u32 end) const {
-    const u32 keep = is_blanked() ? 0 : 0xFF;
-    const auto colour = [&](u32 r) { return ((reg[r] & 0xFE) | colour_loss) & keep; };
-    const u32 colours[1 + LAYERS] = {colour(COLUBK), colour(COLUPF), colour(COLUP1), colour(COLUP0)};
-    Mask layers[LAYERS] = {mask[BL] | mask[PF], mask[P1] | mask[M1], mask[P0] | mask[M0]};
+    const u32 colours = reg[COLUBK] | reg[COLUPF] << 8 | reg[COLUP1] << 16 | u32(reg[COLUP0]) << 24;
+    const Brush brush = {is_blanked() ? 0 : (colours & 0xFEFEFEFE) | colour_loss * 0x01010101, has_hmove_blank(line)};
+    const Mask field = mask[BL] | mask[PF];
+    Mask first_player = mask[P0] | mask[M0], second_player = mask[P1] | mask[M1];
     // In score mode the playfield joins player 0 on the left half and player 1 on the right. With the priority bit
     // set too, ALE does that only while the playfield is the only object.
     if ((reg[CTRLPF] & 4) && (present & ~(1 << PF))) {
-      layers[1] = layers[1] & ~layers[0], layers[2] = layers[2] & ~layers[0];
+      first_player = first_player & ~field;
+      second_player = second_player & ~field;
     } else if (reg[CTRLPF] & 2) {
-      layers[1] = layers[1] | mask[PF], layers[2] = layers[2] | (mask[PF] & ~Mask::from(WIDTH / 2));
+      first_player = first_player | (mask[PF] & ~Mask::from(WIDTH / 2));
+      second_player = second_player | mask[PF];
     }
-    u8* row = screen + (line - top) * WIDTH;
-    paint(row, first, end, colours, layers);
-    if (!has_hmove_blank(line)) return;
-    if (first == 0 && end >= 8) *reinterpret_cast<u64*>(row) = 0;
-    else for (u32 x = first; x < lesser(end, 8u); x++) row[x] = 0;
+    const Mask low = first_player | (field & ~second_player), high = first_player | second_player;
+    paint(screen + (line - top) * WIDTH, first, end, brush, low, high);
   }
 
   // When a frame stops at pixel `x` of a line, ALE may paint on to the next multiple of four. It does so for certain

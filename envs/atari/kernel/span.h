@@ -53,7 +53,9 @@ struct Span : BeamState, ObjectsState {
 
   // A few things change by themselves at the end of a line.
   INLINE bool line_change_matters() const {
-    return hidden[0] | hidden[1] | star_phase | star | (reflected ^ (reg[CTRLPF] & 1));
+    // One load takes in `hidden`, `reflected` and `star`.
+    static_assert(sizeof(ObjectsState) == 60);
+    return (*reinterpret_cast<const u32*>(hidden) ^ (reg[CTRLPF] & 1) << 16) | star_phase;
   }
 
   // Returns a bit for each object that it changes.

@@ -37,6 +37,10 @@ TABLE Table<u8, 64> WRITE_DELAY([](u32 r) {
 constexpr u64 UNSEEN =
     register_set(VSYNC, RSYNC, AUDC0, AUDC1, AUDF0, AUDF1, AUDV0, AUDV1, HMP0, HMP1, HMM0, HMM1, HMBL, HMCLR);
 
+// Those for which the same value again may do nothing.
+constexpr u64 MAY_REPEAT = register_set(VBLANK, COLUP0, COLUP1, COLUPF, COLUBK, REFP0, REFP1, PF0, PF1, PF2, GRP0, GRP1,
+                                        ENAM0, ENAM1, ENABL, VDELP0, VDELP1, VDELBL, RESMP0, RESMP1);
+
 struct Tia : TiaTimes, Beam {
   u32 shows_hmove_blank;
   u32 overrun_at;  // A write from this cycle on ends the frame.
@@ -84,11 +88,9 @@ struct Tia : TiaTimes, Beam {
 
   // Most writes repeat a value.
   INLINE bool changes_nothing(u32 r, u32 value) const {
-    constexpr u64 PLAIN_VALUES = register_set(VBLANK, COLUP0, COLUP1, COLUPF, COLUBK, REFP0, REFP1, PF0, PF1, PF2,
-                                              ENAM0, ENAM1, ENABL, VDELP0, VDELP1, VDELBL, RESMP0, RESMP1);
     if (r >= REGISTERS) return true;
-    if (PLAIN_VALUES >> r & 1) return reg[r] == value;
-    if (r - GRP0 >= 2) return false;
+    if (!(MAY_REPEAT >> r & 1)) return false;
+    if (r - GRP0 >= 2) return reg[r] == value;
     return reg[r] == value && old_graphics[GRP1 - r] == reg[GRP0 + GRP1 - r] && old_ball == reg[ENABL];
   }
 
@@ -96,6 +98,13 @@ struct Tia : TiaTimes, Beam {
   INLINE bool change(u32 r, u32 value, u32 cycle) {
     constexpr u64 COLOURS = register_set(COLUP0, COLUP1, COLUPF, COLUBK);
     const u32 c = cycle % LINE_CYCLES, old = reg[r];
+    if (r == HMOVE && is_idle_hmove(c)) {
+      // Its blank is all that can show.
+      if (screen && shows_hmove_blank) catch_up();
+      if (shows_hmove_blank) start_hmove_blank(beam_clock());
+      reg[HMOVE] = u8(value), hmove_at = cycle;
+      return false;
+    }
     if (!((screen ? UNSEEN : UNSEEN | COLOURS) >> r & 1)) catch_up();
     reg[r] = u8(value);
 
@@ -179,6 +188,15 @@ struct Tia : TiaTimes, Beam {
     if (i == 0) star = STAR_PLAIN;
   }
 
+  // At the start of a line, HMOVE moves each object by just what its motion register says.
+  static INLINE bool is_whole_hmove(u32 c) { return c <= 3 || c == 75; }
+
+  // Many programs strobe it on every line, with nothing to move.
+  INLINE bool is_idle_hmove(u32 c) const {
+    const bool still = !((reg[HMP0] | reg[HMP1] | reg[HMM0] | reg[HMM1] | reg[HMBL]) >> 4);
+    return still && is_whole_hmove(c) && !line_change_matters();
+  }
+
   // HMOVE, at cycle `c` of the line. The whole motion happens at once. Returns the objects to update.
   INLINE u32 move(u32 c) {
     const bool early = c <= 20 || c == 75;
@@ -186,16 +204,26 @@ struct Tia : TiaTimes, Beam {
     u32 changed = hidden[0] << P0 | hidden[1] << P1 | (star != STAR_PLAIN) << M0;
     hidden[0] = hidden[1] = star_phase = 0, star = STAR_PLAIN;
     if (!early && c < 55) return changed;
+    if (LIKELY(is_whole_hmove(c))) {
+      UNROLL
+      for (u32 i = P0; i <= BL; i++) changed |= shift(i, -(static_cast<signed char>(reg[HMP0 + i]) >> 4));
+      return switched_on(changed);
+    }
 
     // An object takes up to `pulses` steps left. Early in the line, the longer blank also holds it back by 8.
     const i32 most = c <= 20 ? i32(70 - 3 * c) / 4 : 15, missed = early ? 0 : i32(222 - 3 * c) / 4;
-    if (most == 15 && early && !((reg[HMP0] | reg[HMP1] | reg[HMM0] | reg[HMM1] | reg[HMBL]) >> 4)) return changed;
     UNROLL
     for (u32 i = P0; i <= BL; i++) {
       const i32 pulses = (reg[HMP0 + i] >> 4) ^ 8;
-      const i32 shift = (early ? 8 : 0) - greater(lesser(pulses, most) - missed, 0);
-      if (shift) position[i] = u8(wrap(wrap(u32(position[i] + shift + i32(WIDTH))))), changed |= 1 << i;
+      changed |= shift(i, (early ? 8 : 0) - greater(lesser(pulses, most) - missed, 0));
     }
     return switched_on(changed);
+  }
+
+  // Returns the object's bit if it moves.
+  INLINE u32 shift(u32 object, i32 rightwards) {
+    if (!rightwards) return 0;
+    position[object] = u8(wrap(wrap(u32(position[object] + rightwards + i32(WIDTH)))));
+    return 1 << object;
   }
 };

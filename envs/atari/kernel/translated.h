@@ -20,7 +20,8 @@ INLINE u32 deadline_of(const Console& console) {
 }
 
 // Run one instruction, and on to where translated code can take over or the frame ends.
-static OUTLINE void interpret(Console& console, u32 deadline, Site* profile) {
+static OUTLINE void interpret(Console& given, u32 deadline, Site* profile) {
+  Console& console = located(given);
   Cpu<Bus> cpu = take_over<Bus>(console);
   u32 site = site_at(console, u32(cpu.bus.pc));
   do {
@@ -32,10 +33,36 @@ static OUTLINE void interpret(Console& console, u32 deadline, Site* profile) {
   hand_back(cpu, console);
 }
 
-template <u32 R> static OUTLINE void change_tia(Tia& tia, u32 value, u32 cycle) { tia.change(R, value, cycle); }
+// Returns whether the write changes anything. It sets the horizon where `Tia::reach` would raise it: the last access
+// was at least 9 clocks ago, and only a player's reset, which sees to this itself, has a longer delay.
+INLINE bool begin_write(Tia& tia, u32 r, u32 value, u32 cycle) {
+  tia.horizon = tia.shows_at(r, cycle);
+  return !tia.changes_nothing(r, value);
+}
 
-static OUTLINE u32 read_tia(Console& console, u32 address, u32 cycle) { return console.read_tia(address, cycle, 0); }
-static OUTLINE u32 read_riot(Console& console, u32 address, u32 cycle) { return console.read_riot(address, cycle); }
+// Translated code calls these, to stay short.
+namespace outlined {
+
+template <u32 R> static OUTLINE void change_tia(Console& console, u32 value, u32 cycle) {
+  located(console).tia.change(R, value, cycle);
+}
+
+template <u32 R> static OUTLINE void write_tia(Console& console, u32 value, u32 cycle) {
+  Tia& tia = located(console).tia;
+  if (begin_write(tia, R, value, cycle)) tia.change(R, value, cycle);
+}
+
+static OUTLINE u32 read_tia(Console& console, u32 at, u32 cycle) { return located(console).read_tia(at, cycle, 0); }
+static OUTLINE u32 read_riot(Console& console, u32 at, u32 cycle) { return located(console).read_riot(at, cycle); }
+
+static OUTLINE u32 read_any(Console& given, u32 at, u32 cycle, u32 floating) {
+  Console& console = located(given);
+  if (is_ram(at)) return console.ram[at & 0x7F];
+  console.bus_byte = u8(floating);
+  return console.read_device(at, cycle);
+}
+
+}  // namespace outlined
 
 // It is a local variable whose address goes nowhere, so it lives in registers.
 struct Machine : Alu {
@@ -45,7 +72,7 @@ struct Machine : Alu {
   u32 cycle;
   i32 budget;
 
-  INLINE Machine(Console& running) : console(running), deadline(deadline_of(running)) {}
+  INLINE Machine(Console& running) : console(located(running)), deadline(deadline_of(console)) {}
 
   // Returns whether the frame goes on.
   INLINE bool load() {
@@ -73,6 +100,7 @@ struct Machine : Alu {
     return PLAIN_SIZE == 0x1000 ? is_cartridge(address) : (address & 0x1FFF) - (A12 + PLAIN_FROM) < PLAIN_SIZE;
   }
   static INLINE bool is_chip(u32 address) { return is_cartridge(address) && i32(address & 0xFFF) < i32(PLAIN_FROM); }
+  static INLINE bool may_switch_banks(u32 address) { return (address & 0x1FFF) >= A12 + PLAIN_FROM + PLAIN_SIZE; }
   static INLINE bool is_register(u32 address, u32 r) { return (address & (A12 | A7 | 0x3F)) == r; }
   // VSYNC can end the frame, and WSYNC moves the cycle on.
   static INLINE bool is_plain_register(u32 address) { return is_tia(address) && (address & 0x3F & ~WSYNC); }
@@ -85,8 +113,9 @@ struct Machine : Alu {
     return IMAGE[SCHEME == E0 || SCHEME == FE ? console.cartridge.offset(address) : bank + (address & 0xFFF)];
   }
 
-  INLINE u32 read_tia(u32 address, u32 floating) { return ::read_tia(console, address, cycle) | (floating & 0x3F); }
-  INLINE u32 read_riot(u32 address) { return ::read_riot(console, address, cycle); }
+  INLINE u32 read_tia(u32 address, u32 floating) { return outlined::read_tia(console, address, cycle) | (floating & 0x3F); }
+  INLINE u32 read_riot(u32 address) { return outlined::read_riot(console, address, cycle); }
+  INLINE u32 read_any(u32 address, u32 floating) { return outlined::read_any(console, address, cycle, floating); }
   INLINE u32 read_chip(u32 address) { return console.cartridge.read_chip(SCHEME, address, cycle); }
 
   // For busy instructions with a fixed address, most of which folds away.
@@ -97,15 +126,19 @@ struct Machine : Alu {
   INLINE void write_chip(u32 address, u32 value) { console.cartridge.write_chip(SCHEME, address, value); }
   INLINE void write_tia(u32 address, u32 value) { console.write_tia(address & 0x3F, value, cycle); }
 
-  // It sets the horizon where `reach` would raise it: the last access was at least 9 clocks ago, and only a player's
-  // reset, which sees to this itself, has a longer delay.
-  template <u32 R> INLINE void write_tia(u32 value) {
+  // The register is not VSYNC. A busy instruction sees for itself whether it repeats a value.
+  template <u32 R, bool BUSY> INLINE void write_tia(u32 value) {
     Tia& tia = console.tia;
-    tia.horizon = tia.shows_at(R, cycle);
-    if constexpr (R == WSYNC) cycle = next_line(cycle);
-    else if constexpr (R >= REGISTERS) return;
-    else if constexpr (UNSEEN >> R & 1 && R != HMM0) tia.change(R, value, cycle);
-    else if (!tia.changes_nothing(R, value)) change_tia<R>(tia, value, cycle);
+    if constexpr (R == WSYNC) {
+      tia.horizon = tia.shows_at(R, cycle);
+      cycle = next_line(cycle);
+    } else if constexpr (R >= REGISTERS || (UNSEEN >> R & 1 && R != HMM0)) {
+      if (begin_write(tia, R, value, cycle)) tia.change(R, value, cycle);
+    } else if constexpr (BUSY && MAY_REPEAT >> R & 1) {
+      if (begin_write(tia, R, value, cycle)) outlined::change_tia<R>(console, value, cycle);
+    } else {
+      outlined::write_tia<R>(console, value, cycle);
+    }
   }
 
   // Called after the tick of a load from the timer, when the next instruction is the `branch` back to it.
@@ -124,5 +157,11 @@ struct Machine : Alu {
     ram(s) = u8(address >> 8);
     ram(s - 1) = u8(address);
     s -= 2;
+  }
+
+  // As BRK does.
+  INLINE void push_status() {
+    ram(s--) = u8(status());
+    modes |= I;
   }
 };

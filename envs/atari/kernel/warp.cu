@@ -5,15 +5,14 @@
 #include "play.h"
 #include "start.h"
 
-__shared__ Console console;
-
 // It runs PLAY or RUN_SCRIPT. As two kernels, the program would be compiled twice.
 extern "C" __global__ void __launch_bounds__(32, 16) program_kernel(const Batch batch) {
+  Console& console = block_console;
   if (threadIdx.x) return console.tia.serve(threadIdx.x - 1);
   const u32 env = blockIdx.x;
   Site* const profile = batch.profile_of(env);
-  const auto processor = [=](Console&, bool wanted) {
-    if (wanted) run_program(console, profile);
+  const auto processor = [=](Console& running, bool wanted) {
+    if (wanted) run_program(running, profile);
   };
   if (batch.phases == PLAY) play(batch, env, console, processor, true);
   else run_script(batch, env, console, processor, true);
