@@ -43,8 +43,10 @@ def compare(rom: str | os.PathLike[str], frames: int, *, seed: int = 0, **settin
     """Play `frames` of random actions, across episode ends, or raise `Mismatch`. `settings` go to `AtariEnv`."""
     fixed = {"frameskip": 1, "frame_stack": 1, "max_noop_steps": 0, "exact_resets": True, "full_action_space": True}
     defaults = {"repeat_prob": 0.0, "color_mode": "ram", "render_mode": "rgb_array", "consoles_per_warp": 1}
-    arguments: dict[str, Any] = defaults | settings | fixed
+    arguments: dict[str, Any] = defaults | {"translate": False} | settings | fixed
     env = AtariEnv(rom, **arguments)
+    if arguments["translate"] and not env.translated:
+        raise Mismatch(f"{env.game} could not be translated")
     ale = open_ale(rom, mode=settings.get("mode"), difficulty=settings.get("difficulty"))
     consoles, random = env._consoles, np.random.default_rng(seed)
     action_with = {input_bits(name): action for action, name in enumerate(ACTION_NAMES)}

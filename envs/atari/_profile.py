@@ -12,7 +12,7 @@ from envs.atari._programs import PROFILER
 from envs.atari._roms import Rom
 from envs.atari._setup import Settings, Setup
 
-_CONSOLES, _STEPS, _FRAMESKIP = 4, 150, 8
+_CONSOLES, _FRAMESKIP = 4, 8
 
 
 class Profile(NamedTuple):
@@ -20,7 +20,7 @@ class Profile(NamedTuple):
     frames: int
 
 
-def profile(rom: Rom, device: torch.device, threads: int) -> Profile:
+def profile(rom: Rom, device: torch.device, threads: int, *, steps: int = 150) -> Profile:
     """Play from power-on with random actions. An env's own settings play no part, so all share one translation."""
     setup = Setup(rom, Settings(color_mode="ram", frameskip=_FRAMESKIP))
     consoles = Consoles(setup, _CONSOLES, device, threads, observed=False)
@@ -28,10 +28,10 @@ def profile(rom: Rom, device: torch.device, threads: int) -> Profile:
     notes = blank_notes(consoles)
     for entry in (setup.script.load, setup.script.start):
         consoles.run(Phase.RUN_SCRIPT, entry, profile=notes)
-    plan = np.random.default_rng(0).integers(len(setup.actions), size=(_STEPS, _CONSOLES))
+    plan = np.random.default_rng(0).integers(len(setup.actions), size=(steps, _CONSOLES))
     for actions in torch.from_numpy(plan).to(device):
         consoles.run(Phase.PLAY | Phase.RUN_SCRIPT, setup.script.restart, actions=actions, profile=notes)
-    return Profile(merge(notes), _CONSOLES * _STEPS * _FRAMESKIP)
+    return Profile(merge(notes), _CONSOLES * steps * _FRAMESKIP)
 
 
 def blank_notes(consoles: Consoles) -> Tensor:

@@ -1,15 +1,9 @@
 """Small cartridges written for tests."""
 
-import re
-
 import numpy as np
 
-from envs.atari._build import sources
+from envs.atari._translator.decode import OPCODES
 
-OPCODES = {
-    int(code, 16): (operation, mode)
-    for code, operation, mode in re.findall(r"X\(0x(\w\w), (\w+), (\w+)", sources()["opcodes.h"])
-}
 VSYNC, VBLANK, WSYNC, COLUBK, HMOVE, CXCLR = 0x00, 0x01, 0x02, 0x09, 0x2A, 0x2C
 # ALE loads a file by its name if it does not know its contents. These rules end the game only at one exact score.
 ALE_NAME = "pitfall2"
@@ -50,7 +44,7 @@ def random_arithmetic(seed):
     """Run random instructions of every kind that stays in line, and fold their results and flags into RAM."""
     random = np.random.default_rng(seed)
     jumps = {"JMP", "JSR", "RTS", "RTI", "BRK", "JAM", "PHA", "PHP", "PLA", "PLP", "TXS", "LAS", "SHS"}
-    pool = [code for code, (operation, mode) in OPCODES.items() if operation not in jumps and mode != "REL"]
+    pool = [code for code, (operation, mode, _) in OPCODES.items() if operation not in jumps and mode != "REL"]
     code = [0xA2, 0xFF, 0x9A, *sync()]
     while len(code) < 3900:
         opcode = int(random.choice(pool))

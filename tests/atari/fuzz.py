@@ -9,10 +9,11 @@ import torch
 
 from envs.atari import AtariEnv, _host, _operator, _starts
 from envs.atari._cartridges import CARTRIDGES
-from tests.atari.cartridges import OPCODES
+from envs.atari._translator.decode import OPCODES
+from tests.atari.programs import misinformed_program
 
 SANITIZE = ["-O1", "-fno-inline", "-fsanitize=address,undefined,float-cast-overflow", "-fno-sanitize-recover=all"]
-JAMS = [code for code, (operation, _) in OPCODES.items() if operation == "JAM"]
+JAMS = [code for code, (operation, _, _) in OPCODES.items() if operation == "JAM"]
 
 
 def random_rom(random, size, *, lively):
@@ -26,7 +27,7 @@ def random_rom(random, size, *, lively):
     return content.tobytes()
 
 
-def fuzz(folder, kind, seed):
+def fuzz(folder, kind, seed, *, translate):
     random = np.random.default_rng(seed)
     path = folder / "noise.bin"
     path.write_bytes(random_rom(random, CARTRIDGES[kind].sizes[0], lively=seed % 3 > 0))
@@ -37,7 +38,9 @@ def fuzz(folder, kind, seed):
         "score": "bcd(0x80, 0x10FF) * old.score + 7",
     }
     shape = {"color_mode": ("gray", "rgb")[seed % 2], "rescale": seed % 4 < 2, "frameskip": 3}
-    env = AtariEnv(path, 8, rules=rules, max_noop_steps=0, max_episode_frames=None, num_threads=1, **shape)
+    env = AtariEnv(path, 8, rules=rules, max_noop_steps=0, max_episode_frames=None, translate=False, num_threads=1, **shape)
+    if translate:
+        env._consoles.program = misinformed_program(env, [], seed)
     env.reset(seed=seed)
     env.step(env.sample_actions())
     for share in (1.0, 0.05):
@@ -56,13 +59,13 @@ def fuzz(folder, kind, seed):
         env.reset(seed=seed)
 
 
-def main(rounds, options):
+def main(rounds, translated_kinds, options):
     kernel = _host.HostKernel([*SANITIZE, *options])
     _operator.kernel_for, _starts._MAX_RESETS = lambda device: kernel, 1
     with tempfile.TemporaryDirectory() as folder:
         for index, kind in enumerate(CARTRIDGES):
             for seed in range(index * rounds, (index + 1) * rounds):
-                fuzz(Path(folder), kind, seed)
+                fuzz(Path(folder), kind, seed, translate=kind in translated_kinds and seed % 3 == 1)
         print(f"{rounds * len(CARTRIDGES)} ROMs ran clean", flush=True)
 
         # Show that the sanitizers are awake: a stack that is one byte short must stop the process.
@@ -72,4 +75,4 @@ def main(rounds, options):
 
 
 if __name__ == "__main__":
-    main(int(sys.argv[1]), sys.argv[2:])
+    main(int(sys.argv[1]), sys.argv[2].split(","), sys.argv[3:])

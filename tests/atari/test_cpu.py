@@ -14,7 +14,7 @@ from pathlib import Path
 import pytest
 
 from envs.atari import _host
-from tests.atari.cartridges import OPCODES
+from envs.atari._translator.decode import OPCODES
 
 BESIDE_THE_CHECKOUT = Path(__file__).parents[3].glob("*/reference/6502-single-step.jsonl.gz")
 CASES = os.environ.get("CPU_TEST_CASES") or next(BESIDE_THE_CHECKOUT, None)

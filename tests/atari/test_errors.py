@@ -25,6 +25,7 @@ from envs.atari._roms import find_rom
         ({"rescale": "no"}, "rescale must be one of"),
         ({"mode": 7}, r"mode for pong must be one of \[0, 1\]"),
         ({"difficulty": 4}, "difficulty for pong"),
+        ({"translate": "auto"}, r"translate must be one of \[None, False, True\]"),
         ({"consoles_per_warp": 33}, "from 1 to 32"),
         ({"device": "gpu"}, "device must be 'cpu', 'cuda'"),
         ({"device": "mps"}, "runs on 'cpu' and 'cuda'"),

@@ -6,15 +6,17 @@ from pathlib import Path
 import pytest
 
 from envs.atari import _host
+from envs.atari._cartridges import CARTRIDGES
+from tests.learning.helpers import LONG, long
 
 
-@pytest.mark.parametrize("options", [[_host._NATIVE], []], ids=["native", "portable"])
+@pytest.mark.parametrize("options", [pytest.param([_host._NATIVE], id="native"), pytest.param([], id="portable", marks=long)])
 def test_random_roms_and_snapshots_run_clean_under_the_sanitizers(options):
     runtime = _host._run([*_host._compiler(), "-print-file-name=libasan.so"]).strip()
     if not Path(runtime).is_absolute():
         pytest.skip("the compiler has no libasan.so")
     result = subprocess.run(
-        [sys.executable, "-m", "tests.atari.fuzz", "3", *options],
+        [sys.executable, "-m", "tests.atari.fuzz", "3", ",".join(CARTRIDGES) if LONG else "E0", *options],
         env={**os.environ, "LD_PRELOAD": runtime, "ASAN_OPTIONS": "detect_leaks=0"},
         cwd=Path(__file__).parents[2],
         capture_output=True,
