@@ -24,7 +24,7 @@ def stepper(env: Any, num_envs: int, actions: int) -> Work:
 
 
 def ours(game: str, num_envs: int, threads: int) -> Work:
-    env = AtariEnv(game, num_envs, num_threads=threads)
+    env = AtariEnv(game, num_envs, translate=True, num_threads=threads)
     env.reset(seed=0)
     return stepper(env, num_envs, len(env.action_names))
 

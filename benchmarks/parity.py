@@ -14,14 +14,16 @@ def main() -> None:
     parser.add_argument("games", nargs="*", type=game_id, default=game_ids())
     parser.add_argument("--frames", type=int, default=100_000, help="for each game")
     parser.add_argument("--device", default="cpu")
+    parser.add_argument("--interpreter", action="store_true", help="in place of each ROM's translation")
     arguments = parser.parse_args()
     torch.set_num_threads(1)
 
+    settings = {"device": arguments.device, "translate": not arguments.interpreter, "num_threads": 1}
     equal: list[Played] = []
     for game in arguments.games:
         try:
             # The limit gives later starts to the games that random play never ends.
-            played = compare(game, arguments.frames, device=arguments.device, num_threads=1, max_episode_frames=40_000)
+            played = compare(game, arguments.frames, max_episode_frames=40_000, **settings)
         except Mismatch as mismatch:
             print(f"DIFFERS: {mismatch}", flush=True)
         else:

@@ -5,16 +5,29 @@ import subprocess
 import tempfile
 from pathlib import Path
 
-from envs.atari import _build, _host
+import numpy as np
+
+from envs.atari import _build, _host, _translator
+from envs.atari._layout import SITES, Site
+from envs.atari._programs import PROFILER, Program
+from envs.atari._roms import find_rom
 
 WARNINGS = ["-Wall", "-Wextra", "-Werror"]
 TARGETS = [[], ["-march=haswell"], ["-march=icelake-server"]] if platform.machine() == "x86_64" else [[]]
 
-if __name__ == "__main__":
+
+def check(main, target, files):
     with tempfile.TemporaryDirectory() as folder:
-        for name, text in _build.sources().items():
+        for name, text in (_build.sources() | files).items():
             Path(folder, name).write_text(text)
-        for target in TARGETS:
-            command = [*_host._compiler(), *_host.OPTIONS, *WARNINGS, *target, "-fsyntax-only", "host.cpp"]
-            subprocess.run(command, cwd=folder, check=True)
-    print(f"The kernel has no warnings for {len(TARGETS)} instruction sets")
+        command = [*_host._compiler(), *_host.OPTIONS, *WARNINGS, *target, "-fsyntax-only", main]
+        subprocess.run(command, cwd=folder, check=True)
+
+
+if __name__ == "__main__":
+    for target in TARGETS:
+        check("host.cpp", target, {})
+    pong = _translator.translate(find_rom("pong", None).image, "2K", np.zeros(SITES, np.dtype(Site)), 1)
+    for program in (PROFILER, Program("pong", pong)):
+        check("library.cpp", [], program.files)
+    print(f"The kernel has no warnings for {len(TARGETS)} instruction sets, nor has a translated ROM")

@@ -101,6 +101,7 @@ class AtariEnv(DeviceEnv):
         )
         check_choice("translate", translate, [None, False, True])
         self._translate = None if translate is None else bool(translate)
+        self._steps_until_build: int | None = None  # None if no build is to come.
         device = self._checked_device(device)
         rom = find_rom(game, rules)
         if "pal" not in rom.entry:

@@ -42,7 +42,7 @@ def blank_notes(consoles: Consoles) -> Tensor:
 def merge(notes: Tensor) -> np.ndarray:
     """Return what all the consoles saw, as one array of `Site`s."""
     each = notes.cpu().numpy().view(np.dtype(Site))
-    merged = np.zeros(SITES, each.dtype)
+    merged: np.ndarray = np.zeros(SITES, each.dtype)
     for name, *_ in Site._fields_:
         merged[name] = each[name].sum(axis=0) if name == "count" else np.bitwise_or.reduce(each[name])
     return merged

@@ -38,7 +38,9 @@ def fuzz(folder, kind, seed, *, translate):
         "score": "bcd(0x80, 0x10FF) * old.score + 7",
     }
     shape = {"color_mode": ("gray", "rgb")[seed % 2], "rescale": seed % 4 < 2, "frameskip": 3}
-    env = AtariEnv(path, 8, rules=rules, max_noop_steps=0, max_episode_frames=None, translate=False, num_threads=1, **shape)
+    env = AtariEnv(
+        path, 8, rules=rules, max_noop_steps=0, max_episode_frames=None, translate=False, num_threads=1, **shape
+    )
     if translate:
         env._consoles.program = misinformed_program(env, [], seed)
     env.reset(seed=seed)

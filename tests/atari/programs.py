@@ -143,7 +143,9 @@ def misinformed_program(env, starts, seed):
     sites, frames = _profile.profile(setup.rom, env.device, 1, steps=5)
     wrong = random.random(len(sites)) < 0.3
     for name in ("regions", "registers"):
-        fewer = sites[name] & random.integers(2**16 if name == "regions" else 2**63, size=len(sites)).astype(sites[name].dtype)
+        fewer = sites[name] & random.integers(2**16 if name == "regions" else 2**63, size=len(sites)).astype(
+            sites[name].dtype
+        )
         sites[name] = np.where(wrong & (fewer > 0), fewer, sites[name])
     sites["count"] *= random.choice(np.array([1, 1000], np.uint32), len(sites))  # Half seem busy.
     sites["jumped_to"] |= np.isin(np.arange(len(sites)) % CARTRIDGES[setup.game.cartridge].switched_bytes, starts)

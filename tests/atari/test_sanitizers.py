@@ -10,7 +10,9 @@ from envs.atari._cartridges import CARTRIDGES
 from tests.learning.helpers import LONG, long
 
 
-@pytest.mark.parametrize("options", [pytest.param([_host._NATIVE], id="native"), pytest.param([], id="portable", marks=long)])
+@pytest.mark.parametrize(
+    "options", [pytest.param([_host._NATIVE], id="native"), pytest.param([], id="portable", marks=long)]
+)
 def test_random_roms_and_snapshots_run_clean_under_the_sanitizers(options):
     runtime = _host._run([*_host._compiler(), "-print-file-name=libasan.so"]).strip()
     if not Path(runtime).is_absolute():

@@ -42,7 +42,11 @@ def test_true_builds_now_and_then_none_uses_the_cache_at_once_and_false_never(ma
     assert not early.translated and capsys.readouterr().err == ""
     built = make(True)
     assert built.translated
-    assert [line.split()[0] for line in capsys.readouterr().err.splitlines()] == ["Translating", "Compiling", "Translated"]
+    assert [line.split()[0] for line in capsys.readouterr().err.splitlines()] == [
+        "Translating",
+        "Compiling",
+        "Translated",
+    ]
 
     forget_this_process()
     assert make(None).translated and capsys.readouterr().err == ""
@@ -82,7 +86,9 @@ def test_a_failed_build_warns_once_and_the_interpreter_goes_on(make, monkeypatch
     programs.assert_same_history(histories[1], programs.history(make(False), 3))
 
 
-@pytest.mark.parametrize(("total_steps", "captures", "builds"), [(1e3, False, False), (1e6, False, True), (1e3, True, True)])
+@pytest.mark.parametrize(
+    ("total_steps", "captures", "builds"), [(1e3, False, False), (1e6, False, True), (1e3, True, True)]
+)
 def test_the_trainer_builds_first_for_a_long_run_or_a_graph(make, total_steps, captures, builds):
     env = ClipReward(make(None))
     with (

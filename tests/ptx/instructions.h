@@ -126,6 +126,7 @@ inline void define_others() {
   DEFINE("brev.b32", u32, reverse_bits(a));
   DEFINE("prmt.b32", u32, permute_bytes(a, b, c));
   DEFINE("shf.l.wrap.b32", u32, (u64(b) << 32 | a) << (c & 31) >> 32);
+  DEFINE("shf.l.clamp.b32", u32, (u64(b) << 32 | a) << std::min(c, 32u) >> 32);
   DEFINE("shf.r.wrap.b32", u32, (u64(b) << 32 | a) >> (c & 31));
   DEFINE("cvta.global.u64", u64, RAW(1));
   DEFINE("cvta.to.global.u64", u64, RAW(1));
@@ -198,7 +199,9 @@ inline void define_control() {
   // The offset is the width of a part, in bits.
   HANDLERS[".pack"] = [](Thread& t, const Op* op) {
     u64 whole = 0;
-    for (s32 i = 0; i * op->offset < 64 && i < 4; i++) whole = insert_bits(RAW(1 + i), whole, i * op->offset, op->offset);
+    for (s32 i = 0; i * op->offset < 64 && i < 4; i++) {
+      whole = insert_bits(RAW(1 + i), whole, i * op->offset, op->offset);
+    }
     RAW(0) = whole;
     return op + 1;
   };
@@ -223,11 +226,16 @@ inline u64 shuffle(const Thread& t, const Thread* warp, s32 source) {
   return u32(warp[source].operand(1));
 }
 
-#define DEFINE_MEETING(name, members_at, formula)                                            \
-  HANDLERS[name] = [](Thread& waiting, const Op* op) {                                       \
-    const u32 members = u32(waiting.at(op, members_at));                                     \
-    if (!(members >> waiting.lane() & 1)) waiting.fail("a lane is not in its own mask");     \
-    return waiting.wait(op, members, [](const Thread& t, [[maybe_unused]] const Thread* warp) -> u64 { return formula; }); \
+inline const Op* meet(Thread& t, const Op* op, u32 members_at, Exchange exchange) {
+  const u32 members = u32(RAW(members_at));
+  if (!(members >> t.lane() & 1)) t.fail("a lane is not in its own mask");
+  return t.wait(op, members, exchange);
+}
+
+#define DEFINE_MEETING(name, members_at, formula)                                                        \
+  HANDLERS[name] = [](Thread& waiting, const Op* op) {                                                   \
+    const Exchange exchange = [](const Thread& t, [[maybe_unused]] const Thread* warp) { return u64(formula); }; \
+    return meet(waiting, op, members_at, exchange);                                                      \
   }
 
 inline void define_meetings() {

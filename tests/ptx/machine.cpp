@@ -42,7 +42,8 @@ void release_lanes(const Thread& first, Thread* warp, u32 lanes) {
   };
   bool complete = true;
   each_member([&](u32 lane) {
-    complete &= lane < lanes && warp[lane].waits_at && warp[lane].members == members && warp[lane].exchange == first.exchange;
+    complete = complete && lane < lanes && warp[lane].waits_at;
+    complete = complete && warp[lane].members == members && warp[lane].exchange == first.exchange;
   });
   if (!complete) return;
   u64 results[32];

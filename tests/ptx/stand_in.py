@@ -15,8 +15,10 @@ from unittest import mock
 import torch
 from torch.utils._python_dispatch import TorchDispatchMode
 
-from envs.atari import _build, _cuda, _host, _nvrtc, _operator
+from envs.atari import _build, _cuda, _host, _nvrtc, _operator, _translation
 from envs.atari._layout import BUFFERS
+from envs.atari._roms import find_rom
+from envs.atari._setup import Settings, Setup
 from tests.ptx.assemble import Kernel
 
 # The real bindings look every function up through this one. Python fills in the table.
@@ -45,6 +47,11 @@ def compiled(architecture, program=None):
 
     name, key = _nvrtc._entry(architecture, program)
     return pickle.loads(_build.cached(f"{name}.pickle", key, make, doing="Compiling for a test").read_bytes())
+
+
+def translation_of(game):
+    """Return a game's program, profiled on the CPU."""
+    return _translation.translate(Setup(find_rom(game, None), Settings()), torch.device("cpu"), threads=1)
 
 
 def api(*argument_types):

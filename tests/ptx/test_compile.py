@@ -6,14 +6,20 @@ import sys
 import pytest
 
 from envs.atari import BuildError, _nvrtc
-from tests.ptx.stand_in import architecture_of, compiled
+from tests.learning.helpers import LONG
+from tests.ptx.stand_in import architecture_of, compiled, translation_of
 
 pytestmark = pytest.mark.ptx
 
 
-@pytest.mark.parametrize("architecture", [75, 80, 86, 89, 90, 100, 120])
-def test_cubin_builds_without_spills_or_warnings(architecture):
-    cubin, _, log = compiled(architecture)
+@pytest.mark.parametrize(
+    ("architecture", "game"),
+    [(each, game) for each in (75, 80, 86, 89, 90, 100, 120) for game in (None, "pong")]
+    if LONG
+    else [(75, None), (90, None), (120, None), (90, "pong")],
+)
+def test_cubin_builds_without_spills_or_warnings(architecture, game):
+    cubin, _, log = compiled(architecture, game and translation_of(game))
     assert architecture_of(cubin) == architecture
     spills = re.findall(r"(\d+) bytes spill", log)
     assert len(spills) >= 10 and set(spills) == {"0"}
@@ -23,7 +29,7 @@ def test_cubin_builds_without_spills_or_warnings(architecture):
 def test_a_build_for_another_architecture_or_compiler_is_not_reused(tmp_path, monkeypatch):
     built = []
 
-    def compile_for(architecture):
+    def compile_for(architecture, program):
         built.append((architecture, _nvrtc.version()))
         return _nvrtc.Compiled(repr(built[-1]).encode(), "", "")
 

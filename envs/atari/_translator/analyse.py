@@ -152,9 +152,9 @@ class _Flow:
                 data.add(place)
         # What follows a branch that is always taken may be data. A straight run into data is data too.
         for place, instruction in sorted(found.items(), reverse=True):
-            if place not in self._seen and instruction.mode != "REL" and instruction.runs_on:
-                if data.issuperset(self.successors(instruction)):
-                    data.add(place)
+            straight = instruction.runs_on and instruction.mode != "REL"
+            if straight and place not in self._seen and data.issuperset(self.successors(instruction)):
+                data.add(place)
         return {place: instruction for place, instruction in found.items() if place not in data}
 
     def _looks_like_code(self, instruction: Instruction) -> bool:

@@ -144,12 +144,13 @@ struct alignas(16) Beam : Window<Span> {
     for (u32 job = (paints ? 0 : collided) + painter; job < jobs; job += PAINTERS) {
       const bool runs_on = job >= noted;
       const u32 later_line = all.first_line() + 1 + job - noted;
-      const u32 index = runs_on ? span_at(later_line * LINE_CLOCKS - 1) : job;
-      const Objects objects = objects_of(spans[index]);
-      const Stretch stretch = {objects.drawn, lesser(objects.horizon, stop)};
+      const Span span = spans[runs_on ? span_at(later_line * LINE_CLOCKS - 1) : job];
+      const Stretch stretch = {span.drawn, lesser(span.horizon, stop)};
       const u32 line = runs_on ? later_line : stretch.first_line();
-      if (line - stretch.first_line() >= stretch.lines()) continue;
-      if (!runs_on && job >= collided && !objects.is_blanked()) met |= objects.collide(stretch.pixels());
+      const bool collides = !runs_on && job >= collided && may_collide(span, span.find_present());
+      if (line - stretch.first_line() >= stretch.lines() || !(paints || collides)) continue;
+      const Objects objects = objects_of(span);
+      if (collides) met |= objects.collide(stretch.pixels());
       if (paints) objects.paint_line(screen, line, stretch.first_on(line), stretch.end_on(line));
     }
     if (met) atomicOr(&new_latches, met);

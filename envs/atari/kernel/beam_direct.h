@@ -5,7 +5,7 @@
 struct Beam : Window<Objects> {
   INLINE void catch_up() {
     if (horizon <= idle_until) return;
-    if (screen || UNLIKELY(line_change_matters()) || (may_collide() && overlaps().any())) return draw();
+    if (screen || UNLIKELY(line_change_matters()) || (may_collide(*this, present) && overlaps().any())) return draw();
     idle_until = horizon;
     drawn = lesser(horizon, stop);
   }
@@ -33,7 +33,7 @@ struct Beam : Window<Objects> {
       const u32 left = greater(from - start, HBLANK_CLOCKS), right = lesser(to - start, LINE_CLOCKS);
       if (left < right) {
         const u32 first = left - HBLANK_CLOCKS, end = right - HBLANK_CLOCKS;
-        if (may_collide()) collisions |= u16(collide(Mask::from(first) & ~Mask::from(end)));
+        if (may_collide(*this, present)) collisions |= u16(collide(Mask::from(first) & ~Mask::from(end)));
         if (screen) paint_line(screen, line, first, end);
       }
       if (to - start <= LINE_CLOCKS) break;

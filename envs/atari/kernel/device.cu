@@ -45,14 +45,16 @@ template <class Use> INLINE void each_piece(const Batch& batch, const View& view
   const u64 frames_before = u64(blockIdx.x) * batch.game->frame_stack;
   if (is_small_and_gray(*batch.game)) {
     const Chunk* chunks = observe_block(view);
-    for (u32 i = threadIdx.x; i < SMALL_CHUNKS; i += BLOCK_THREADS) use(chunks[i], frames_before * SMALL_CHUNKS + i, SMALL_CHUNKS);
+    for (u32 i = threadIdx.x; i < SMALL_CHUNKS; i += BLOCK_THREADS) {
+      use(chunks[i], frames_before * SMALL_CHUNKS + i, SMALL_CHUNKS);
+    }
   } else {
     const u32 size = batch.game->frame_size;
     for (u32 i = threadIdx.x; i < size; i += BLOCK_THREADS) use(view.byte(i), frames_before * size + i, size);
   }
 }
 
-extern "C" __global__ void __launch_bounds__(BLOCK_THREADS) observe_kernel(const Batch batch) {
+extern "C" __global__ void __launch_bounds__(BLOCK_THREADS, 2) observe_kernel(const Batch batch) {
   const u32 depth = batch.game->frame_stack;
   each_piece(batch, View(batch, blockIdx.x, true), [&](auto newest, u64 at, u32 frame) {
     using Piece = decltype(newest);
@@ -70,7 +72,7 @@ extern "C" __global__ void copy_start_kernel(const Batch batch) {
   copy_start(batch, blockIdx.x, threadIdx.x, blockDim.x);
 }
 
-extern "C" __global__ void __launch_bounds__(BLOCK_THREADS) begin_kernel(const Batch batch) {
+extern "C" __global__ void __launch_bounds__(BLOCK_THREADS, 2) begin_kernel(const Batch batch) {
   const u32 env = blockIdx.x, depth = batch.game->frame_stack;
   if (!batch.ended[env]) return;
   if (threadIdx.x == 0) begin_episode(batch, env);

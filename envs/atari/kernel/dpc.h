@@ -15,7 +15,8 @@ struct Dpc {
   INLINE void reset() { tick_fraction = 0, music_at = 0; }
 
   INLINE void clock_random() {
-    const u32 feedback = ~(random >> 7 ^ random >> 5 ^ random >> 4 ^ random >> 3) & 1;
+    constexpr u32 TAPS = 0b10111000;
+    const u32 feedback = ~count_bits(random & TAPS) & 1;
     random = u8(random << 1 | feedback);
   }
 

@@ -1,6 +1,13 @@
 // `Mask` as five words. See mask.h.
 #pragma once
 
+// A word with its bits set from `bit` on, which may be past its end.
+#ifdef __CUDACC_RTC__
+INLINE u32 ones_from(u32 bit) { return __funnelshift_lc(0, ~0u, bit); }
+#else
+INLINE u32 ones_from(u32 bit) { return u32(~0ull << lesser(bit, 32u)); }
+#endif
+
 struct Mask {
   u32 word[WORDS];
 
@@ -12,10 +19,12 @@ struct Mask {
   INLINE bool any() const { return word[0] | word[1] | word[2] | word[3] | word[4]; }
 
   // An index that varies would take a GPU's copy of the mask out of its registers.
-  INLINE u32 word_at(u32 w) const { return w < 2 ? (w ? word[1] : word[0]) : w < 4 ? (w & 1 ? word[3] : word[2]) : word[4]; }
+  INLINE u32 word_at(u32 w) const {
+    return w < 2 ? (w ? word[1] : word[0]) : w < 4 ? (w & 1 ? word[3] : word[2]) : word[4];
+  }
 
   static INLINE Mask from(u32 x) {
-    return make([=](u32 w) { return u32(~0ull << lesser(greater(x, 32 * w) - 32 * w, 32u)); });
+    return make([=](u32 w) { return ones_from(u32(greater(i32(x - 32 * w), 0))); });
   }
 
   static INLINE Mask cells(u64 bits) { return make([=](u32 w) { return QUADRUPLED.at[u8(bits >> 8 * w)]; }); }

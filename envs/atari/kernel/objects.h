@@ -14,6 +14,11 @@ TABLE Table<u16, 64> POSSIBLE_LATCHES([](u32 set) {
   return latches([=](u32 a, u32 b) { return set >> a & set >> b & 1; });
 });
 
+// Whether those objects could set a latch that is not yet set.
+INLINE bool may_collide(const Span& span, u32 present) {
+  return !span.is_blanked() && (POSSIBLE_LATCHES.at[present] & ~span.collisions);
+}
+
 // Whatever changes an object's look, place or size must update it.
 struct Objects : Span {
   u32 present;  // A bit for each object that is switched on.
@@ -33,8 +38,6 @@ struct Objects : Span {
     present = 0;
     update_each((1 << OBJECTS) - 1);
   }
-
-  INLINE bool may_collide() const { return !is_blanked() && (POSSIBLE_LATCHES.at[present] & ~collisions); }
 
   // The pixels that two or more objects cover.
   INLINE Mask overlaps() const {
@@ -103,12 +106,12 @@ struct Objects : Span {
   }
 
   INLINE void update_player(u32 i) {
-    const u32 graphics = reg[VDELP0 + i] & 1 ? old_graphics[i] : reg[GRP0 + i];
+    const u32 graphics = player_graphics(i);
     set(P0 + i, graphics, player_mask(i, reg[REFP0 + i] & 8 ? graphics : reverse_byte(graphics)));
   }
 
   INLINE void update_missile(u32 i) {
-    const bool on = reg[ENAM0 + i] & ~reg[RESMP0 + i] & 2;
+    const bool on = missile_is_on(i);
     const u32 effect = i == 0 ? star : u8(STAR_PLAIN);
     const u32 width = 1 << (((reg[NUSIZ0 + i] >> 4) & 3) | (effect == STAR_WIDE));
     const u32 lit = on & (effect != STAR_DARK);
@@ -116,7 +119,7 @@ struct Objects : Span {
   }
 
   INLINE void update_ball() {
-    const u32 on = ((reg[VDELBL] & 1 ? old_ball : reg[ENABL]) >> 1) & 1, width = 1 << ((reg[CTRLPF] >> 4) & 3);
+    const u32 on = ball_is_on(), width = 1 << ((reg[CTRLPF] >> 4) & 3);
     set(BL, on, Mask::stamp((on << width) - on, position[BL], 0));
   }
 

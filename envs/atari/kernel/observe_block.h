@@ -50,7 +50,8 @@ INLINE const Chunk* observe_block(const View& view) {
       UNROLL
       for (u32 i = 0; i < 4; i++, source += WIDTH) {
         if (i == down.count) break;
-        sum += down.weight[i] * (across.weight[0] * source[0] + across.weight[1] * source[1] + across.weight[2] * source[2]);
+        const auto tap = [&](u32 j) { return across.weight[j] * source[j]; };
+        sum += down.weight[i] * (tap(0) + tap(1) + tap(2));
       }
       reinterpret_cast<u8*>(frame)[y * SMALL + x] = View::round(sum);
     }

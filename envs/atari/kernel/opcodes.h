@@ -1,8 +1,8 @@
-// The NMOS 6502's instruction set, undocumented opcodes included.
+// The NMOS 6502's instruction set, undocumented opcodes included. The translator reads it from this file.
 #pragma once
 #include "platform.h"
 
-// Grouped by what an operation does with memory. `Cpu::execute` relies on the order, and the translator reads this file.
+// Grouped by what an operation does with memory. `Cpu::execute` and the translator rely on the order.
 enum Operation : u8 {
   // Read an operand.
   LDA, LDX, LDY, ORA, AND, EOR, ADC, SBC, CMP, CPX, CPY, BIT, NOP, LAX, LAS, ANC, ALR, ARR, ANE, LXA, SBX,

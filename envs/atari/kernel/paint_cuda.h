@@ -2,27 +2,26 @@
 #pragma once
 #include "mask_words.h"
 
-// Eight bits, one to a nibble.
-INLINE u32 to_nibbles(u32 bits) {
-  bits = (bits & 15) | (bits & 0xF0) << 12;
-  bits = (bits | bits << 6) & 0x03030303;
-  return (bits | bits << 3) & 0x11111111;
-}
-
-// The sixteen pixels of a group, from their bits.
-INLINE Chunk pixels_of(const Brush& brush, u32 group, u32 low, u32 high) {
-  const u32 left = to_nibbles(low) | to_nibbles(high) << 1;
-  const u32 right = to_nibbles(low >> 8) | to_nibbles(high >> 8) << 1;
-  const u32 on_left = group == 0 && brush.hmove_blank ? 0 : brush.palette;
-  return {{__byte_perm(on_left, 0, left), __byte_perm(on_left, 0, left >> 16), __byte_perm(brush.palette, 0, right),
-           __byte_perm(brush.palette, 0, right >> 16)}};
+// The sixteen pixels of a group. Its bits are those from `shift` on in `low` and `high`.
+INLINE Chunk pixels_of(const Brush& brush, u32 group, u32 low, u32 high, u32 shift) {
+  // Every fourth pixel's bits are already a nibble apart, which is how a byte permutation takes its indices.
+  const auto every_fourth = [&](u32 x) {
+    const u32 indices = (low >> x & 0x11111111) | (high >> x & 0x11111111) << 1;
+    return __byte_perm(brush.palette, 0, indices >> shift);
+  };
+  const u32 a = every_fourth(0), b = every_fourth(1), c = every_fourth(2), d = every_fourth(3);
+  // Transpose the four by four bytes.
+  const u32 left_ab = __byte_perm(a, b, 0x5140), right_ab = __byte_perm(a, b, 0x7362);
+  const u32 left_cd = __byte_perm(c, d, 0x5140), right_cd = __byte_perm(c, d, 0x7362);
+  const u32 shown = group == 0 && brush.hmove_blank ? 0 : ~0u;
+  return {{__byte_perm(left_ab, left_cd, 0x5410) & shown, __byte_perm(left_ab, left_cd, 0x7632) & shown,
+           __byte_perm(right_ab, right_cd, 0x5410), __byte_perm(right_ab, right_cd, 0x7632)}};
 }
 
 INLINE void paint(u8* row, u32 first, u32 end, const Brush& brush, const Mask& low, const Mask& high) {
   constexpr u32 GROUP = sizeof(Chunk);
   const auto group_at = [&](u32 group) {
-    const auto bits = [=](const Mask& mask) { return mask.word_at(group / 2) >> group % 2 * GROUP; };
-    return pixels_of(brush, group, bits(low), bits(high));
+    return pixels_of(brush, group, low.word_at(group / 2), high.word_at(group / 2), group % 2 * GROUP);
   };
 
   const u32 first_whole = (first + GROUP - 1) / GROUP, end_whole = end / GROUP;

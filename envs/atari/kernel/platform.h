@@ -68,8 +68,10 @@ template <class T, u32 SIZE> struct Table {
 };
 
 #ifdef __CUDACC_RTC__
+INLINE u32 count_bits(u32 word) { return __popc(word); }
 INLINE u32 reverse_byte(u32 byte) { return __brev(byte) >> 24; }
 #else
+INLINE u32 count_bits(u32 word) { return u32(__builtin_popcount(word)); }
 constexpr Table<u8, 256> REVERSED([](u32 byte) {
   u32 reversed = 0;
   for (u32 i = 0; i < 8; i++) reversed |= ((byte >> i) & 1) << (7 - i);

@@ -1,4 +1,5 @@
-// The RIOT's interval timer. It is worked out from the time of the last write, never counted down.
+// The RIOT's interval timer: a program sets a count, which falls by one every 1, 8, 64 or 1,024 cycles.
+// Here it is worked out from the time of the last write, never counted down.
 #pragma once
 #include "platform.h"
 

@@ -48,6 +48,17 @@ struct BeamState {
 struct Span : BeamState, ObjectsState {
   u32 horizon;  // The clock that accesses have asked to be drawn. Drawing waits until some state changes.
 
+  INLINE u32 player_graphics(u32 i) const { return reg[VDELP0 + i] & 1 ? old_graphics[i] : reg[GRP0 + i]; }
+  INLINE bool missile_is_on(u32 i) const { return reg[ENAM0 + i] & ~reg[RESMP0 + i] & 2; }
+  INLINE bool ball_is_on() const { return (reg[VDELBL] & 1 ? old_ball : reg[ENABL]) & 2; }
+
+  // A bit for each object that is switched on.
+  INLINE u32 find_present() const {
+    const bool playfield = reg[PF0] >> 4 | reg[PF1] | reg[PF2];
+    const u32 players = bool(player_graphics(0)) << P0 | bool(player_graphics(1)) << P1;
+    return players | missile_is_on(0) << M0 | missile_is_on(1) << M1 | ball_is_on() << BL | playfield << PF;
+  }
+
   INLINE bool is_blanked() const { return reg[VBLANK] & 2; }
   INLINE bool has_hmove_blank(u32 line) const { return blank_end == line * LINE_CLOCKS + HBLANK_CLOCKS + 8; }
 

@@ -98,13 +98,7 @@ struct Tia : TiaTimes, Beam {
   INLINE bool change(u32 r, u32 value, u32 cycle) {
     constexpr u64 COLOURS = register_set(COLUP0, COLUP1, COLUPF, COLUBK);
     const u32 c = cycle % LINE_CYCLES, old = reg[r];
-    if (r == HMOVE && is_idle_hmove(c)) {
-      // Its blank is all that can show.
-      if (screen && shows_hmove_blank) catch_up();
-      if (shows_hmove_blank) start_hmove_blank(beam_clock());
-      reg[HMOVE] = u8(value), hmove_at = cycle;
-      return false;
-    }
+    if (r == HMOVE && LIKELY(is_usual_hmove(c))) return usual_hmove(value, cycle), false;
     if (!((screen ? UNSEEN : UNSEEN | COLOURS) >> r & 1)) catch_up();
     reg[r] = u8(value);
 
@@ -189,12 +183,20 @@ struct Tia : TiaTimes, Beam {
   }
 
   // At the start of a line, HMOVE moves each object by just what its motion register says.
-  static INLINE bool is_whole_hmove(u32 c) { return c <= 3 || c == 75; }
+  INLINE bool is_usual_hmove(u32 c) const { return (c <= 3 || c == 75) && !line_change_matters(); }
 
-  // Many programs strobe it on every line, with nothing to move.
-  INLINE bool is_idle_hmove(u32 c) const {
-    const bool still = !((reg[HMP0] | reg[HMP1] | reg[HMM0] | reg[HMM1] | reg[HMBL]) >> 4);
-    return still && is_whole_hmove(c) && !line_change_matters();
+  // Many programs strobe it on every line, often with nothing to move. Then only its blank can show.
+  INLINE void usual_hmove(u32 value, u32 cycle) {
+    const bool moves = (reg[HMP0] | reg[HMP1] | reg[HMM0] | reg[HMM1] | reg[HMBL]) & 0xF0;
+    if (moves || screen) catch_up();
+    if (shows_hmove_blank) start_hmove_blank(beam_clock());
+    reg[HMOVE] = u8(value);
+    hmove_at = cycle;
+    if (!moves) return;
+    u32 changed = 0;
+    UNROLL
+    for (u32 i = P0; i <= BL; i++) changed |= shift(i, -(static_cast<signed char>(reg[HMP0 + i]) >> 4));
+    update_each(switched_on(changed));
   }
 
   // HMOVE, at cycle `c` of the line. The whole motion happens at once. Returns the objects to update.
@@ -204,11 +206,6 @@ struct Tia : TiaTimes, Beam {
     u32 changed = hidden[0] << P0 | hidden[1] << P1 | (star != STAR_PLAIN) << M0;
     hidden[0] = hidden[1] = star_phase = 0, star = STAR_PLAIN;
     if (!early && c < 55) return changed;
-    if (LIKELY(is_whole_hmove(c))) {
-      UNROLL
-      for (u32 i = P0; i <= BL; i++) changed |= shift(i, -(static_cast<signed char>(reg[HMP0 + i]) >> 4));
-      return switched_on(changed);
-    }
 
     // An object takes up to `pulses` steps left. Early in the line, the longer blank also holds it back by 8.
     const i32 most = c <= 20 ? i32(70 - 3 * c) / 4 : 15, missed = early ? 0 : i32(222 - 3 * c) / 4;

@@ -3,7 +3,7 @@
 //
 // Translation can change only the speed. Every check that can fail comes before its instruction changes anything, so
 // the interpreter can take over at that instruction's start. The interpreter also runs whatever could end a frame,
-// switch a bank, or see the byte left on the data bus, so translated code need not think of those.
+// switch a bank, or lead out of the cartridge, so translated code need not keep the data bus's last byte.
 #pragma once
 #include "bus.h"
 #include "program.h"
@@ -113,7 +113,9 @@ struct Machine : Alu {
     return IMAGE[SCHEME == E0 || SCHEME == FE ? console.cartridge.offset(address) : bank + (address & 0xFFF)];
   }
 
-  INLINE u32 read_tia(u32 address, u32 floating) { return outlined::read_tia(console, address, cycle) | (floating & 0x3F); }
+  INLINE u32 read_tia(u32 address, u32 floating) {
+    return outlined::read_tia(console, address, cycle) | (floating & 0x3F);
+  }
   INLINE u32 read_riot(u32 address) { return outlined::read_riot(console, address, cycle); }
   INLINE u32 read_any(u32 address, u32 floating) { return outlined::read_any(console, address, cycle, floating); }
   INLINE u32 read_chip(u32 address) { return console.cartridge.read_chip(SCHEME, address, cycle); }

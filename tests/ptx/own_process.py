@@ -1,0 +1,63 @@
+"""Run tests in one process of their own, where the stand-in takes the place of the CUDA driver."""
+
+import atexit
+import contextlib
+import functools
+import importlib
+import multiprocessing
+from concurrent.futures import ProcessPoolExecutor
+from unittest import mock
+
+import pytest
+
+from envs.atari import _cuda, _nvrtc, _starts
+from envs.atari._build import sources
+from tests.ptx.stand_in import driver
+
+
+@functools.cache
+def process():
+    pool = ProcessPoolExecutor(1, multiprocessing.get_context("spawn"), initializer=prepare)
+    atexit.register(pool.shutdown)
+    return pool
+
+
+def prepare():
+    driver()
+    _starts._MAX_RESETS = 2
+
+
+def run_test(module, name, arguments):
+    try:
+        getattr(importlib.import_module(module), name).__wrapped__(**arguments)
+    except pytest.fail.Exception as failure:
+        raise AssertionError(str(failure)) from failure
+
+
+def in_own_process(test):
+    @functools.wraps(test)
+    def run(**arguments):
+        process().submit(run_test, test.__module__, test.__name__, arguments).result()
+
+    return run
+
+
+@contextlib.contextmanager
+def planted(file, edits):
+    """Give the stand-in kernels in which a file has been edited. Only the module that holds it is compiled anew."""
+    files, unedited = sources(), driver().compiled
+    for old, new in edits:
+        assert files[file].count(old) == 1
+        files[file] = files[file].replace(old, new)
+
+    def compiled(architecture, program):
+        if (file == "beam_batched.h") != bool(program):
+            return unedited(architecture, program)
+        with mock.patch.object(_nvrtc, "sources", lambda: dict(files)):
+            return _nvrtc.compile_for(architecture, program)
+
+    with (
+        mock.patch.object(driver(), "compiled", compiled),
+        mock.patch.object(_cuda, "cuda_kernel", functools.cache(_cuda.CudaKernel)),
+    ):
+        yield
