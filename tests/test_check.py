@@ -8,15 +8,20 @@ import torch
 from envs.atari import _parity
 from rl.cli import check
 from rl.errors import UserError
+from tests.learning.helpers import LONG
 
 
-def test_every_check_that_applies_passes(device, capsys):
+def test_every_check_that_applies_passes(device, capsys, monkeypatch):
+    if not LONG:
+        monkeypatch.setattr(check, "_BATCH_SIZES", (64,))
     check.main([f"device={device}", "threads=1"])
     report = capsys.readouterr().out
     assert f"No check(s) failed on {device}" in report
     assert report.count("skipped: it needs a GPU") == (2 if device.type == "cpu" else 0)
     assert len(re.findall(r"[1-9][\d,]* steps/s", report)) == 3
-    assert re.search(r"64 envs: [1-9][\d,]* frames/s", report)
+    assert re.search(r"64 envs: [1-9][\d,]* frames/s, translated", report)
+    assert re.search(r"interpreted.*[1-9][\d,]* frames/s|frames/s, interpreted", report)
+    assert len(re.findall(r"ok, .*: 33 envs", report)) == (2 if device.type == "cpu" else 7)
 
 
 def test_a_failure_is_reported_and_the_other_checks_still_run(monkeypatch, capsys):

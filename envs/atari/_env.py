@@ -15,18 +15,15 @@ from gymnasium.spaces import Box, Discrete
 from gymnasium.vector.utils import batch_space
 from torch import Tensor
 
-from envs.atari import _snapshots, _translation
-from envs.atari._consoles import Consoles
-from envs.atari._cuda import WARP, cuda_kernel
+from envs.atari import _snapshots
+from envs.atari._engine import Engine
 from envs.atari._games import ACTION_NAMES
-from envs.atari._host import usable_cores
 from envs.atari._layout import Fault, Phase, Variable
 from envs.atari._picture import palette
 from envs.atari._programs import Program
 from envs.atari._roms import Rules, find_rom
 from envs.atari._setup import Settings, Setup, check_choice, check_count
-from envs.atari._starts import ENDLESS_START, Pool, build_pool, probes_as_pal
-from envs.atari._tuning import TRANSLATED, best_shape
+from envs.atari._starts import ENDLESS_START, build_pool, probes_as_pal
 from envs.protocol import DeviceEnv, Step
 
 
@@ -95,14 +92,9 @@ class AtariEnv(DeviceEnv):
         check_choice("exact_resets", exact_resets, [False, True])
         self.num_envs = check_count("num_envs", num_envs, 1)
         self._exact_resets, self._warmup_steps = exact_resets, check_count("warmup_steps", warmup_steps, 0)
-        self._threads = usable_cores() if num_threads is None else check_count("num_threads", num_threads, 1, 1024)
-        self._per_warp = (
-            None if consoles_per_warp is None else check_count("consoles_per_warp", consoles_per_warp, 1, WARP)
-        )
-        check_choice("translate", translate, [None, False, True])
-        self._translate = None if translate is None else bool(translate)
-        self._steps_until_build: int | None = None  # None if no build is to come.
-        device = self._checked_device(device)
+        self._engine = engine = Engine(translate, num_threads, consoles_per_warp)
+        device = _usable(device)
+        engine.check(device)
         rom = find_rom(game, rules)
         if "pal" not in rom.entry:
             rom.entry["pal"] = probes_as_pal(rom, device)
@@ -120,8 +112,8 @@ class AtariEnv(DeviceEnv):
         self.single_action_space = Discrete(len(setup.actions))
         self.action_space = batch_space(self.single_action_space, self.num_envs)
 
-        program = self._program_at_start(device)
-        width = 1 if device.type == "cuda" else self._threads
+        program = engine.first_program(setup, device)
+        width = 1 if device.type == "cuda" else engine.threads
         self._pool = build_pool(setup, device, width, program, first_only=exact_resets)
         self._settle_on(device, program)
         self._started = False
@@ -143,7 +135,7 @@ class AtariEnv(DeviceEnv):
         """Start an episode in every env. One `seed` gives env i the seed `seed + i`; a list gives each its own."""
         if options:
             raise ValueError(f"AtariEnv.reset takes no options, and got {list(options)}. Envs reset by themselves.")
-        self._consider_translating(0)
+        self.expect_steps(0)
         if seed is None and self._started:
             results = self._run(Phase.BEGIN)
         else:
@@ -162,10 +154,7 @@ class AtariEnv(DeviceEnv):
         inputs = {"actions": self._checked("actions", actions)}
         if second_actions is not None:
             inputs["second_actions"] = self._checked("second_actions", second_actions)
-        if self._steps_until_build is not None:
-            self._steps_until_build -= 1
-            if self._steps_until_build <= 0:
-                self._consider_translating(0)
+        self._engine.count_step(self._consoles, self._pool)
         try:
             results = self._run(Phase.PLAY | Phase.OBSERVE | Phase.BEGIN, **inputs)
         except IndexError:
@@ -174,7 +163,7 @@ class AtariEnv(DeviceEnv):
         return Step(obs, reward, terminated, truncated, results)
 
     def expect_steps(self, steps: int | None) -> None:
-        self._consider_translating(steps)
+        self._engine.expect_steps(self._consoles, self._pool, steps)
 
     def sample_actions(self, generator: torch.Generator | None = None) -> Tensor:
         """Return uniformly random actions, int64 [N], drawn on the device."""
@@ -208,11 +197,12 @@ class AtariEnv(DeviceEnv):
 
     def to(self, device: str | torch.device) -> Self:
         """Move the env, in mid-episode if need be, and return it."""
-        device = self._checked_device(device)
+        device = _usable(device)
+        self._engine.check(device)
         if device != self.device:
             self.raise_if_faulted()
             state = self.snapshot() if self._started else None
-            self._settle_on(device, self._program_at_start(device))
+            self._settle_on(device, self._engine.first_program(self._setup, device))
             if state is not None:
                 self.restore(state)
         return self
@@ -228,58 +218,10 @@ class AtariEnv(DeviceEnv):
         timing = f"frameskip={self.frameskip}, repeat_prob={self.repeat_prob}"
         return f"AtariEnv({self.game!r}, num_envs={self.num_envs}, device='{self.device}', {timing})"
 
-    def _checked_device(self, device: str | torch.device) -> torch.device:
-        device = _usable(device)
-        if self._translate and self._packs_warps(device):
-            raise ValueError(
-                f"translate=True gives each console a warp, so consoles_per_warp={self._per_warp} cannot apply. "
-                "Leave one of them out."
-            )
-        return device
-
-    def _packs_warps(self, device: torch.device) -> bool:
-        return device.type == "cuda" and self._per_warp not in (None, 1)
-
-    def _may_translate(self, device: torch.device) -> bool:
-        return self._translate is not False and device.type != "meta" and not self._packs_warps(device)
-
-    def _program_at_start(self, device: torch.device) -> Program | None:
-        if not self._may_translate(device):
-            return None
-        if self._translate:
-            return _translation.build(self._setup, device, threads=self._threads)
-        return _translation.find(self._setup, device)
-
-    def _consider_translating(self, steps_to_come: int | None) -> None:
-        """Change over if the translation has been built elsewhere, or is worth building for so many more steps."""
-        if self._steps_until_build is None or _is_capturing(self.device):
-            return
-        if steps_to_come is None or steps_to_come >= self._steps_until_build:
-            program = _translation.build(self._setup, self.device, threads=self._threads)
-        elif not (program := _translation.find(self._setup, self.device)):
-            return
-        self._steps_until_build = None
-        try:
-            self._consoles.width, self._consoles.program = self._shape_on(self._pool, program)
-        except torch.OutOfMemoryError:
-            warnings.warn(f"{self.device} has no memory to time the translation, so it is not used.", stacklevel=3)
-
-    def _shape_on(self, pool: Pool, program: Program | None) -> tuple[int, Program | None]:
-        """Return the consoles' width and program, on the device of `pool`."""
-        device = pool.states.device
-        if device.type != "cuda":
-            return self._threads, program
-        if self._per_warp:
-            return self._per_warp, program
-        shape = best_shape(self._setup, self.num_envs, pool, program, cuda_kernel(device.index).name)
-        return (1, program) if shape == TRANSLATED else (shape, None)
-
     def _settle_on(self, device: torch.device, program: Program | None) -> None:
         try:
             pool = self._pool.to(device)
-            width, chosen = self._shape_on(pool, program)
-            consoles = Consoles(self._setup, self.num_envs, device, width)
-            consoles.program = chosen
+            consoles = self._engine.make_consoles(self._setup, self.num_envs, pool, program)
         except torch.OutOfMemoryError:
             raise torch.OutOfMemoryError(
                 f"{self.num_envs} Atari envs do not fit in the free memory of {device}. "
@@ -287,11 +229,6 @@ class AtariEnv(DeviceEnv):
             ) from None
         self._colours = torch.from_numpy(palette(pal=self._setup.game.pal, gray=False).T.copy()).to(device)
         self.device, self._pool, self._consoles = device, pool, consoles
-        waits = self._may_translate(device) and self._translate is None and not program
-        in_turn = 1 if device.type == "cuda" else -(-self.num_envs // self._threads)
-        self._steps_until_build = (
-            _translation.FRAMES_WORTH_A_BUILD[device.type] // (in_turn * self.frameskip) if waits else None
-        )
 
     def _run(self, phases: int, **inputs: Tensor) -> dict[str, Tensor]:
         """Launch `phases` together with whichever gives the ended envs a new start."""
@@ -366,13 +303,6 @@ def _usable(device: str | torch.device) -> torch.device:
             "Use device='cpu', or check `nvidia-smi` and that torch is a CUDA build."
         )
     return device if device.index is not None else torch.device("cuda", torch.cuda.current_device())
-
-
-def _is_capturing(device: torch.device) -> bool:
-    if device.type != "cuda":
-        return False
-    with torch.cuda.device(device):
-        return torch.cuda.is_current_stream_capturing()
 
 
 def _repeated(space: Box, count: int) -> Box:

@@ -46,7 +46,7 @@ def compare(rom: str | os.PathLike[str], frames: int, *, seed: int = 0, **settin
     arguments: dict[str, Any] = defaults | {"translate": False} | settings | fixed
     env = AtariEnv(rom, **arguments)
     if arguments["translate"] and not env.translated:
-        raise Mismatch(f"{env.game} could not be translated")
+        raise Mismatch(f"{env.game} could not be translated; the warning above says why")
     ale = open_ale(rom, mode=settings.get("mode"), difficulty=settings.get("difficulty"))
     consoles, random = env._consoles, np.random.default_rng(seed)
     action_with = {input_bits(name): action for action, name in enumerate(ACTION_NAMES)}

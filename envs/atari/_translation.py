@@ -14,31 +14,30 @@ from envs.atari._profile import profile
 from envs.atari._programs import Program
 from envs.atari._setup import Setup
 
-# A build is worth it once an env has spent about as long in the interpreter. These count the frames that one CPU
-# thread, or one console on a GPU, plays one after another.
-FRAMES_WORTH_A_BUILD = {"cpu": 160_000, "cuda": 8_000}
-
 # What each build of this process gave: None if it failed.
 _built: dict[tuple[bytes, str, _operator.Kernel], Program | None] = {}
 
 
+def was_tried(setup: Setup, device: torch.device) -> bool:
+    """Whether `build` would return at once."""
+    return _built_key(setup, device) in _built
+
+
 def find(setup: Setup, device: torch.device) -> Program | None:
     """Return the translation if it is ready to run on `device`. This builds nothing."""
-    kernel = _operator.kernel_for(device)
-    if (setup.rom.image, setup.game.cartridge, kernel) not in _built:
+    if not was_tried(setup, device):
         source = cache_path("program.h", _source_key(setup))
-        if not source.exists() or not kernel.is_built(_read(setup, source)):
+        if not source.exists() or not _operator.kernel_for(device).is_built(_read(setup, source)):
             return None
     return build(setup, device, threads=1)
 
 
 def build(setup: Setup, device: torch.device, *, threads: int) -> Program | None:
     """Return the translation, ready to run on `device`. If it cannot be built, warn the first time and return None."""
-    kernel = _operator.kernel_for(device)
-    key = (setup.rom.image, setup.game.cartridge, kernel)
+    key = _built_key(setup, device)
     if key not in _built:
         try:
-            _built[key] = _build(setup, device, kernel, threads)
+            _built[key] = _build(setup, device, threads)
         except Exception as error:
             _built[key] = None
             warnings.warn(
@@ -59,14 +58,18 @@ def translate(setup: Setup, device: torch.device, *, threads: int) -> Program:
     return _read(setup, cached("program.h", _source_key(setup), make, doing=f"Translating {rom.name}"))
 
 
-def _build(setup: Setup, device: torch.device, kernel: _operator.Kernel, threads: int) -> Program:
-    began = time.perf_counter()
+def _build(setup: Setup, device: torch.device, threads: int) -> Program:
+    kernel, began = _operator.kernel_for(device), time.perf_counter()
     program = translate(setup, device, threads=threads)
     was_built = kernel.is_built(program)
     kernel.load(program)
     if not was_built:
         print(f"Translated {setup.rom.name} in {time.perf_counter() - began:.0f} s", file=sys.stderr, flush=True)
     return program
+
+
+def _built_key(setup: Setup, device: torch.device) -> tuple[bytes, str, _operator.Kernel]:
+    return setup.rom.image, setup.game.cartridge, _operator.kernel_for(device)
 
 
 def _read(setup: Setup, source: Path) -> Program:

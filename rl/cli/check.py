@@ -12,7 +12,7 @@ import numpy as np
 import torch
 from ale_py.vector_env import AtariVectorEnv
 
-from envs.atari import AtariEnv, BuildError, _nvrtc
+from envs.atari import AtariEnv, BuildError, _nvrtc, _translation, _tuning
 from envs.atari._parity import compare
 from rl.cli.settings import load_config, parse_overrides
 from rl.cli.wiring import build_trainer, set_up_device, thread_count
@@ -31,6 +31,8 @@ _GAME_OF_EACH_CARTRIDGE = (
     *("pong", "seaquest", "ms_pacman", "elevator_action", "road_runner"),
     *("klax", "montezuma_revenge", "robotank", "pitfall2"),
 )
+# Each of these takes a build.
+_TRANSLATED_GAMES = ("pong", "seaquest", "montezuma_revenge")
 _BATCH_SIZES = (64, 256, 1024, 4096, 16_384, 65_536)
 _LARGEST_ON_CPU = 1024
 _PEAK_BYTES_PER_ENV = 230_000
@@ -61,7 +63,7 @@ class Check:
         checks: list[tuple[str, Callable[[], Iterator[str]], bool]] = [
             ("Machine", self._machine, True),
             ("The emulator against ALE", self._frames, True),
-            ("A batch's observations against ALE's", self._observations, True),
+            ("A batch's observations against ALE's, in each kernel shape", self._observations, True),
             ("Captured against eager training", self._capture, self._on_gpu),
             ("Training without waiting for the device", self._no_sync, self._on_gpu),
             ("Training speed on Pong", self._training_speed, True),
@@ -92,18 +94,28 @@ class Check:
     def _frames(self) -> Iterator[str]:
         for game in _GAME_OF_EACH_CARTRIDGE:
             compare(game, 200, device=self._device, num_threads=1)
-        yield "ok: RAM, screen, reward, lives and game over on 200 frames of a game of each cartridge type"
+        yield "ok, interpreted: RAM, screen, reward, lives and game over on 200 frames of each cartridge type"
+        for game in _TRANSLATED_GAMES:
+            compare(game, 200, device=self._device, translate=True, num_threads=1)
+        yield f"ok, translated: the same for {', '.join(_TRANSLATED_GAMES)}"
 
     def _observations(self) -> Iterator[str]:
-        count, same = 33, {"game": "space_invaders", "num_threads": self._threads}
-        ours = self._env(same["game"], count, repeat_prob=0, max_noop_steps=0, exact_resets=True, consoles_per_warp=32)
-        theirs = AtariVectorEnv(num_envs=count, noop_max=0, use_fire_reset=False, **same)  # type: ignore[arg-type]
-        ours.reset(seed=0), theirs.reset(seed=0)
-        for step, actions in enumerate(np.random.default_rng(0).integers(6, size=(60, count))):
-            found = ours.step(torch.from_numpy(actions).to(self._device)).obs[:, -1].cpu()
-            np.testing.assert_array_equal(found, theirs.step(actions)[0][:, -1], f"at step {step}")
+        game, count = "seaquest", 33
+        plan = np.random.default_rng(0).integers(18, size=(60, count))
+        theirs = AtariVectorEnv(game, count, noop_max=0, use_fire_reset=False, num_threads=self._threads)
+        theirs.reset(seed=0)
+        expected = [theirs.step(actions)[0][:, -1] for actions in plan]
         theirs.close()
-        yield f"ok: {count} envs for 60 steps"
+        for shape in (_tuning.TRANSLATED, *(_tuning.WIDTHS if self._on_gpu else [1])):
+            engine = {"translate": shape == _tuning.TRANSLATED, "consoles_per_warp": shape or 1}
+            ours = self._env(game, count, repeat_prob=0, max_noop_steps=0, exact_resets=True, **engine)
+            if ours.translated != engine["translate"]:
+                raise RuntimeError(f"{game} could not be translated; the warning above says why.")
+            ours.reset(seed=0)
+            for step, actions in enumerate(plan):
+                found = ours.step(torch.from_numpy(actions).to(self._device)).obs[:, -1].cpu()
+                np.testing.assert_array_equal(found, expected[step], f"{self._name(shape)}, at step {step}")
+            yield f"ok, {self._name(shape)}: {count} envs for {len(plan)} steps"
 
     def _capture(self) -> Iterator[str]:
         for agent in _AGENTS:
@@ -151,16 +163,31 @@ class Check:
             elif self._elapsed() > _LAST_START:
                 yield f"{count:,} envs: skipped, for lack of time"
             else:
-                yield self._time_batch(count)
+                yield from self._time_batch(count)
 
-    def _time_batch(self, count: int) -> str:
-        env = self._env("pong", count)
+    def _time_batch(self, count: int) -> Iterator[str]:
+        # On a GPU the env takes the fastest shape, and all are then timed without the observations.
+        for translate in [True] if self._on_gpu else [True, False]:
+            env = self._env("pong", count, translate=translate)
+            yield f"{count:,} envs: {self._frames_per_second(env):,.0f} frames/s, {self._name(_shape_of(env))}"
+        if self._on_gpu:
+            setup, pool = env._setup, env._pool
+            del env
+            seconds = _tuning.time_shapes(setup, count, pool, _translation.find(setup, self._device))
+            for shape, each in seconds.items():
+                yield f"  without observations, {self._name(shape)}: {count / each:,.0f} frames/s"
+
+    def _frames_per_second(self, env: AtariEnv) -> float:
         env.reset(seed=0)
         # Consoles that have just started run in lockstep, which would flatter a GPU.
         for _ in range(25 if self._on_gpu else 1):
             env.step(env.sample_actions())
-        rate = self._calls_per_second(lambda: env.step(env.sample_actions())) * count * env.frameskip
-        return f"{count:,} envs: {rate:,.0f} frames/s" + f", {env._consoles.width} to a warp" * self._on_gpu
+        return self._calls_per_second(lambda: env.step(env.sample_actions())) * env.num_envs * env.frameskip
+
+    def _name(self, shape: int) -> str:
+        if shape == _tuning.TRANSLATED:
+            return "translated"
+        return f"interpreted, {shape} to a warp" if self._on_gpu else "interpreted"
 
     def _env(self, game: Any, count: int, **settings: Any) -> AtariEnv:
         return AtariEnv(game, count, self._device, num_threads=self._threads, **settings)
@@ -190,6 +217,10 @@ class Check:
         if self._on_gpu:
             torch.cuda.synchronize(self._device)
         return time.perf_counter() - self._began
+
+
+def _shape_of(env: AtariEnv) -> int:
+    return _tuning.TRANSLATED if env.translated else env._consoles.width
 
 
 def _version(package: str) -> str:

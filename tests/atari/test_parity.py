@@ -33,19 +33,20 @@ def test_game_equals_ale_on_every_frame(name):
     assert (rules.modes, rules.difficulties) == (ale.getAvailableModes(), ale.getAvailableDifficulties())
 
     # The limit makes sure of a later start in games that last longer.
-    played = compare(name, 10_000 if name in LONGER else 2_000, max_episode_frames=5000 if name in LONGER else 1500)
+    frames = (2000 if LONG else 400) * (5 if name in LONGER else 1)
+    played = compare(name, frames, max_episode_frames=frames * 3 // 4)
     assert played.episodes > 0
     assert played.rewards > 0 or name not in LONGER
 
 
 @pytest.mark.parametrize("name", [name for name in game_ids() if len(game(name).modes + game(name).difficulties) > 2])
-def test_every_mode_and_difficulty_equals_ale(name):
+def test_other_modes_and_difficulties_equal_ale(name):
     rules = game(name)
     # Adventure's other modes have a test of their own.
     modes = rules.modes[:1] if name == "adventure" else rules.modes
-    # Video Cube's many modes take a minute, since each is reached through all those before it.
-    modes = modes[::8] if name == "video_cube" and not LONG else modes
-    for i in range(max(len(modes), len(rules.difficulties))):
+    choices = range(max(len(modes), len(rules.difficulties)))
+    # Each mode is reached through all those before it, and ALE is slow to load.
+    for i in choices if LONG else choices[-1:]:
         choice = {"mode": modes[i % len(modes)], "difficulty": rules.difficulties[i % len(rules.difficulties)]}
         if name == "demon_attack" and choice["mode"] != 1:
             with pytest.warns(UserWarning, match="over as soon as it starts"):
@@ -108,5 +109,6 @@ def test_the_comparison_notices_a_wrong_screen_and_wrong_rules():
 
 @pytest.mark.gpu
 @pytest.mark.parametrize("name", ["pong", "seaquest", "ms_pacman", "klax", "montezuma_revenge", "robotank", "pitfall2"])
-def test_game_on_a_gpu_equals_ale(name):
-    assert compare(name, 600, device="cuda", max_episode_frames=400).episodes > 0
+@pytest.mark.parametrize("translate", [False, True])
+def test_game_on_a_gpu_equals_ale(name, translate):
+    assert compare(name, 600, device="cuda", translate=translate, max_episode_frames=400).episodes > 0

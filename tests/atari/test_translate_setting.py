@@ -7,7 +7,7 @@ from unittest import mock
 import pytest
 import torch
 
-from envs.atari import AtariEnv, BuildError, _host, _programs, _translation
+from envs.atari import AtariEnv, BuildError, _engine, _host, _programs, _translation
 from envs.wrappers import ClipReward
 from rl import trainer
 from rl.checkpoint import restore_checkpoint, save_checkpoint
@@ -65,7 +65,7 @@ def test_true_builds_now_and_then_none_uses_the_cache_at_once_and_false_never(ma
 
 def test_none_changes_over_once_the_env_has_run_long_enough_and_no_result_shows_it(make, monkeypatch):
     # A step is 3 frames of 4 envs on one thread.
-    monkeypatch.setitem(_translation.FRAMES_WORTH_A_BUILD, "cpu", 10 * 3 * 4)
+    monkeypatch.setitem(_engine.FRAMES_WORTH_A_BUILD, "cpu", 10 * 3 * 4)
     env, never = make(None), make(False)
     programs.assert_same_history(programs.history(env, 9), programs.history(never, 9))
     assert not env.translated
@@ -75,7 +75,7 @@ def test_none_changes_over_once_the_env_has_run_long_enough_and_no_result_shows_
 
 @pytest.mark.parametrize("translate", [True, None])
 def test_a_failed_build_warns_once_and_the_interpreter_goes_on(make, monkeypatch, translate):
-    monkeypatch.setitem(_translation.FRAMES_WORTH_A_BUILD, "cpu", 1)
+    monkeypatch.setitem(_engine.FRAMES_WORTH_A_BUILD, "cpu", 1)
     monkeypatch.setattr(_host, "build", mock.Mock(side_effect=BuildError("The compiler was killed.")))
     with warnings.catch_warnings(record=True) as caught:
         warnings.simplefilter("always")
@@ -108,6 +108,40 @@ def test_a_checkpoint_goes_on_alike_with_and_without_it(tmp_path):
     assert (first.env.translated, second.env.translated) == (True, False)
     assert same_weights(first.weights(), warmed_up(second, 20).weights())
     torch.testing.assert_close(first.env.state_dict(), second.env.state_dict(), rtol=0, atol=0)
+
+
+@pytest.mark.parametrize(
+    ("per_warp", "fastest", "expected"),
+    [(None, 0, (1, True)), (None, 8, (8, False)), (1, 8, (1, True)), (4, 0, (4, False))],
+)
+def test_on_a_gpu_it_waits_for_a_capture_to_end_and_the_timing_chooses_unless_told(per_warp, fastest, expected):
+    gpu, engine = torch.device("cuda:0"), _engine.Engine(None, 1, per_warp)
+    setup, pool = mock.Mock(**{"settings.frameskip": 4}), mock.Mock(**{"states.device": gpu})
+    with (
+        mock.patch.multiple(_engine, cuda_kernel=mock.DEFAULT, _translation=mock.DEFAULT),
+        mock.patch.object(_engine, "Consoles", lambda *given: mock.Mock(device=gpu, width=given[3])),
+        mock.patch.object(_engine, "best_shape", lambda *given: fastest if given[3] else 2),
+        mock.patch.object(_engine, "_is_capturing", side_effect=[True, False]),
+    ):
+        consoles = engine.make_consoles(setup, 64, pool, None)
+        engine.expect_steps(consoles, pool, None)
+        assert (consoles.width, consoles.program) == (per_warp or 2, None)
+        engine.expect_steps(consoles, pool, None)
+        assert (consoles.width, bool(consoles.program)) == expected
+
+
+@pytest.mark.gpu
+def test_a_gpu_changes_over_and_equals_the_cpu():
+    cpu = AtariEnv("seaquest", 5, max_episode_frames=200, translate=False)
+    gpu = AtariEnv("seaquest", 5, "cuda", max_episode_frames=200, consoles_per_warp=1)
+    cpu.reset(seed=0), gpu.reset(seed=0)
+    for step in range(120):
+        if step == 20:
+            gpu.expect_steps(None)
+        actions = cpu.sample_actions()
+        assert torch.equal(gpu.step(actions.cuda()).obs.cpu(), cpu.step(actions).obs)
+    assert gpu.translated
+    torch.testing.assert_close(gpu.snapshot(), cpu.snapshot(), check_device=False)
 
 
 def test_it_cannot_be_asked_for_with_several_consoles_in_a_warp():

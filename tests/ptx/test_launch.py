@@ -79,7 +79,7 @@ def test_each_cartridge_type_translated_equals_the_cpu_build(kind, device):
 @in_own_process
 def test_a_longer_game_equals_ale_on_the_stream_that_is_current_at_each_launch():
     with driver().as_device(1), mock.patch.object(driver(), "stream_offset", 16):
-        assert compare("space_invaders", 400).rewards > 0
+        assert compare("space_invaders", 400 if LONG else 250).rewards > 0
 
 
 @in_own_process

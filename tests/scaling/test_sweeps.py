@@ -15,10 +15,10 @@ from rl.cli.settings import load_config
 from rl.errors import UserError
 from rl.scores import RANDOM_AND_HUMAN
 from rl.sweep_dir import SweepDir
-from tests.learning.helpers import ROOT, run_here, same_weights, saved_weights, small, start_training, wait_for
+from tests.learning.helpers import ROOT, long, run_here, same_weights, saved_weights, small, start_training, wait_for
 
 GRID = [
-    *small("dqn", "total_steps=192", "eval.episodes=1", "eval.clip_steps=0", env="atari"),
+    *small("dqn", "total_steps=192", "eval.episodes=1", "eval.clip_steps=0", "env.exact_resets=true", env="atari"),
     "env.game=pong,boxing",
     "seed=0,1",
 ]
@@ -31,7 +31,7 @@ def run_sweep(*arguments, cwd):
     return output
 
 
-@pytest.mark.parametrize("launcher", [None, "joblib", "submitit_local"])
+@pytest.mark.parametrize("launcher", [None, "joblib", pytest.param("submitit_local", marks=long)])
 def test_two_games_and_two_seeds_run_through_each_launcher_and_give_a_report(tmp_path, launcher):
     run_sweep(*GRID, *[f"launcher={launcher}"] * bool(launcher), cwd=tmp_path)
     (directory,) = (tmp_path / "runs").iterdir()
