@@ -16,4 +16,4 @@ fire_reset: false           # Press FIRE at the start of an episode.
 warmup_steps: 0             # Spread the training envs out with random play before the first step.
 translate: null             # Compile the ROM to native code; it cannot change results. null: if the run is long enough.
 consoles_per_warp: null     # CUDA only; it cannot change results. null: timed on the card.
-device: null                # Where the emulator runs. null: with the learner. cpu suits a few dozen envs.
+device: null                # Where the emulator runs. null: with the learner.

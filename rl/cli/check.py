@@ -36,8 +36,8 @@ _TRANSLATED_GAMES = ("pong", "seaquest", "montezuma_revenge")
 _BATCH_SIZES = (64, 256, 1024, 4096, 16_384, 65_536)
 _LARGEST_ON_CPU = 1024
 _PEAK_BYTES_PER_ENV = 230_000
-# No larger batch is begun after this many seconds, so that a slow card also ends within five minutes.
-_LAST_START = 200
+# No larger batch is begun after this many seconds, so that a slow card also ends within minutes.
+_LAST_START = 300
 
 
 def main(arguments: Sequence[str]) -> None:
