@@ -16,7 +16,7 @@ def main() -> None:
     share_cores()  # Before torch is loaded.
     from benchmarks import emulation, training
     from envs.atari import game_id
-    from rl.scores import RANDOM_AND_HUMAN
+    from rl.report.scores import RANDOM_AND_HUMAN
 
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--parts", nargs="+", choices=PARTS, default=PARTS)

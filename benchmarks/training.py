@@ -18,10 +18,10 @@ from gymnasium.spaces import Box
 from benchmarks.timing import Work, rates, row, spread
 from rl.cli.settings import load_config
 from rl.cli.wiring import build_trainer
-from rl.replay import Replay
-from rl.spaces import Spaces
-from rl.trainer import Trainer
-from rl.transition import Transition
+from rl.storage.replay import Replay
+from rl.storage.spaces import Spaces
+from rl.storage.transition import Transition
+from rl.training.trainer import Trainer
 
 SMALL_REPLAY = ["replay.capacity=20_000", "replay.min_size=400"]
 

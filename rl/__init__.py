@@ -4,13 +4,18 @@ import importlib
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from rl.library import make_replay, make_trainer
-    from rl.policy import load_policy
-    from rl.transition import Transition
+    from rl.runs.policy import load_policy
+    from rl.storage.transition import Transition
+    from rl.training.library import make_replay, make_trainer
 
 __all__ = ["Transition", "load_policy", "make_replay", "make_trainer"]
 
-_HOMES = {"Transition": "transition", "load_policy": "policy", "make_replay": "library", "make_trainer": "library"}
+_HOMES = {
+    "Transition": "storage.transition",
+    "load_policy": "runs.policy",
+    "make_replay": "training.library",
+    "make_trainer": "training.library",
+}
 
 
 def __getattr__(name: str) -> Any:

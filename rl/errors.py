@@ -14,7 +14,7 @@ class EnvError(RuntimeError):
 
 
 @contextmanager
-def blaming_env() -> Iterator[None]:
+def wrapping_env_errors() -> Iterator[None]:
     try:
         yield
     except Exception as error:

@@ -5,8 +5,8 @@ from rl.agents.base import Agent
 from rl.agents.pqn import PQNAgent
 from rl.agents.q import QAgent
 from rl.agents.staggered import StaggeredA2CAgent
-from rl.collector import Collector
-from rl.config import A2CConfig, Config, PQNConfig
+from rl.config.sections import A2CConfig, Config, PQNConfig
+from rl.training.collector import Collector
 
 
 def build_agent(collector: Collector, config: Config) -> Agent:

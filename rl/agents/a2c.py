@@ -5,13 +5,13 @@ from torch import Tensor
 
 from envs.observations import Obs, map_obs
 from rl.agents.base import Agent, accelerate
-from rl.collector import Collector
-from rl.config import A2CConfig, Config
-from rl.losses import actor_critic_losses
-from rl.networks import ActorCritic, sample_actions
-from rl.returns import generalized_advantages
-from rl.rollout import Rollout
-from rl.spaces import Spaces
+from rl.config.sections import A2CConfig, Config
+from rl.maths.losses import actor_critic_losses
+from rl.maths.returns import generalized_advantages
+from rl.networks.policies import ActorCritic, sample_actions
+from rl.storage.rollout import Rollout
+from rl.storage.spaces import Spaces
+from rl.training.collector import Collector
 
 _METRICS = ("train/loss", "train/value", "train/value_loss", "train/entropy", "train/grad_norm", "train/learning_rate")
 

@@ -7,12 +7,12 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from rl.collector import Collector
-from rl.config import Config, LearnerConfig
-from rl.metrics import Means
-from rl.networks import Policy
-from rl.optimizers import Updater
-from rl.replay import Replay
+from rl.agents.optimizers import Updater
+from rl.config.sections import Config, LearnerConfig
+from rl.device.metrics import Means
+from rl.networks.policies import Policy
+from rl.storage.replay import Replay
+from rl.training.collector import Collector
 
 
 class Agent(ABC):

@@ -7,14 +7,14 @@ from torch import Tensor
 
 from envs.observations import Obs, map_obs
 from rl.agents.base import Agent, accelerate
-from rl.collector import Collector
-from rl.config import Config, PQNConfig
+from rl.config.sections import Config, PQNConfig
 from rl.errors import UserError
-from rl.networks import QNetwork, mix_in_random
-from rl.returns import generalized_advantages
-from rl.rollout import Rollout
-from rl.schedules import linear_schedule
-from rl.spaces import Spaces
+from rl.maths.returns import generalized_advantages
+from rl.maths.schedules import linear_schedule
+from rl.networks.policies import QNetwork, mix_in_random
+from rl.storage.rollout import Rollout
+from rl.storage.spaces import Spaces
+from rl.training.collector import Collector
 
 _METRICS = ("train/loss", "train/q_value", "train/grad_norm", "train/learning_rate", "train/epsilon")
 

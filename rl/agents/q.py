@@ -12,14 +12,14 @@ import torch
 from torch import Tensor, nn
 
 from rl.agents.base import Agent, accelerate
-from rl.collector import Collector
-from rl.config import Config, QConfig, ReplayConfig
-from rl.layers import Noise
-from rl.losses import munchausen_terms
-from rl.networks import QNetwork, mix_in_random
-from rl.replay import Batch, Replay
-from rl.schedules import linear_schedule
-from rl.spaces import Spaces
+from rl.config.sections import Config, QConfig, ReplayConfig
+from rl.maths.losses import munchausen_terms
+from rl.maths.schedules import linear_schedule
+from rl.networks.layers import Noise
+from rl.networks.policies import QNetwork, mix_in_random
+from rl.storage.replay import Batch, Replay
+from rl.storage.spaces import Spaces
+from rl.training.collector import Collector
 
 _METRICS = ("train/loss", "train/q_value", "train/grad_norm", "train/learning_rate", "train/epsilon")
 

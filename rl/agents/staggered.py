@@ -7,9 +7,9 @@ from torch import Tensor
 
 from envs.observations import map_obs
 from rl.agents.a2c import A2CAgent
-from rl.collector import Collector
-from rl.config import A2CConfig, Config
+from rl.config.sections import A2CConfig, Config
 from rl.errors import UserError
+from rl.training.collector import Collector
 
 
 class StaggeredA2CAgent(A2CAgent):

@@ -16,9 +16,9 @@ from envs.atari import AtariEnv, BuildError, _nvrtc, _translation, _tuning
 from envs.atari._parity import compare
 from rl.cli.settings import load_config, parse_overrides
 from rl.cli.wiring import build_trainer, set_up_device, thread_count
+from rl.device.graph import EAGER_CALLS
 from rl.errors import UserError
-from rl.graph import EAGER_CALLS
-from rl.trainer import Trainer
+from rl.training.trainer import Trainer
 
 _HELP = """\
 usage: resident-check [device=cuda|cuda:N|cpu] [threads=N]

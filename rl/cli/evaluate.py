@@ -12,13 +12,13 @@ from gymnasium.vector import VectorEnv
 from rl.cli.real_ale import RealAle
 from rl.cli.settings import load_saved_config, parse_overrides
 from rl.cli.wiring import explaining_out_of_memory, make_eval_env, set_up_device, task_name, thread_count
-from rl.clips import encode_gif
-from rl.config import AtariConfig, CartPoleConfig, Config
+from rl.config.sections import AtariConfig, CartPoleConfig, Config
 from rl.errors import UserError
-from rl.evaluate import Evaluation, evaluate
-from rl.policy import load_policy
-from rl.run_dir import RunDir
-from rl.scores import human_normalized
+from rl.report.scores import human_normalized
+from rl.runs.clips import encode_gif
+from rl.runs.policy import load_policy
+from rl.runs.run_dir import RunDir
+from rl.training.evaluate import Evaluation, evaluate
 
 # The settings and sections that a trained policy does not depend on.
 _FREE = (

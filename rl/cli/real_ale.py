@@ -9,7 +9,7 @@ from gymnasium.vector import AutoresetMode, VectorEnv
 from torch import Tensor
 
 from envs.atari import game_id
-from rl.config import AtariConfig
+from rl.config.sections import AtariConfig
 from rl.errors import UserError
 
 # What `AtariVectorEnv` cannot be told otherwise.

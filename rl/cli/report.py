@@ -7,7 +7,7 @@ from pathlib import Path
 
 from rl.report import curves, tables
 from rl.report.results import read_results
-from rl.sweep_dir import SweepDir
+from rl.runs.sweep_dir import SweepDir
 
 
 def main(arguments: Sequence[str]) -> None:

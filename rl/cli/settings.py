@@ -13,13 +13,13 @@ from hydra.core.override_parser.overrides_parser import OverridesParser
 from hydra.errors import HydraException
 from omegaconf import DictConfig, OmegaConf
 
-from rl.config import Config
+from rl.config.compose import GROUPS, apply, take_choices
+from rl.config.migrations import migrate
+from rl.config.schema import flatten
+from rl.config.sections import Config
+from rl.config.yaml_file import read_yaml
 from rl.errors import UserError
-from rl.migrations import migrate
-from rl.run_dir import RunDir
-from rl.schema import flatten
-from rl.settings import GROUPS, apply, take_choices
-from rl.yaml_file import read_yaml
+from rl.runs.run_dir import RunDir
 
 # Taken as typed. Hydra's grammar refuses much of what paths and titles hold, such as brackets and apostrophes.
 _TEXT_KEYS = ("run_dir", "resume", "config", "env.game", "env.id", "env.factory")

@@ -26,12 +26,12 @@ from rl.cli import set_up_process
 from rl.cli.settings import load_config, parse_overrides, read_arguments
 from rl.cli.train import train
 from rl.cli.wiring import require_task, task_name, thread_count
-from rl.config import Config
-from rl.distributed import Ranks
+from rl.config.compose import GROUPS, group_options
+from rl.config.sections import Config
+from rl.device.distributed import Ranks
 from rl.errors import UserError, suggest
-from rl.run_dir import RunDir
-from rl.settings import GROUPS, group_options
-from rl.sweep_dir import SweepDir
+from rl.runs.run_dir import RunDir
+from rl.runs.sweep_dir import SweepDir
 
 _SWEEP_GROUPS = ("sweep", "launcher")
 # The launchers' modules and the extras that bring them.

@@ -11,16 +11,16 @@ import torch
 import yaml
 
 from rl.agents.q import QAgent
-from rl.checkpoint import restore_checkpoint
 from rl.cli.settings import load_config
 from rl.cli.wiring import explaining_out_of_memory, make_env, make_eval_env, set_up_device, task_name
-from rl.config import Config
-from rl.distributed import Ranks
+from rl.config.compose import GROUPS, group_options
+from rl.config.sections import Config
+from rl.device.distributed import Ranks
 from rl.errors import UserError
-from rl.run import run
-from rl.run_dir import RunDir
-from rl.settings import GROUPS, group_options
-from rl.trainer import Trainer
+from rl.runs.checkpoint import restore_checkpoint
+from rl.runs.run import run
+from rl.runs.run_dir import RunDir
+from rl.training.trainer import Trainer
 
 _HELP = """\
 usage: resident-train [--cfg | -m] [key=value ...]       (in a checkout: python train.py)
@@ -97,7 +97,7 @@ def _train_on(config: Config, device: torch.device, ranks: Ranks) -> dict[str, A
             directory.require_unused()  # Another process may have come and gone while the envs were made.
         if ranks.leads:
             directory.write_config(config)
-        directory = ranks.leaders(directory)
+        directory = ranks.broadcast(directory)
         if not directory.config.exists():
             raise UserError(f"Rank {ranks.rank} cannot see {directory.path}. Put run_dir on a shared file system.")
         _describe(trainer, directory)

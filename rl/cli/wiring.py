@@ -19,11 +19,11 @@ from envs.bridge import from_gymnasium
 from envs.cartpole import CartPoleEnv
 from envs.protocol import DeviceEnv
 from envs.wrappers import FrameStack, ToDevice, Transform
-from rl.config import AtariConfig, CartPoleConfig, Config, GymConfig
-from rl.distributed import ALONE, Ranks
+from rl.config.sections import AtariConfig, CartPoleConfig, Config, GymConfig
+from rl.device.distributed import ALONE, Ranks
+from rl.device.memory import reuse_freed_host_memory
 from rl.errors import UserError
-from rl.memory import reuse_freed_host_memory
-from rl.trainer import Trainer
+from rl.training.trainer import Trainer
 
 
 def build_trainer(config: Config) -> Trainer:

@@ -4,10 +4,10 @@ from collections import defaultdict
 from dataclasses import dataclass
 from typing import Any
 
+from rl.config.schema import flatten
 from rl.errors import UserError
-from rl.run_dir import RunDir
-from rl.schema import flatten
-from rl.sweep_dir import SweepDir
+from rl.runs.run_dir import RunDir
+from rl.runs.sweep_dir import SweepDir
 
 # Runs that differ only in these, or in their sections, are of one method.
 _NOT_METHOD = (

@@ -5,8 +5,8 @@ from typing import Any
 import numpy as np
 
 from rl.report.results import Results
+from rl.report.scores import RANDOM_AND_HUMAN, human_normalized
 from rl.report.statistics import interquartile_mean, median, stratified_interval
-from rl.scores import RANDOM_AND_HUMAN, human_normalized
 
 Rows = list[dict[str, Any]]
 

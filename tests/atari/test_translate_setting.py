@@ -9,8 +9,8 @@ import torch
 
 from envs.atari import AtariEnv, BuildError, _engine, _host, _programs, _translation
 from envs.wrappers import ClipReward
-from rl import trainer
-from rl.checkpoint import restore_checkpoint, save_checkpoint
+from rl.runs.checkpoint import restore_checkpoint, save_checkpoint
+from rl.training import trainer
 from tests.atari import cartridges, programs
 from tests.learning.helpers import make_trainer, same_weights, small, warmed_up
 

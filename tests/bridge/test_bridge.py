@@ -16,7 +16,7 @@ from envs.bridge import from_gymnasium
 from envs.bridge._arrays import read_forwards
 from envs.observations import leaves
 from envs.wrappers import FrameStack, ToDevice
-from rl.collector import Collector
+from rl.training.collector import Collector
 from tests.bridge.simulators import Counter, Driving, Resident, Sampled, everything
 from tests.learning.helpers import RAW, warmed_up
 

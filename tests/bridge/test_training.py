@@ -21,10 +21,10 @@ from envs.wrappers import FrameStack
 from examples import custom_env, own_loop
 from rl.cli import evaluate as evaluate_command
 from rl.cli.settings import load_config
+from rl.config.compose import apply, compose, group_options
 from rl.errors import UserError
-from rl.scaling import Scaler
-from rl.settings import apply, compose, group_options
-from rl.spaces import Spaces
+from rl.networks.scaling import Scaler
+from rl.storage.spaces import Spaces
 from tests.bridge.simulators import Sampled
 from tests.learning.helpers import (
     AGENTS,
@@ -140,7 +140,7 @@ def test_with_a_host_env_the_graph_holds_the_learner_alone_and_it_can_be_capture
         traces.append(trace)
 
     trainer.device = torch.device("cuda")
-    with mock.patch("rl.trainer.Graphed", return_value=traced) as graphed:
+    with mock.patch("rl.training.trainer.Graphed", return_value=traced) as graphed:
         trainer._graphed = trainer._new_graph()
     function = graphed.call_args.args[0]
     warmed_up(trainer, 5)

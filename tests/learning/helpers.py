@@ -16,8 +16,8 @@ from envs.protocol import DeviceEnv, Step
 from rl.cli.settings import load_config
 from rl.cli.train import train
 from rl.cli.wiring import make_env
-from rl.config import ObjectiveConfig
-from rl.trainer import Trainer
+from rl.config.sections import ObjectiveConfig
+from rl.training.trainer import Trainer
 
 AGENTS = ("dqn", "rainbow", "a2c")
 # With those that are made of the same parts. "staggered" is A2C with groups and V-trace.

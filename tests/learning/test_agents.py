@@ -3,11 +3,11 @@ import torch
 from torch import nn
 
 from rl.agents.q import copy_if
-from rl.collector import Collector
-from rl.config import ObjectiveConfig
-from rl.layers import Noise
-from rl.metrics import drain
-from rl.replay import Batch
+from rl.config.sections import ObjectiveConfig
+from rl.device.metrics import drain
+from rl.networks.layers import Noise
+from rl.storage.replay import Batch
+from rl.training.collector import Collector
 from tests.learning.helpers import AGENTS, RAW, ScriptedEnv, make_trainer, same_weights, small, warmed_up
 
 

@@ -6,8 +6,8 @@ import pytest
 import torch
 
 from rl import checkpoint, files
-from rl.checkpoint import list_checkpoints, restore_checkpoint, save_checkpoint
 from rl.errors import UserError
+from rl.runs.checkpoint import list_checkpoints, restore_checkpoint, save_checkpoint
 from tests.learning.helpers import (
     EVERY_AGENT,
     ScriptedEnv,

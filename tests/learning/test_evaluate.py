@@ -8,11 +8,11 @@ from rl.cli import evaluate as command
 from rl.cli.real_ale import RealAle
 from rl.cli.settings import load_config
 from rl.errors import UserError
-from rl.evaluate import Evaluation, evaluate
-from rl.networks import build_policy
-from rl.policy import load_policy
-from rl.scores import RANDOM_AND_HUMAN, human_normalized
-from rl.spaces import Spaces
+from rl.networks.policies import build_policy
+from rl.report.scores import RANDOM_AND_HUMAN, human_normalized
+from rl.runs.policy import load_policy
+from rl.storage.spaces import Spaces
+from rl.training.evaluate import Evaluation, evaluate
 from tests.learning.helpers import AGENTS, CPU, ScriptedEnv, read_events, run_here, same_weights, saved_weights, small
 
 

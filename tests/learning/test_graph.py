@@ -5,8 +5,8 @@ import pytest
 import torch
 
 from rl.cli.wiring import explaining_out_of_memory
+from rl.device.graph import EAGER_CALLS, Graphed
 from rl.errors import UserError
-from rl.graph import EAGER_CALLS, Graphed
 from tests.learning.helpers import EVERY_AGENT, make_trainer, same_weights, small, warmed_up
 
 CUDA = torch.device("cuda:0")
@@ -59,7 +59,7 @@ class StandInCuda:
 @pytest.mark.parametrize("capture_fails", [False, True])
 def test_each_call_works_exactly_once_and_a_failed_capture_is_reported(monkeypatch, caplog, capture_fails):
     cuda = StandInCuda(capture_fails=capture_fails)
-    monkeypatch.setattr("rl.graph.torch", mock.Mock(cuda=cuda))
+    monkeypatch.setattr("rl.device.graph.torch", mock.Mock(cuda=cuda))
     graphed = Graphed(cuda.work, CUDA)
     for _ in range(EAGER_CALLS + 4):
         graphed()

@@ -3,12 +3,12 @@ import math
 import pytest
 import torch
 
-from rl.config import Schedule
-from rl.losses import actor_critic_losses, categorical_kl, project_distribution
-from rl.optimizers import RMSprop
-from rl.returns import generalized_advantages, n_step_return
-from rl.schedules import linear_schedule
-from rl.values import CategoricalValue, ScalarValue
+from rl.agents.optimizers import RMSprop
+from rl.config.sections import Schedule
+from rl.maths.losses import actor_critic_losses, categorical_kl, project_distribution
+from rl.maths.returns import generalized_advantages, n_step_return
+from rl.maths.schedules import linear_schedule
+from rl.networks.values import CategoricalValue, ScalarValue
 
 
 @pytest.mark.parametrize(

@@ -4,10 +4,10 @@ import subprocess
 import sys
 from pathlib import Path
 
-from rl.checkpoint import restore_checkpoint, save_checkpoint
 from rl.cli.settings import load_config
 from rl.cli.wiring import build_trainer
-from rl.trainer import Trainer
+from rl.runs.checkpoint import restore_checkpoint, save_checkpoint
+from rl.training.trainer import Trainer
 from tests.learning.helpers import LONG, ROOT, run_here, small
 
 

@@ -2,10 +2,10 @@ import pytest
 import torch
 
 from rl.cli.settings import load_config
-from rl.layers import Noise, NoisyLinear
-from rl.networks import build_policy, mix_in_random, sample_actions
-from rl.scaling import BoxScaler
-from rl.spaces import Spaces
+from rl.networks.layers import Noise, NoisyLinear
+from rl.networks.policies import build_policy, mix_in_random, sample_actions
+from rl.networks.scaling import BoxScaler
+from rl.storage.spaces import Spaces
 from tests.learning.helpers import box
 
 PONG = Spaces(box((4, 84, 84), torch.uint8), 6, frame_stack=4)

@@ -6,14 +6,14 @@ import pytest
 import torch
 
 from rl.cli.settings import load_config
+from rl.config.compose import group_options
 from rl.errors import UserError
-from rl.losses import munchausen_terms, quantile_huber_loss
-from rl.networks import build_policy
-from rl.replay import Batch
-from rl.returns import generalized_advantages
-from rl.settings import group_options
-from rl.spaces import Spaces
-from rl.values import CategoricalValue, QuantileValue
+from rl.maths.losses import munchausen_terms, quantile_huber_loss
+from rl.maths.returns import generalized_advantages
+from rl.networks.policies import build_policy
+from rl.networks.values import CategoricalValue, QuantileValue
+from rl.storage.replay import Batch
+from rl.storage.spaces import Spaces
 from tests.learning.helpers import ScriptedEnv, box, make_trainer, same_weights, small, warmed_up
 
 PONG = Spaces(box((4, 84, 84), torch.uint8), 6, frame_stack=4)

@@ -4,12 +4,12 @@ import random
 import pytest
 import torch
 
-from rl import memory
-from rl.collector import Collector
+from rl.device import memory
 from rl.errors import UserError
-from rl.replay import Replay
-from rl.spaces import Spaces
-from rl.transition import Transition
+from rl.storage.replay import Replay
+from rl.storage.spaces import Spaces
+from rl.storage.transition import Transition
+from rl.training.collector import Collector
 from tests.learning.helpers import CPU, RAW, ScriptedEnv, box
 
 

@@ -8,7 +8,7 @@ from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_leaves
 
 from envs._trace import Trace
-from rl.collector import Collector
+from rl.training.collector import Collector
 from tests.learning.helpers import EVERY_AGENT, make_trainer, small, warmed_up
 
 pytestmark = pytest.mark.residency

@@ -15,10 +15,10 @@ import time
 import pytest
 import torch
 
-from rl.checkpoint import list_checkpoints
 from rl.errors import UserError
-from rl.run_dir import RunDir
-from rl.trainer import Trainer
+from rl.runs.checkpoint import list_checkpoints
+from rl.runs.run_dir import RunDir
+from rl.training.trainer import Trainer
 from tests.learning.helpers import (
     AGENTS,
     LONG,
@@ -117,7 +117,7 @@ def test_after_a_crash_the_curve_never_doubles_back_and_speed_counts_only_new_st
             run_here(*small("dqn", "checkpoint.every_steps=512", f"run_dir={tmp_path}"))
     assert curve(tmp_path, "train/loss")[-1][0] == 768
     # A clock on which each log interval takes one second.
-    monkeypatch.setattr("rl.run.perf_counter", iter(range(99)).__next__)
+    monkeypatch.setattr("rl.runs.run.perf_counter", iter(range(99)).__next__)
     assert run_here(f"resume={tmp_path}")["steps_per_second"] == 128
     assert [step for step, _ in curve(tmp_path, "train/loss")] == list(range(128, 1025, 128))
 

@@ -6,10 +6,10 @@ import pytest
 from rl.cli import train as command
 from rl.cli.settings import load_config
 from rl.cli.wiring import thread_count
+from rl.config.schema import flatten
+from rl.device.memory import free_host_memory
 from rl.errors import UserError
-from rl.memory import free_host_memory
-from rl.run_dir import RunDir
-from rl.schema import flatten
+from rl.runs.run_dir import RunDir
 from tests.learning.helpers import AGENTS, run_here, small
 
 

@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 import torch
 
-from rl.sum_tree import SumTree
+from rl.storage.sum_tree import SumTree
 
 
 def quantiles(*values, device):

@@ -10,11 +10,11 @@ import sys
 import pytest
 import torch
 
-from rl.checkpoint import list_checkpoints
 from rl.cli.settings import load_config
 from rl.cli.wiring import set_up_device
-from rl.distributed import Ranks
+from rl.device.distributed import Ranks
 from rl.errors import UserError
+from rl.runs.checkpoint import list_checkpoints
 from tests.learning.helpers import (
     ROOT,
     curve,

@@ -5,13 +5,13 @@ import numpy as np
 import pytest
 from scipy import stats
 
-from rl.board import Board
 from rl.cli import report
 from rl.cli.settings import load_config
 from rl.errors import UserError
 from rl.report.statistics import interquartile_mean, median, stratified_interval
-from rl.run_dir import RunDir
-from rl.sweep_dir import SweepDir
+from rl.runs.board import Board
+from rl.runs.run_dir import RunDir
+from rl.runs.sweep_dir import SweepDir
 
 REFERENCES = {
     median: lambda *games, axis=-1: np.median([np.mean(game, axis) for game in games], 0),

@@ -13,8 +13,8 @@ from PIL import Image
 from rl.cli import report, sweep
 from rl.cli.settings import load_config
 from rl.errors import UserError
-from rl.scores import RANDOM_AND_HUMAN
-from rl.sweep_dir import SweepDir
+from rl.report.scores import RANDOM_AND_HUMAN
+from rl.runs.sweep_dir import SweepDir
 from tests.learning.helpers import ROOT, long, run_here, same_weights, saved_weights, small, start_training, wait_for
 
 GRID = [

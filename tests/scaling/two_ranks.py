@@ -8,9 +8,9 @@ import torch
 from envs.observations import map_obs
 from rl.cli.settings import load_config
 from rl.cli.wiring import make_env, set_up_device
-from rl.distributed import Ranks
-from rl.replay import Batch
-from rl.trainer import Trainer
+from rl.device.distributed import Ranks
+from rl.storage.replay import Batch
+from rl.training.trainer import Trainer
 from tests.learning.helpers import small, warmed_up
 
 

@@ -10,8 +10,8 @@ import torch
 import rl
 from rl.cli import evaluate, report
 from rl.cli.settings import load_config
-from rl.run_dir import RunDir
-from rl.sweep_dir import SweepDir
+from rl.runs.run_dir import RunDir
+from rl.runs.sweep_dir import SweepDir
 from tests.learning.helpers import run_here, saved_weights, start_training
 from tests.stored import write
 

@@ -10,11 +10,11 @@ from torch import Tensor, nn
 
 from envs._making import accepts, resolve
 from envs.observations import Obs, zeros
-from rl.config import NetworkConfig
+from rl.config.sections import NetworkConfig
 from rl.errors import UserError
-from rl.impala import build_impala
-from rl.layers import MotionConv2d
-from rl.spaces import Spaces
+from rl.networks.impala import build_impala
+from rl.networks.layers import MotionConv2d
+from rl.storage.spaces import Spaces
 
 # Fitted convolutions cut a picture into at most this many patches a side, unless it has no more pixels than a board.
 _PATCHES = 14

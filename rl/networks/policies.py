@@ -7,12 +7,12 @@ import torch
 from torch import Tensor, nn
 
 from envs.observations import Obs, leaves
-from rl.config import A2CConfig, AgentConfig, NetworkConfig, PQNConfig, QConfig
-from rl.encoders import Encoder, OwnTrunk
-from rl.layers import Noise, QuantileEmbedding, Stream
-from rl.scaling import Scaler
-from rl.spaces import Spaces
-from rl.values import CategoricalValue, QuantileValue, ScalarValue
+from rl.config.sections import A2CConfig, AgentConfig, NetworkConfig, PQNConfig, QConfig
+from rl.networks.encoders import Encoder, OwnTrunk
+from rl.networks.layers import Head, Noise, QuantileEmbedding
+from rl.networks.scaling import Scaler
+from rl.networks.values import CategoricalValue, QuantileValue, ScalarValue
+from rl.storage.spaces import Spaces
 
 
 class Policy(nn.Module, ABC):
@@ -43,8 +43,8 @@ class QBody(nn.Module):
         self._size = 1 if self.embedding else size  # Of one pass through a stream.
         widths = _stream_widths(config, encoder.features)
         noise_scale = agent.noise_scale if agent and agent.noisy else None
-        self.action_stream = Stream([*widths, actions * self._size], noise_scale)
-        self.state_stream = Stream([*widths, self._size], noise_scale) if agent and agent.dueling else None
+        self.action_stream = Head([*widths, actions * self._size], noise_scale)
+        self.state_stream = Head([*widths, self._size], noise_scale) if agent and agent.dueling else None
 
     def forward(self, x: Any, noise: Noise = Noise.OFF, fractions: Tensor | None = None) -> Tensor:
         features = self.encoder(x)
@@ -85,8 +85,8 @@ class ActorCriticBody(nn.Module):
     def __init__(self, config: NetworkConfig, encoder: Encoder, actions: int) -> None:
         super().__init__()
         self.encoder, features = encoder, encoder.features
-        self.actor = Stream([*_stream_widths(config, features), actions])
-        self.critic = Stream([*_stream_widths(config, features), 1])
+        self.actor = Head([*_stream_widths(config, features), actions])
+        self.critic = Head([*_stream_widths(config, features), 1])
         # The initialisation of OpenAI Baselines. The small last layer starts the policy near uniform.
         gains = {self.actor.layers[-1]: 0.01, self.critic.layers[-1]: 1.0}
         users = set(encoder.trunk.modules()) if isinstance(encoder.trunk, OwnTrunk) else set()

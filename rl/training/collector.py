@@ -7,11 +7,11 @@ from torch import Tensor
 
 from envs.observations import map_obs
 from envs.protocol import DeviceEnv
-from rl.config import ObjectiveConfig
-from rl.distributed import ALONE, Ranks
-from rl.errors import blaming_env
-from rl.metrics import Means
-from rl.transition import Transition, require_device
+from rl.config.sections import ObjectiveConfig
+from rl.device.distributed import ALONE, Ranks
+from rl.device.metrics import Means
+from rl.errors import wrapping_env_errors
+from rl.storage.transition import Transition, require_device
 
 
 class Collector:
@@ -20,7 +20,7 @@ class Collector:
     def __init__(self, env: DeviceEnv, objective: ObjectiveConfig, *, seed: int, ranks: Ranks = ALONE) -> None:
         self.env, self.ranks, self._objective = env, ranks, objective
         self.total_envs = env.num_envs * ranks.size
-        with blaming_env():
+        with wrapping_env_errors():
             obs, _ = env.reset(seed=seed)
         require_device(env.device, obs=obs)
         self.obs = map_obs(torch.clone, obs)
@@ -32,7 +32,7 @@ class Collector:
 
     def step(self, action: Tensor) -> Transition:
         """Play `action` from `obs`, which is then overwritten with the next observation."""
-        with blaming_env():
+        with wrapping_env_errors():
             obs, reward, terminated, truncated, info = result = self.env.step(action)
         require_device(self.steps.device, obs=obs, reward=reward, terminated=terminated, truncated=truncated)
         step, ended = Transition.of(action, result), terminated | truncated
@@ -50,12 +50,12 @@ class Collector:
 
     def restart(self, *, seed: int) -> None:
         """Abandon the episodes under way."""
-        with blaming_env():
+        with wrapping_env_errors():
             map_obs(Tensor.copy_, self.obs, self.env.reset(seed=seed)[0])
         self._return.zero_()
         self._length.zero_()
 
-    def give_up(self, *, steps: int) -> None:
+    def abandon_env(self, *, steps: int) -> None:
         """Go back to the count `steps`, and save no more of an env that has failed."""
         self.steps.fill_(steps)
         self._env_failed = True

@@ -7,9 +7,9 @@ import torch
 from torch import Tensor
 
 from envs.observations import Obs, map_obs, zeros
-from rl.memory import require_memory
-from rl.spaces import Spaces
-from rl.transition import Transition, require_device
+from rl.device.memory import require_memory
+from rl.storage.spaces import Spaces
+from rl.storage.transition import Transition, require_device
 
 
 class Rollout:

@@ -10,14 +10,14 @@ from torch import Tensor
 
 from envs.protocol import DeviceEnv
 from rl.agents import build_agent
-from rl.collector import Collector
-from rl.config import Config
-from rl.distributed import ALONE, Ranks
+from rl.config.sections import Config
+from rl.device.distributed import ALONE, Ranks
+from rl.device.graph import Graphed
+from rl.device.metrics import drain
+from rl.device.seeds import derive_seed
 from rl.errors import EnvError
-from rl.graph import Graphed
-from rl.metrics import drain
-from rl.networks import Policy
-from rl.seeds import derive_seed
+from rl.networks.policies import Policy
+from rl.training.collector import Collector
 
 _log = logging.getLogger(__name__)
 
@@ -37,7 +37,7 @@ class Trainer:
         # Ranks may share memory, so each must see what the others have left of it.
         with ranks.in_turn():
             self.agent = build_agent(collector, config)
-        ranks.follow_leader(self.agent.shared_tensors())
+        ranks.broadcast_tensors(self.agent.shared_tensors())
         self.steps_per_iteration = self.agent.vector_steps * collector.total_envs
         self.seconds = 0.0  # Of the run so far, kept by whoever drives it.
         # The host's copy of the collector's count, so that it never has to ask the device.
@@ -77,7 +77,7 @@ class Trainer:
                 agent.collect()
                 (self._graphed or agent.learn)()
         except EnvError:
-            agent.collector.give_up(steps=self.steps)
+            agent.collector.abandon_env(steps=self.steps)
             raise
         self.steps += self.steps_per_iteration
 

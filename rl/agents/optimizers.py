@@ -6,9 +6,9 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from rl.config import OptimizerConfig
-from rl.distributed import ALONE, Ranks
-from rl.schedules import linear_schedule
+from rl.config.sections import OptimizerConfig
+from rl.device.distributed import ALONE, Ranks
+from rl.maths.schedules import linear_schedule
 
 
 class RMSprop(torch.optim.Optimizer):

@@ -8,14 +8,14 @@ from time import perf_counter
 from typing import Any
 
 from envs.protocol import DeviceEnv
-from rl.board import Board
-from rl.checkpoint import list_checkpoints, save_checkpoint
 from rl.errors import EnvError, UserError
-from rl.evaluate import Evaluation, evaluate
-from rl.progress import Progress
-from rl.run_dir import RunDir
-from rl.signals import stop_requests
-from rl.trainer import Trainer
+from rl.runs.board import Board
+from rl.runs.checkpoint import list_checkpoints, save_checkpoint
+from rl.runs.progress import Progress
+from rl.runs.run_dir import RunDir
+from rl.runs.signals import stop_requests
+from rl.training.evaluate import Evaluation, evaluate
+from rl.training.trainer import Trainer
 
 _log = logging.getLogger(__name__)
 

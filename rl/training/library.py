@@ -5,11 +5,11 @@ from collections.abc import Mapping
 from typing import Any
 
 from envs.protocol import DeviceEnv
-from rl.replay import Replay
-from rl.schema import flatten
-from rl.settings import apply, compose, take_choices
-from rl.spaces import Spaces
-from rl.trainer import Trainer
+from rl.config.compose import apply, compose, take_choices
+from rl.config.schema import flatten
+from rl.storage.replay import Replay
+from rl.storage.spaces import Spaces
+from rl.training.trainer import Trainer
 
 
 def make_trainer(

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 import torch
 from torch import Tensor
 
-from rl.distributed import ALONE, Ranks
+from rl.device.distributed import ALONE, Ranks
 
 
 class Means:

@@ -4,22 +4,22 @@ import re
 from dataclasses import dataclass
 from typing import Annotated, Any, Literal
 
+from rl.config.schema import Rule
 from rl.errors import UserError
-from rl.schema import Rule
 
 _FITS_INT64 = Rule(lambda x: x < 2**63, "less than 2**63")
 Count = Annotated[int, Rule(lambda x: x >= 0, "0 or more"), _FITS_INT64]
 PositiveCount = Annotated[int, Rule(lambda x: x >= 1, "1 or more"), _FITS_INT64]
 Positive = Annotated[float, Rule(lambda x: x > 0, "more than 0")]
 NonNegative = Annotated[float, Rule(lambda x: x >= 0, "0 or more")]
-Share = Annotated[float, Rule(lambda x: 0 <= x <= 1, "from 0 to 1")]
+Probability = Annotated[float, Rule(lambda x: 0 <= x <= 1, "from 0 to 1")]
 Device = Annotated[str, Rule(lambda x: bool(re.fullmatch(r"auto|cpu|cuda(:\d+)?", x)), "auto, cpu, cuda or cuda:N")]
 
 
 @dataclass(frozen=True)
 class Schedule:
-    start: Share
-    end: Share
+    start: Probability
+    end: Probability
     steps: PositiveCount | None
 
 
@@ -30,7 +30,7 @@ class AtariConfig:
     game: str
     frameskip: PositiveCount
     frame_stack: PositiveCount
-    repeat_prob: Share
+    repeat_prob: Probability
     max_noop_steps: Count
     max_episode_frames: PositiveCount
     color_mode: Literal["gray", "rgb", "ram"]
@@ -88,7 +88,7 @@ class GymConfig:
 class ObjectiveConfig:
     """What an agent maximises, as against the score that is logged."""
 
-    discount: Share
+    discount: Probability
     clip_rewards: bool
     reward_scale: Positive
     terminal_on_life_loss: bool
@@ -112,7 +112,7 @@ class QConfig(ObjectiveConfig):
     iqn: bool
     quantiles: PositiveCount
     munchausen: bool
-    munchausen_scale: Share
+    munchausen_scale: Probability
     munchausen_temperature: Positive
     munchausen_floor: Annotated[float, Rule(lambda x: x <= 0, "0 or less")]
     epsilon: Schedule
@@ -127,7 +127,7 @@ class QConfig(ObjectiveConfig):
 class A2CConfig(ObjectiveConfig):
     name: Literal["a2c"]
     rollout_steps: PositiveCount
-    gae_lambda: Share
+    gae_lambda: Probability
     value_weight: NonNegative
     entropy_weight: NonNegative
     normalize_advantages: bool
@@ -148,7 +148,7 @@ class A2CConfig(ObjectiveConfig):
 class PQNConfig(ObjectiveConfig):
     name: Literal["pqn"]
     rollout_steps: PositiveCount
-    q_lambda: Share
+    q_lambda: Probability
     epochs: PositiveCount
     batches: PositiveCount
     epsilon: Schedule
@@ -170,7 +170,7 @@ class Convolution:
 class NetworkConfig:
     name: str
     normalize_input: bool
-    still_gain: Share
+    still_gain: Probability
     convolutions: list[Convolution] | None
     impala_channels: list[PositiveCount]
     spectral_norm: bool
@@ -200,7 +200,7 @@ class ReplayConfig:
     capacity: PositiveCount
     min_size: Count
     prioritized: bool
-    priority_exponent: Share
+    priority_exponent: Probability
     importance_exponent: Schedule
 
     def __post_init__(self) -> None:
@@ -234,7 +234,7 @@ class EvalConfig:
     episodes: Count
     every_steps: Count
     num_envs: PositiveCount
-    epsilon: Share
+    epsilon: Probability
     clip_steps: Count
 
 

@@ -3,7 +3,7 @@
 import torch
 from torch import Tensor, nn
 
-from rl.losses import categorical_kl, project_distribution, quantile_huber_loss
+from rl.maths.losses import categorical_kl, project_distribution, quantile_huber_loss
 
 
 class ScalarValue(nn.Module):

@@ -54,7 +54,7 @@ class NoisyLinear(nn.Linear):
         return mean + nn.functional.linear(x * into, self.weight_sigma, self.bias_sigma) * out_of
 
 
-class Stream(nn.Module):
+class Head(nn.Module):
     """Linear layers of the given widths with ReLU between them; noisy if there is a `noise_scale`."""
 
     def __init__(self, widths: list[int], noise_scale: float | None = None) -> None:

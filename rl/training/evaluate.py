@@ -9,9 +9,9 @@ import torch
 from gymnasium.vector import VectorEnv
 from PIL import Image
 
-from rl.errors import blaming_env
-from rl.networks import Policy
-from rl.seeds import derive_seed
+from rl.device.seeds import derive_seed
+from rl.errors import wrapping_env_errors
+from rl.networks.policies import Policy
 
 
 class Evaluation(NamedTuple):
@@ -55,7 +55,7 @@ def evaluate(
     Each env plays a fixed share: the first episodes to finish anywhere would favour the short ones. The global random
     streams and the policy are left as they were.
     """
-    with blaming_env():
+    with wrapping_env_errors():
         obs, _ = env.reset(seed=derive_seed(seed, "evaluation envs"))
     generator = torch.Generator(getattr(env, "device", "cpu")).manual_seed(derive_seed(seed, "evaluation actions"))
     owed = np.array([len(share) for share in np.array_split(range(episodes), env.num_envs)])
@@ -69,7 +69,7 @@ def evaluate(
             if should_stop():
                 return None
             actions = policy.act(obs, epsilon=epsilon, generator=generator)
-            with blaming_env():
+            with wrapping_env_errors():
                 if filming and len(result.clip) < clip_steps:
                     screens: Any = env.render()
                     screen = screens[0].cpu() if isinstance(screens[0], torch.Tensor) else screens[0]

@@ -13,11 +13,11 @@ from typing import Any, Self
 import yaml
 from torch import Tensor
 
-from rl.config import Config
+from rl.config.migrations import FORMAT, migrate
+from rl.config.sections import Config
+from rl.config.yaml_file import read_yaml
 from rl.errors import UserError
-from rl.files import DamagedFileError, load_tensors, save_tensors, verify_tensors, write_atomically
-from rl.migrations import FORMAT, migrate
-from rl.yaml_file import read_yaml
+from rl.runs.files import DamagedFileError, load_tensors, save_tensors, verify_tensors, write_atomically
 
 
 class RunDir:

@@ -6,12 +6,12 @@ import torch
 from gymnasium.vector import VectorEnv
 
 from envs.observations import map_obs
-from rl.config import Config
+from rl.config.schema import parse
+from rl.config.sections import Config
 from rl.errors import UserError
-from rl.networks import Policy, build_policy
-from rl.run_dir import RunDir
-from rl.schema import parse
-from rl.spaces import Spaces
+from rl.networks.policies import Policy, build_policy
+from rl.runs.run_dir import RunDir
+from rl.storage.spaces import Spaces
 
 
 def load_policy(run_dir: Path | str, env: VectorEnv) -> Policy:

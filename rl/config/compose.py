@@ -7,9 +7,9 @@ from typing import Any, cast
 from omegaconf import DictConfig, OmegaConf
 from omegaconf.errors import OmegaConfBaseException
 
-from rl.config import Config
+from rl.config.schema import flatten, parse
+from rl.config.sections import Config
 from rl.errors import UserError, suggest
-from rl.schema import flatten, parse
 
 GROUPS = ("agent", "env", "network", "recipe")
 # The sections whose keys are the user's own.

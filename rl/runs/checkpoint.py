@@ -13,11 +13,11 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from rl.distributed import Ranks
+from rl.device.distributed import Ranks
+from rl.device.memory import return_freed_host_memory
 from rl.errors import EnvError, UserError
-from rl.files import DamagedFileError, load_tensors, publish, save_tensors, verify_tensors
-from rl.memory import return_freed_host_memory
-from rl.trainer import Trainer
+from rl.runs.files import DamagedFileError, load_tensors, publish, save_tensors, verify_tensors
+from rl.training.trainer import Trainer
 
 FORMAT = 1
 # Saving and loading hold a few parts in memory, whatever the size of the replay.
@@ -61,10 +61,10 @@ def restore_checkpoint(directory: Path, trainer: Trainer) -> Path | None:
     """Load the newest intact checkpoint into a new trainer. Returns its path, or None if the run has saved none."""
     damaged: list[Path] = []
     ranks = trainer.ranks
-    for path in reversed(ranks.leaders(list_checkpoints(directory))):
+    for path in reversed(ranks.broadcast(list_checkpoints(directory))):
         own, saved = _own_part(path, ranks), None
         try:
-            if (count := ranks.leaders(_count_ranks(path) if ranks.leads else None)) not in (None, ranks.size):
+            if (count := ranks.broadcast(_count_ranks(path) if ranks.leads else None)) not in (None, ranks.size):
                 raise UserError(
                     f"{path} holds the envs and replay of {count} rank(s), and there are {ranks.size} now. "
                     f"Resume it with {count}: torchrun --nproc-per-node={count} train.py resume=..."

@@ -16,12 +16,12 @@ import torch
 from torch import Tensor
 
 from envs.observations import Obs, leaves, map_obs, tensor_dtype
+from rl.device.memory import require_memory
 from rl.errors import UserError
-from rl.memory import require_memory
-from rl.returns import n_step_return
-from rl.spaces import Spaces
-from rl.sum_tree import SumTree
-from rl.transition import Transition, require_device
+from rl.maths.returns import n_step_return
+from rl.storage.spaces import Spaces
+from rl.storage.sum_tree import SumTree
+from rl.storage.transition import Transition, require_device
 
 # Masses are fixed-point numbers. The ceiling keeps the total of 2**28 rows within int64.
 _UNIT_MASS = 2**20

@@ -12,9 +12,9 @@ from tensorboard.compat.proto.summary_pb2 import Summary
 from tensorboard.summary.writer.record_writer import RecordWriter
 from torch.utils.tensorboard.summary import hparams
 
-from rl.clips import encode_gif
-from rl.config import Config
-from rl.schema import flatten
+from rl.config.schema import flatten
+from rl.config.sections import Config
+from rl.runs.clips import encode_gif
 
 
 class Board:

@@ -9,7 +9,7 @@ from gymnasium.spaces import Box, Discrete, MultiDiscrete, Space
 from torch import Tensor, nn
 
 from envs.observations import Obs, leaves, picture_axes, tensor_dtype
-from rl.spaces import Spaces
+from rl.storage.spaces import Spaces
 
 # Joins the batches of all ranks.
 Gather = Callable[[Tensor], Tensor]

@@ -81,14 +81,14 @@ class Ranks:
         self._exchange(dist.all_gather, parts, batch.contiguous())
         return torch.cat(parts)
 
-    def follow_leader(self, tensors: Iterable[Tensor]) -> None:
+    def broadcast_tensors(self, tensors: Iterable[Tensor]) -> None:
         """Overwrite `tensors` with rank 0's."""
         for tensor in tensors if self.size > 1 else ():
             dense = tensor.detach().contiguous()
             self._exchange(dist.broadcast, dense, 0)
             tensor.detach().copy_(dense)
 
-    def leaders(self, value: T) -> T:
+    def broadcast(self, value: T) -> T:
         """Return rank 0's `value`."""
         box = [value]
         self._exchange(dist.broadcast_object_list, box, 0, device=torch.device("cpu"))

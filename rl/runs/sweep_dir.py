@@ -9,8 +9,8 @@ from contextlib import contextmanager
 from pathlib import Path
 
 from rl.errors import UserError
-from rl.files import write_atomically
-from rl.run_dir import RunDir
+from rl.runs.files import write_atomically
+from rl.runs.run_dir import RunDir
 
 FORMAT = 1
 

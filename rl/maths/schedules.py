@@ -2,7 +2,7 @@
 
 from torch import Tensor
 
-from rl.config import Schedule
+from rl.config.sections import Schedule
 
 
 def linear_schedule(step: Tensor, schedule: Schedule, *, total_steps: int) -> Tensor:

@@ -1,0 +1,1 @@
+"""Graphs, ranks, memory, seeds, and statistics that stay on the device."""

@@ -1,0 +1,1 @@
+"""Pure functions, each named as its paper names it."""
