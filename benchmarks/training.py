@@ -130,7 +130,7 @@ def overhead(trainer: Trainer) -> np.ndarray:
 
         return call
 
-    parts = [(trainer.env, "step"), (agent.network.scaler, "forward"), (agent.updater, "update")]
+    parts = [(trainer.env, "step"), (agent.policy.scaler, "forward"), (agent.updater, "update")]
     for owner, name in [*parts, (agent, "_online_outputs"), (agent, "_target_outputs")]:
         setattr(owner, name, timed(getattr(owner, name)))
     shares = []

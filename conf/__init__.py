@@ -1,1 +1,1 @@
-"""The default settings, as YAML that Hydra composes. It finds them through this package."""
+"""The default settings, as YAML files, and what Hydra needs for a sweep."""

@@ -1,16 +1,7 @@
 # A step is one decision of the agent in one env. Counts of steps are summed over the envs.
 
-# Later entries win.
-defaults:
-  - _self_
-  - agent: rainbow                    # With settings for Atari on a laptop.
-  - env: atari
-  - optional tuning: ${env}_${agent}  # What another env needs changed.
-  - recipe: null                      # Published settings.
-  - optional recipe/for_agent: ${recipe}_${agent}
-  - optional recipe/for_env: ${recipe}_${env}
-  - optional recipe/for_both: ${recipe}_${agent}_${env}
-  - network: null                     # By default, the one that the files above chose.
+# Over this come the files of the chosen agent, env, recipe and network, in that order. A file may name others to start
+# from, as `defaults`. A block of its `when` applies only with the choices that it names.
 
 recipe: null
 seed: 0

@@ -1,6 +1,5 @@
-# What `-m` adds to config.yaml.
+# What Hydra reads for `-m`. Each job composes its own settings.
 defaults:
-  - config
   - sweep: null     # A list of games.
   - launcher: null  # null: one job after another, in this process.
   - override hydra/job_logging: none

@@ -6,6 +6,23 @@ import torch
 from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_leaves, tree_map
 
+_READS = "reads a value on the host, as `if tensor:` and `.item()` do"
+_SIZES = "makes a tensor whose size depends on values; use `torch.where`"
+_TRANSFERS = {
+    "_local_scalar_dense": _READS,
+    "equal": _READS,
+    "lift_fresh": "makes a tensor from Python data, as `torch.tensor(...)` and `x[i] = 1` do",
+    **dict.fromkeys(("nonzero", "masked_select", "_unique2"), _SIZES),
+}
+
+
+def transfer_by(func: Any, args: Any) -> str | None:
+    """Return how an operator involves the host, if it does."""
+    name = func.overloadpacket.__name__
+    if name == "index" and any(index is not None and index.dtype == torch.bool for index in args[1]):
+        name = "nonzero"
+    return _TRANSFERS.get(name)
+
 
 class Trace(TorchDispatchMode):
     """Records operators, host arguments, shapes, and the addresses of tensors that are older than the trace."""
@@ -13,11 +30,14 @@ class Trace(TorchDispatchMode):
     def __init__(self) -> None:
         super().__init__()
         self.calls: list[tuple[Any, Any]] = []
+        self.transfers: list[str] = []
         self._made: dict[int, str] = {}
         self._alive: list[Any] = []
 
     def __torch_dispatch__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         self.calls.append((func, tree_map(self._describe, (args, kwargs))))
+        if transfer := transfer_by(func, args):
+            self.transfers.append(transfer)
         result = func(*args, **kwargs or {})
         inputs = {_address(x) for x in tree_leaves((args, kwargs)) if isinstance(x, torch.Tensor)}
         for tensor in tree_leaves(result):

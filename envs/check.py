@@ -16,15 +16,6 @@ from envs.protocol import DeviceEnv
 
 __all__ = ["ContractError", "check_env"]
 
-_READS = "reads a value on the host, as `if tensor:` and `.item()` do"
-_SIZES = "makes a tensor whose size depends on values; use `torch.where`"
-_TRANSFERS = {
-    "_local_scalar_dense": _READS,
-    "equal": _READS,
-    "lift_fresh": "makes a tensor from Python data, as `torch.tensor(...)` and `x[i] = 1` do",
-    **dict.fromkeys(("nonzero", "masked_select", "_unique2"), _SIZES),
-}
-
 
 class ContractError(AssertionError):
     """An env breaks the contract. The message lists each way."""
@@ -152,13 +143,7 @@ class _Check:
             with Trace() as trace:
                 self._env.step(held)
             traces = [*traces[:1], trace]
-            for operator, arguments in trace.calls:
-                name = operator.overloadpacket.__name__
-                # Indexing by a mask hides a `nonzero`. Filling by one does not.
-                if name == "index" and "torch.bool" in str(arguments[0][1]):
-                    name = "nonzero"
-                if name in _TRANSFERS:
-                    yield f"step {_TRANSFERS[name]}. {remedy}"
+            yield from (f"step {transfer}. {remedy}" for transfer in trace.transfers)
             if different := [a or b for a, b in zip_longest(traces[0].calls, trace.calls) if a != b]:
                 yield (
                     f"Steps differ at {different[0][0]}, which a CUDA graph would freeze. Update state in place, and "

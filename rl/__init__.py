@@ -1,25 +1,78 @@
-"""Agents, replay and the training loop. What `__all__` names is public; the modules may change in any release."""
+"""Agents, their parts and the training loop. What `__all__` names is public; the modules may change in any release."""
 
 import importlib
 from typing import TYPE_CHECKING, Any
 
-if TYPE_CHECKING:
-    from rl.runs.policy import load_policy
-    from rl.storage.transition import Transition
-    from rl.training.library import make_replay, make_trainer
-
-__all__ = ["Transition", "load_policy", "make_replay", "make_trainer"]
-
 _HOMES = {
-    "Transition": "storage.transition",
-    "load_policy": "runs.policy",
-    "make_replay": "training.library",
-    "make_trainer": "training.library",
+    "agents.a2c": ("A2CAgent",),
+    "agents.base": ("Agent",),
+    "agents.context": ("Context",),
+    "agents.pqn": ("PQNAgent",),
+    "agents.q": ("QAgent", "QLoss"),
+    "agents.updater": ("Updater", "copy_if"),
+    "config.types": ("Schedule",),
+    "maths.losses": ("actor_critic_losses", "categorical_kl", "project_distribution", "quantile_huber_loss"),
+    "maths.returns": ("generalized_advantages", "q_lambda_returns", "vtrace"),
+    "networks.layers": ("Noise",),
+    "networks.policies": ("ActorCritic", "Policy", "QNetwork", "Torso", "mix_in_random", "sample_actions"),
+    "networks.values": ("CategoricalValue", "QuantileValue", "ScalarValue"),
+    "runs.policy": ("load_policy",),
+    "storage.replay": ("Batch", "Replay"),
+    "storage.rollout": ("Rollout",),
+    "storage.transition": ("Transition",),
+    "training.check": ("AgentError", "check_agent"),
+    "training.library": ("make_replay", "make_trainer"),
 }
+__all__ = sorted(name for names in _HOMES.values() for name in names)
+
+if TYPE_CHECKING:
+    from rl.agents.a2c import A2CAgent as A2CAgent
+    from rl.agents.base import Agent as Agent
+    from rl.agents.context import Context as Context
+    from rl.agents.pqn import PQNAgent as PQNAgent
+    from rl.agents.q import QAgent as QAgent, QLoss as QLoss
+    from rl.agents.updater import Updater as Updater, copy_if as copy_if
+    from rl.config.types import Schedule as Schedule
+    from rl.maths.losses import (
+        actor_critic_losses as actor_critic_losses,
+        categorical_kl as categorical_kl,
+        project_distribution as project_distribution,
+        quantile_huber_loss as quantile_huber_loss,
+    )
+    from rl.maths.returns import (
+        generalized_advantages as generalized_advantages,
+        q_lambda_returns as q_lambda_returns,
+        vtrace as vtrace,
+    )
+    from rl.networks.layers import Noise as Noise
+    from rl.networks.policies import (
+        ActorCritic as ActorCritic,
+        Policy as Policy,
+        QNetwork as QNetwork,
+        Torso as Torso,
+        mix_in_random as mix_in_random,
+        sample_actions as sample_actions,
+    )
+    from rl.networks.values import (
+        CategoricalValue as CategoricalValue,
+        QuantileValue as QuantileValue,
+        ScalarValue as ScalarValue,
+    )
+    from rl.runs.policy import load_policy as load_policy
+    from rl.storage.replay import Batch as Batch, Replay as Replay
+    from rl.storage.rollout import Rollout as Rollout
+    from rl.storage.transition import Transition as Transition
+    from rl.training.check import AgentError as AgentError, check_agent as check_agent
+    from rl.training.library import make_replay as make_replay, make_trainer as make_trainer
 
 
 def __getattr__(name: str) -> Any:
     # Late, because the commands in `rl.cli` must set up OpenMP before torch loads.
-    if name not in _HOMES:
-        raise AttributeError(f"module 'rl' has no attribute '{name}'")
-    return getattr(importlib.import_module(f"rl.{_HOMES[name]}"), name)
+    for home, names in _HOMES.items():
+        if name in names:
+            return getattr(importlib.import_module(f"rl.{home}"), name)
+    raise AttributeError(f"module 'rl' has no attribute '{name}'")
+
+
+def __dir__() -> list[str]:
+    return __all__

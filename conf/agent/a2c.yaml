@@ -1,13 +1,11 @@
-# @package _global_
 # A2C (Mnih et al., 2016) with GAE, sized for a laptop. recipe=paper gives the settings of OpenAI Baselines.
-defaults:
-  - /network/small
-  - _self_
+defaults: [/network/small]
 
 total_steps: 4_000_000
 
 agent:
   name: a2c
+  _target_: rl.A2CAgent
   discount: 0.99
   clip_rewards: true            # To [-1, 1], for learning only. Logged scores are raw.
   reward_scale: 1.0             # Multiplies rewards after clipping, likewise.

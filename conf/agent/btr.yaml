@@ -1,10 +1,6 @@
-# @package _global_
 # Beyond the Rainbow (Clark et al., 2024), with a smaller batch and replay. rainbow.yaml explains the keys.
 # Its network needs a GPU to be quick. recipe=paper gives the published settings.
-defaults:
-  - rainbow
-  - /network/impala
-  - _self_
+defaults: [rainbow, /network/impala]
 
 total_steps: 1_000_000
 

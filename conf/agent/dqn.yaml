@@ -1,8 +1,5 @@
-# @package _global_
 # DQN (Mnih et al., 2015), sized for a laptop: Rainbow with every extension off. rainbow.yaml explains the keys.
-defaults:
-  - rainbow
-  - _self_
+defaults: [rainbow]
 
 agent:
   name: dqn

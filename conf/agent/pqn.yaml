@@ -1,13 +1,11 @@
-# @package _global_
 # PQN (Gallici et al., 2024), sized for a laptop. recipe=paper gives the published settings.
-defaults:
-  - /network/small
-  - _self_
+defaults: [/network/small]
 
 total_steps: 2_000_000
 
 agent:
   name: pqn
+  _target_: rl.PQNAgent
   discount: 0.99
   clip_rewards: true            # To [-1, 1], for learning only. Logged scores are raw.
   reward_scale: 1.0             # Multiplies rewards after clipping, likewise.

@@ -1,13 +1,11 @@
-# @package _global_
 # Rainbow (Hessel et al., 2018), sized for a laptop. recipe=paper gives the published settings.
-defaults:
-  - /network/motion
-  - _self_
+defaults: [/network/motion]
 
 total_steps: 1_500_000
 
 agent:
   name: rainbow
+  _target_: rl.QAgent
   discount: 0.98
   clip_rewards: true            # To [-1, 1], for learning only. Logged scores are raw.
   reward_scale: 1.0             # Multiplies rewards after clipping, likewise.

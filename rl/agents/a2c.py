@@ -1,90 +1,110 @@
-"""Synchronous advantage actor-critic (Mnih et al., 2016) with generalized advantage estimation or V-trace."""
+"""Synchronous advantage actor-critic (Mnih et al., 2016) with generalized advantage estimation or V-trace.
+
+With `groups` it has the staggered batches of Dalton et al. (2020): many envs, and yet frequent updates.
+"""
+
+from dataclasses import dataclass
+from typing import Any
 
 import torch
 from torch import Tensor
 
 from envs.observations import Obs, map_obs
-from rl.agents.base import Agent, accelerate
-from rl.config.sections import A2CConfig, Config
+from rl.agents.base import Agent
+from rl.agents.context import Context
+from rl.config.types import Count, NonNegative, PositiveCount, Probability
+from rl.errors import UserError
 from rl.maths.losses import actor_critic_losses
-from rl.maths.returns import generalized_advantages
+from rl.maths.returns import generalized_advantages, vtrace
 from rl.networks.policies import ActorCritic, sample_actions
 from rl.storage.rollout import Rollout
-from rl.storage.spaces import Spaces
-from rl.training.collector import Collector
-
-_METRICS = ("train/loss", "train/value", "train/value_loss", "train/entropy", "train/grad_norm", "train/learning_rate")
+from rl.storage.transition import Transition
 
 
 class A2CAgent(Agent):
-    network: ActorCritic
+    @dataclass(frozen=True, kw_only=True)
+    class Settings:
+        discount: Probability
+        rollout_steps: PositiveCount
+        gae_lambda: Probability
+        value_weight: NonNegative
+        entropy_weight: NonNegative
+        normalize_advantages: bool
+        vtrace: bool
+        groups: PositiveCount
+        warmup_steps: Count
 
-    def __init__(self, collector: Collector, config: Config, agent: A2CConfig) -> None:
-        env, spaces = collector.env, Spaces.of(collector.env)
-        super().__init__(collector, ActorCritic(config.network, spaces), config, _METRICS)
-        self._config = agent
-        self._outputs = accelerate(self.network.body, config.learner, env.device)
-        self.vector_steps, self.warmup_steps = agent.rollout_steps, agent.warmup_steps
-        self.rollout = Rollout(spaces, steps=agent.rollout_steps, num_envs=env.num_envs, truncation_gap=self._gap())
+        def __post_init__(self) -> None:
+            if self.rollout_steps % self.groups:
+                raise UserError(
+                    f"agent.rollout_steps={self.rollout_steps} must be a multiple of agent.groups={self.groups}."
+                )
+            if self.groups > 1 and not self.vtrace:
+                raise UserError(f"agent.groups={self.groups} learns from older policies' steps. Set agent.vtrace=true.")
 
-    def collect(self) -> None:
-        for t in range(self.vector_steps):
-            self._play(t)
+    defaults = "a2c"
+    policy: ActorCritic
 
-    def learn(self) -> None:
-        self._learn_from(self.rollout)
+    def __init__(self, context: Context, **settings: Any) -> None:
+        super().__init__(context)
+        self.settings = own = A2CAgent.Settings(**settings)
+        self.rollout = context.make_rollout(own.rollout_steps, groups=own.groups)
+        self.policy = ActorCritic(context.network, context.spaces)
+        self.updater = context.make_updater(self.policy)
+        self._outputs = context.accelerate(self.policy.body)
+        self.vector_steps = own.rollout_steps // own.groups
+        self.warmup_steps = own.warmup_steps
 
-    @torch.no_grad()
-    def advantages(self, rollout: Rollout, value: Tensor, ratio: Tensor | None = None) -> Tensor:
-        """Return a rollout's [T, N] advantages, given the values of its observations."""
-        _, bootstrap_value = self._evaluate(rollout.bootstrap_obs)
-        return generalized_advantages(
-            rollout.reward,
-            value=value,
-            next_value=rollout.next_values(value, bootstrap_value.view(-1, value.shape[1])),
-            discount=self._config.discount * ~rollout.terminal,
-            trace=self._config.gae_lambda * ~rollout.reset,
-            ratio=ratio,
-        )
-
-    def _gap(self) -> int:
-        return self.collector.env.truncation_gap
-
-    @torch.no_grad()
-    def _play(self, t: int | Tensor) -> None:
-        self.rollout.observe(t, self.collector.obs)
-        logits, _ = self._outputs(self.network.scaler(self.collector.obs))
+    def act(self, obs: Obs) -> Tensor:
+        logits, _ = self._outputs(self.policy.scaler(obs))
         action = sample_actions(logits)
-        if self._config.vtrace:
-            self.rollout.log_prob[t] = _log_prob(logits, action)
-        self.rollout.add(t, self.collector.step(action))
+        self.rollout.observe(obs, notes=_log_prob(logits, action) if self.settings.vtrace else None)
+        return action
 
-    def _learn_from(self, rollout: Rollout) -> None:
-        config, action, valid, shape = (
-            self._config,
-            rollout.action.flatten(),
-            rollout.valid.flatten(),
-            rollout.valid.shape,
-        )
+    def store(self, transition: Transition) -> None:
+        self.rollout.add(transition)
+
+    def learn(self) -> dict[str, Tensor]:
+        loss, logs = self.loss(self.rollout.next_batch())
+        grad_norm = self.updater.update(loss)
+        return {"loss": loss, **logs, "grad_norm": grad_norm, "learning_rate": self.updater.rate}
+
+    def loss(self, rollout: Rollout) -> tuple[Tensor, dict[str, Tensor]]:
+        """Return the loss to descend, and what to log beside it."""
+        action, valid = rollout.action.flatten(), rollout.valid.flatten()
         logits, value = self._evaluate(rollout.obs)
-        ratio = (_log_prob(logits.detach(), action).view(shape) - rollout.log_prob).exp() if config.vtrace else None
-        advantage = self.advantages(rollout, value.detach().view(shape), ratio).flatten()
+        advantage = self._advantages(rollout, logits, value).flatten()
         returns = advantage + value.detach()
-        if config.normalize_advantages:
+        if self.settings.normalize_advantages:
             advantage = self._standardized(advantage, valid)
         losses = actor_critic_losses(logits, value, action=action, advantage=advantage, returns=returns)
-        policy_loss, value_loss, entropy = ((loss * valid).mean() for loss in losses)
-        loss = policy_loss + config.value_weight * value_loss - config.entropy_weight * entropy
-        grad_norm = self.updater.update(loss, step=self.collector.steps)
-        self.metrics.add([loss, value.detach().mean(), value_loss, entropy, grad_norm, self.updater.rate])
+        policy_loss, value_loss, entropy = ((each * valid).mean() for each in losses)
+        loss = policy_loss + self.settings.value_weight * value_loss - self.settings.entropy_weight * entropy
+        return loss, {"value": value.detach(), "value_loss": value_loss, "entropy": entropy}
+
+    @torch.no_grad()
+    def _advantages(self, rollout: Rollout, logits: Tensor, value: Tensor) -> Tensor:
+        """logits [T * N, A] and values [T * N] of the rollout's observations -> advantages [T, N]."""
+        value = value.view_as(rollout.reward)
+        _, bootstrap_value = self._evaluate(rollout.bootstrap_obs)
+        terms = {
+            "value": value,
+            "next_value": rollout.next_values(value, bootstrap_value.view(-1, value.shape[1])),
+            "discount": self.settings.discount * ~rollout.terminal,
+            "trace": self.settings.gae_lambda * ~rollout.reset,
+        }
+        if not self.settings.vtrace:
+            return generalized_advantages(rollout.reward, **terms)
+        log_prob = _log_prob(logits, rollout.action.flatten()).view_as(value)
+        return vtrace(rollout.reward, ratio=(log_prob - rollout.notes).exp(), **terms)
 
     def _evaluate(self, obs: Obs) -> tuple[Tensor, Tensor]:
         """[T, N] observations -> logits [T * N, A] and values [T * N]."""
-        return self._outputs(self.network.scaler(map_obs(lambda x: x.flatten(0, 1), obs)))
+        return self._outputs(self.policy.scaler(map_obs(lambda x: x.flatten(0, 1), obs)))
 
     def _standardized(self, x: Tensor, valid: Tensor) -> Tensor:
         """Give the valid elements of all ranks together a mean of 0 and a deviation of 1."""
-        ranks = self.collector.ranks
+        ranks = self.context.ranks
         total, count = ranks.sum(torch.stack([(x * valid).sum(), valid.sum()]))
         count = count.clamp(min=1)
         centred = x - total / count

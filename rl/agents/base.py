@@ -1,69 +1,49 @@
 """What the trainer needs of an agent."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Sequence
-from typing import Any
+from collections.abc import Mapping
+from typing import ClassVar
 
-import torch
-from torch import Tensor, nn
+from torch import Tensor
 
-from rl.agents.optimizers import Updater
-from rl.config.sections import Config, LearnerConfig
-from rl.device.metrics import Means
+from envs.observations import Obs
+from rl.agents.context import Context
 from rl.networks.policies import Policy
-from rl.storage.replay import Replay
-from rl.training.collector import Collector
+from rl.storage.transition import Transition
 
 
 class Agent(ABC):
-    """Acts in a collector's envs and learns from them, one iteration at a time.
+    """Chooses actions and learns. Its constructor's keyword arguments are its settings. See docs/own-agents.md.
 
-    A CUDA graph replays `iterate` without running its Python. So it must not read from the device, upload to it or
-    branch on anything that changes, and whatever it changes must be a tensor that is changed in place.
+    The trainer owns the loop. An iteration is `act`, a step of the envs and `store`, `vector_steps` times over, and
+    then `learn`, `updates_per_iteration` times.
+
+    A CUDA graph replays the iteration without running its Python. So these methods must not read from the device,
+    upload to it or branch on anything that changes, and whatever they change must be a tensor that is changed in place.
+
+    The modules, optimizers, storage and tensors among its attributes are saved and restored for it.
     """
 
-    vector_steps: int  # Steps of every env in one iteration.
-    warmup_steps: int  # Agent steps, over all ranks, to collect before the first `iterate`.
-    replay: Replay | None = None
+    policy: Policy  # What evaluation and `load_policy` use.
+    vector_steps: int = 1
+    updates_per_iteration: int = 1
+    warmup_steps: int = 0  # Steps, over all envs, to collect before the first `learn`. A replay adds its own need.
+    defaults: ClassVar[str | None] = None  # The built-in agent whose settings it starts from.
 
-    def __init__(self, collector: Collector, network: Policy, config: Config, metric_names: Sequence[str]) -> None:
-        self.collector = collector
-        self.network = network.to(collector.env.device)
-        self.updater = Updater(self.network, config.optimizer, total_steps=config.total_steps, ranks=collector.ranks)
-        self.metrics = Means(metric_names, collector.env.device)
-
-    @abstractmethod
-    def collect(self) -> None:
-        """Take an iteration's env steps."""
+    def __init__(self, context: Context) -> None:
+        self.context = context
 
     @abstractmethod
-    def learn(self) -> None:
-        """Make an iteration's updates."""
+    def act(self, obs: Obs) -> Tensor:
+        """Return int64 actions [N]. Gradients are off. The next step overwrites `obs`, so copy what you keep."""
 
-    def iterate(self) -> None:
-        self.collect()
-        self.learn()
+    @abstractmethod
+    def store(self, transition: Transition) -> None:
+        """Take note of what came of the last actions."""
 
-    def restart_episodes(self) -> None:  # noqa: B027
-        """Let nothing that is stored run on into the new episodes that the collector has just begun."""
+    @abstractmethod
+    def learn(self) -> Mapping[str, Tensor]:
+        """Update, and return tensors whose means are to be logged. The names must be the same on every call."""
 
-    def shared_tensors(self) -> list[Tensor]:
-        """Return what must start equal on every rank."""
-        return list(self.network.state_dict().values())
-
-    def state_dict(self) -> dict[str, Any]:
-        """Return the learned state. The collector and the replay are saved apart."""
-        return {"network": self.network.state_dict(), "updater": self.updater.state_dict()}
-
-    def load_state_dict(self, state: dict[str, Any]) -> None:
-        self.network.load_state_dict(state["network"])
-        self.updater.load_state_dict(state["updater"])
-
-
-def accelerate(body: nn.Module, config: LearnerConfig, device: torch.device) -> Callable[..., Any]:
-    """Return `body` as a function, with the speed options applied. Evaluation goes on using the plain module."""
-    forward: Callable[..., Any] = torch.compile(body, dynamic=False) if config.compile else body
-    if config.bf16:
-        # Autocast's cache of converted weights must not outlive a graph capture.
-        forward = torch.autocast(device.type, torch.bfloat16, cache_enabled=False)(forward)
-    return forward
+    def begin(self, obs: Obs) -> None:  # noqa: B027
+        """Forget what is carried for each env: all start anew. Replays and rollouts are told by the trainer."""

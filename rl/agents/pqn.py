@@ -1,81 +1,91 @@
 """PQN (Gallici et al., 2024): Q(lambda) on fresh rollouts, with no replay and no target network."""
 
 import logging
+from dataclasses import dataclass
+from typing import Any
 
 import torch
 from torch import Tensor
 
 from envs.observations import Obs, map_obs
-from rl.agents.base import Agent, accelerate
-from rl.config.sections import Config, PQNConfig
+from rl.agents.base import Agent
+from rl.agents.context import Context
+from rl.config.types import Count, PositiveCount, Probability, Schedule
 from rl.errors import UserError
-from rl.maths.returns import generalized_advantages
-from rl.maths.schedules import linear_schedule
+from rl.maths.returns import q_lambda_returns
 from rl.networks.policies import QNetwork, mix_in_random
-from rl.storage.rollout import Rollout
-from rl.storage.spaces import Spaces
-from rl.training.collector import Collector
-
-_METRICS = ("train/loss", "train/q_value", "train/grad_norm", "train/learning_rate", "train/epsilon")
+from rl.storage.transition import Transition
 
 _log = logging.getLogger(__name__)
 
 
 class PQNAgent(Agent):
-    network: QNetwork
+    @dataclass(frozen=True, kw_only=True)
+    class Settings:
+        discount: Probability
+        rollout_steps: PositiveCount
+        q_lambda: Probability
+        epochs: PositiveCount
+        batches: PositiveCount
+        epsilon: Schedule
+        warmup_steps: Count
 
-    def __init__(self, collector: Collector, config: Config, agent: PQNConfig) -> None:
-        env, spaces = collector.env, Spaces.of(collector.env)
-        if (steps := agent.rollout_steps * env.num_envs) % agent.batches:
+    defaults = "pqn"
+    policy: QNetwork
+
+    def __init__(self, context: Context, **settings: Any) -> None:
+        super().__init__(context)
+        self.settings = own = PQNAgent.Settings(**settings)
+        if (steps := own.rollout_steps * context.num_envs) % own.batches:
             raise UserError(
-                f"agent.batches={agent.batches} must divide a rollout's {steps} steps, agent.rollout_steps an env."
+                f"agent.batches={own.batches} must divide a rollout's {steps} steps, agent.rollout_steps an env."
             )
-        if not config.network.layer_norm:
+        if not context.network.layer_norm:
             _log.warning(
                 "PQN relies on layer norm for stability, and this network has none. Set network.layer_norm=true."
             )
-        super().__init__(collector, QNetwork(config.network, None, spaces), config, _METRICS)
-        self._config, self._total_steps = agent, config.total_steps
-        self._outputs = accelerate(self.network.body, config.learner, env.device)
-        self.vector_steps, self.warmup_steps = agent.rollout_steps, agent.warmup_steps
-        self.rollout = Rollout(
-            spaces, steps=agent.rollout_steps, num_envs=env.num_envs, truncation_gap=env.truncation_gap
-        )
-        self._best_q = torch.zeros_like(self.rollout.reward)
+        self.policy = QNetwork(context.network, context.spaces)
+        self.updater = context.make_updater(self.policy)
+        self.rollout = context.make_rollout(own.rollout_steps)
+        self._outputs = context.accelerate(self.policy.body)
+        self.vector_steps = own.rollout_steps
+        self.warmup_steps = own.warmup_steps
+
+    def act(self, obs: Obs) -> Tensor:
+        best_q, greedy = self._q_values(obs).max(dim=1)
+        self.rollout.observe(obs, notes=best_q)
+        return mix_in_random(greedy, self.context.scheduled(self.settings.epsilon), self.policy.num_actions)
+
+    def store(self, transition: Transition) -> None:
+        self.rollout.add(transition)
+
+    def learn(self) -> dict[str, Tensor]:
+        rollout, updates = self.rollout, []
+        data = map_obs(lambda x: x.flatten(0, 1), (rollout.obs, rollout.action, rollout.valid, self._targets()))
+        for _ in range(self.settings.epochs):
+            for rows in torch.rand_like(data[-1]).argsort().chunk(self.settings.batches):
+                loss, logs = self.loss(*map_obs(lambda x, rows=rows: x.index_select(0, rows), data))
+                updates.append({"loss": loss.detach(), **logs, "grad_norm": self.updater.update(loss)})
+        stacked = {name: torch.stack([update[name] for update in updates]) for name in updates[0]}
+        return stacked | {"learning_rate": self.updater.rate, "epsilon": self.context.scheduled(self.settings.epsilon)}
+
+    def loss(self, obs: Obs, action: Tensor, valid: Tensor, target: Tensor) -> tuple[Tensor, dict[str, Tensor]]:
+        """Return the loss to descend on a batch, and what to log beside it."""
+        q = self._q_values(obs).gather(1, action.unsqueeze(1)).squeeze(1)
+        return 0.5 * ((q - target).square() * valid).mean(), {"q_value": q.detach()}
 
     @torch.no_grad()
-    def collect(self) -> None:
-        for t in range(self.vector_steps):
-            self.rollout.observe(t, self.collector.obs)
-            self._best_q[t], greedy = self._q_values(self.collector.obs).max(dim=1)
-            self.rollout.add(t, self.collector.step(mix_in_random(greedy, self._epsilon(), self.network.num_actions)))
-
-    def learn(self) -> None:
-        rollout, epsilon = self.rollout, self._epsilon()
-        data = map_obs(lambda x: x.flatten(0, 1), (rollout.obs, rollout.action, rollout.valid, self.targets()))
-        for _ in range(self._config.epochs):
-            for rows in torch.rand_like(data[-1]).argsort().chunk(self._config.batches):
-                obs, action, valid, target = map_obs(lambda x, rows=rows: x.index_select(0, rows), data)
-                q = self._q_values(obs).gather(1, action.unsqueeze(1)).squeeze(1)
-                loss = 0.5 * ((q - target).square() * valid).mean()
-                grad_norm = self.updater.update(loss, step=self.collector.steps)
-                self.metrics.add([loss, q.detach().mean(), grad_norm, self.updater.rate, epsilon])
-
-    @torch.no_grad()
-    def targets(self) -> Tensor:
-        """Return the rollout's [T, N] returns of Peng and Williams (1996), by the network that played it."""
-        rollout, value = self.rollout, self._best_q
+    def _targets(self) -> Tensor:
+        """Return the rollout's [T, N] returns, by the network that played it."""
+        rollout, best_q = self.rollout, self.rollout.notes
         bootstrap = self._q_values(map_obs(lambda x: x.flatten(0, 1), rollout.bootstrap_obs)).amax(dim=1)
-        return value + generalized_advantages(
+        return q_lambda_returns(
             rollout.reward,
-            value=value,
-            next_value=rollout.next_values(value, bootstrap.view(-1, value.shape[1])),
-            discount=self._config.discount * ~rollout.terminal,
-            trace=self._config.q_lambda * ~rollout.reset,
+            best_q=best_q,
+            next_best_q=rollout.next_values(best_q, bootstrap.view(-1, best_q.shape[1])),
+            discount=self.settings.discount * ~rollout.terminal,
+            trace=self.settings.q_lambda * ~rollout.reset,
         )
 
     def _q_values(self, obs: Obs) -> Tensor:
-        return self._outputs(self.network.scaler(obs)).squeeze(2)
-
-    def _epsilon(self) -> Tensor:
-        return linear_schedule(self.collector.steps, self._config.epsilon, total_steps=self._total_steps)
+        return self._outputs(self.policy.scaler(obs)).squeeze(2)

@@ -5,133 +5,155 @@ IQN and Munchausen targets are switches too, and with them it is Beyond the Rain
 
 import copy
 import math
+from dataclasses import dataclass
 from fractions import Fraction
-from typing import Any
+from typing import Annotated, Any, NamedTuple
 
 import torch
-from torch import Tensor, nn
+from torch import Tensor
 
-from rl.agents.base import Agent, accelerate
-from rl.config.sections import Config, QConfig, ReplayConfig
+from envs.observations import Obs
+from rl.agents.base import Agent
+from rl.agents.context import Context
+from rl.agents.updater import copy_if
+from rl.config.schema import Rule
+from rl.config.types import Positive, PositiveCount, Probability, Schedule
+from rl.errors import UserError
 from rl.maths.losses import munchausen_terms
-from rl.maths.schedules import linear_schedule
 from rl.networks.layers import Noise
 from rl.networks.policies import QNetwork, mix_in_random
-from rl.storage.replay import Batch, Replay
-from rl.storage.spaces import Spaces
-from rl.training.collector import Collector
+from rl.networks.values import CategoricalValue, QuantileValue, ScalarValue
+from rl.storage.replay import Batch
+from rl.storage.transition import Transition
 
-_METRICS = ("train/loss", "train/q_value", "train/grad_norm", "train/learning_rate", "train/epsilon")
+
+class QLoss(NamedTuple):
+    loss: Tensor  # [], to descend.
+    error: Tensor  # [B], unweighted. It sets the new priorities.
+    q_values: Tensor  # [B], of the actions taken, with their gradient.
+    logs: dict[str, Tensor]  # More to log.
 
 
 class QAgent(Agent):
-    network: QNetwork
-    replay: Replay
+    @dataclass(frozen=True, kw_only=True)
+    class Settings:
+        discount: Probability
+        batch_size: PositiveCount
+        samples_per_insert: Positive
+        target_period_updates: PositiveCount
+        double: bool
+        dueling: bool
+        n_step: PositiveCount
+        noisy: bool
+        noise_scale: Positive
+        distributional: bool
+        atoms: Annotated[int, Rule(lambda x: x >= 2, "2 or more")]
+        value_min: float
+        value_max: float
+        iqn: bool
+        quantiles: PositiveCount
+        munchausen: bool
+        munchausen_scale: Probability
+        munchausen_temperature: Positive
+        munchausen_floor: Annotated[float, Rule(lambda x: x <= 0, "0 or less")]
+        epsilon: Schedule
+        epsilon_with_noise: bool
 
-    def __init__(self, collector: Collector, config: Config, agent: QConfig, replay: ReplayConfig) -> None:
-        env, ranks, spaces = collector.env, collector.ranks, Spaces.of(collector.env)
-        super().__init__(collector, QNetwork(config.network, agent, spaces), config, _METRICS)
-        self._config, self._replay_config, self._total_steps = agent, replay, config.total_steps
-        self._batch_size = ranks.share(agent.batch_size, "agent.batch_size")
-        self.target = copy.deepcopy(self.network.body).requires_grad_(False).eval()
-        self._online_outputs = accelerate(self.network.body, config.learner, env.device)
-        self._target_outputs = accelerate(self.target, config.learner, env.device)
-        self.replay = Replay(
-            spaces,
-            capacity=replay.capacity // ranks.size,
-            num_envs=env.num_envs,
-            n_step=agent.n_step,
-            discount=agent.discount,
-            priority_exponent=replay.priority_exponent,
+        def __post_init__(self) -> None:
+            if self.value_min >= self.value_max:
+                raise UserError(f"agent.value_min={self.value_min} must be less than agent.value_max={self.value_max}.")
+
+    defaults = "rainbow"
+    policy: QNetwork
+
+    def __init__(self, context: Context, **settings: Any) -> None:
+        super().__init__(context)
+        self.settings = own = QAgent.Settings(**settings)
+        self._batch_size = context.ranks.share(own.batch_size, "agent.batch_size")
+        noise_scale = own.noise_scale if own.noisy else None
+        self.policy = QNetwork(
+            context.network, context.spaces, _value(own), dueling=own.dueling, noise_scale=noise_scale
         )
-        self.replay.begin(collector.obs)
-        self.warmup_steps = max(replay.min_size, agent.n_step * collector.total_envs)
+        self.target = copy.deepcopy(self.policy.body).requires_grad_(False).eval()
+        self.updater = context.make_updater(self.policy)
+        self.replay = context.make_replay(n_step=own.n_step, discount=own.discount)
+        assert context.replay is not None  # Or there would be no replay.
+        self._replay_settings = context.replay
+        self._online_outputs = context.accelerate(self.policy.body)
+        self._target_outputs = context.accelerate(self.target)
         # The shortest iteration that comes close to the configured ratio.
-        per_vector_step = Fraction(agent.samples_per_insert) * collector.total_envs / agent.batch_size
+        per_vector_step = Fraction(own.samples_per_insert) * context.total_envs / own.batch_size
         ratio = per_vector_step.limit_denominator(max(64, math.ceil(1 / per_vector_step)))
         self.updates_per_iteration, self.vector_steps = ratio.as_integer_ratio()
 
-    @torch.no_grad()
-    def collect(self) -> None:
-        for _ in range(self.vector_steps):
-            fractions = self._fractions(self.collector.env.num_envs)
-            outputs = self._online_outputs(self.network.scaler(self.collector.obs), Noise.PER_ROW, fractions)
-            greedy = self.network.value.expectation(outputs).argmax(dim=1)
-            self.replay.add(self.collector.step(mix_in_random(greedy, self.epsilon(), self.network.num_actions)))
+    def act(self, obs: Obs) -> Tensor:
+        fractions = self._fractions(self.context.num_envs)
+        outputs = self._online_outputs(self.policy.scaler(obs), Noise.PER_ROW, fractions)
+        greedy = self.policy.value.expectation(outputs).argmax(dim=1)
+        return mix_in_random(greedy, self.epsilon(), self.policy.num_actions)
 
-    def learn(self) -> None:
-        steps, epsilon = self.collector.steps, self.epsilon()
-        exponent = linear_schedule(steps, self._replay_config.importance_exponent, total_steps=self._total_steps)
-        for _ in range(self.updates_per_iteration):
-            batch = self.replay.sample(self._batch_size, importance_exponent=exponent)
-            loss, error, q_value = self.loss(batch)
-            grad_norm = self.updater.update(loss, step=steps)
-            if self._replay_config.prioritized:
-                self.replay.update_priorities(batch.slot, error)
-            copy_if(self.updater.count % self._config.target_period_updates == 0, self.network.body, to=self.target)
-            self.metrics.add([loss, q_value.mean(), grad_norm, self.updater.rate, epsilon])
+    def store(self, transition: Transition) -> None:
+        self.replay.add(transition)
+
+    def learn(self) -> dict[str, Tensor]:
+        exponent = self.context.scheduled(self._replay_settings.importance_exponent)
+        batch = self.replay.sample(self._batch_size, importance_exponent=exponent)
+        loss, error, q_values, logs = self.loss(batch)
+        grad_norm = self.updater.update(loss)
+        if self._replay_settings.prioritized:
+            self.replay.update_priorities(batch.slot, error)
+        copy_if(self.updater.count % self.settings.target_period_updates == 0, self.policy.body, to=self.target)
+        progress = {"grad_norm": grad_norm, "learning_rate": self.updater.rate, "epsilon": self.epsilon()}
+        return {"loss": loss, "q_value": q_values, **progress, **logs}
 
     def epsilon(self) -> Tensor:
         """Return the share of actions that are random at the present step."""
-        if self._config.noisy and not self._config.epsilon_with_noise:
-            return torch.zeros((), device=self.collector.env.device)
-        return linear_schedule(self.collector.steps, self._config.epsilon, total_steps=self._total_steps)
+        if self.settings.noisy and not self.settings.epsilon_with_noise:
+            return torch.zeros((), device=self.context.device)
+        return self.context.scheduled(self.settings.epsilon)
 
-    def loss(self, batch: Batch) -> tuple[Tensor, Tensor, Tensor]:
-        """Return the weighted mean loss, and for each sample its unweighted error and its Q-value."""
-        config, value, scaler, size = self._config, self.network.value, self.network.scaler, len(batch.action)
-        inputs, reward = scaler(batch.obs), batch.reward
-        with torch.no_grad():
-            next_inputs = (scaler(batch.next_obs), Noise.PER_BATCH, self._fractions(size))
-            next_outputs = self._target_outputs(*next_inputs)
-            # Double Q-learning (van Hasselt et al., 2016): one network chooses and the other values.
-            next_q = value.expectation(self._online_outputs(*next_inputs) if config.double else next_outputs)
-            if config.munchausen:
-                bonus, log_policy = munchausen_terms(
-                    value.expectation(self._target_outputs(inputs, Noise.PER_BATCH, self._fractions(size))),
-                    next_q,
-                    action=batch.action,
-                    discount=batch.discount,
-                    scale=config.munchausen_scale,
-                    temperature=config.munchausen_temperature,
-                    floor=config.munchausen_floor,
-                )
-                reward, following = reward + bonus, value.mix(next_outputs, log_policy)
-            else:
-                following = _select(next_outputs, next_q.argmax(dim=1))
-        fractions = self._fractions(size)
+    def loss(self, batch: Batch) -> QLoss:
+        """Override this to add a term, or to change the batch first."""
+        value, inputs = self.policy.value, self.policy.scaler(batch.obs)
+        reward, following = self._bootstrap(batch, inputs)
+        fractions = self._fractions(len(batch.action))
         taken = _select(self._online_outputs(inputs, Noise.PER_BATCH, fractions), batch.action)
         losses, error = value.loss(
             taken, following=following, reward=reward, discount=batch.discount, fractions=fractions
         )
-        return (batch.weight * losses).mean(), error, value.expectation(taken.detach())
+        return QLoss((batch.weight * losses).mean(), error, value.expectation(taken), {})
+
+    @torch.no_grad()
+    def _bootstrap(self, batch: Batch, inputs: Any) -> tuple[Tensor, Tensor]:
+        """Return the reward, [B], and the outputs to bootstrap from, [B, size]."""
+        own, value, size = self.settings, self.policy.value, len(batch.action)
+        next_inputs = (self.policy.scaler(batch.next_obs), Noise.PER_BATCH, self._fractions(size))
+        next_outputs = self._target_outputs(*next_inputs)
+        # Double Q-learning (van Hasselt et al., 2016): one network chooses and the other values.
+        next_q = value.expectation(self._online_outputs(*next_inputs) if own.double else next_outputs)
+        if not own.munchausen:
+            return batch.reward, _select(next_outputs, next_q.argmax(dim=1))
+        bonus, log_policy = munchausen_terms(
+            value.expectation(self._target_outputs(inputs, Noise.PER_BATCH, self._fractions(size))),
+            next_q,
+            action=batch.action,
+            discount=batch.discount,
+            scale=own.munchausen_scale,
+            temperature=own.munchausen_temperature,
+            floor=own.munchausen_floor,
+        )
+        return batch.reward + bonus, value.mix(next_outputs, log_policy)
 
     def _fractions(self, rows: int) -> Tensor | None:
-        return self.network.value.fractions(rows, self.collector.env.device, random=True)
-
-    def shared_tensors(self) -> list[Tensor]:
-        return [*super().shared_tensors(), *self.target.state_dict().values()]
-
-    def restart_episodes(self) -> None:
-        self.replay.begin(self.collector.obs)
-
-    def state_dict(self) -> dict[str, Any]:
-        return {**super().state_dict(), "target": self.target.state_dict()}
-
-    def load_state_dict(self, state: dict[str, Any]) -> None:
-        super().load_state_dict(state)
-        self.target.load_state_dict(state["target"])
+        return self.policy.value.fractions(rows, self.context.device, random=True)
 
 
-@torch.no_grad()
-def copy_if(condition: Tensor, source: nn.Module, *, to: nn.Module) -> None:
-    """Copy parameters and buffers if the bool scalar `condition` holds, without the host learning whether it does."""
-    weight = condition.float()
-    for old, new in zip([*to.parameters(), *to.buffers()], [*source.parameters(), *source.buffers()], strict=True):
-        if old.dtype == weight.dtype:
-            old.lerp_(new, weight)  # Exact at both ends, and faster than `where`.
-        else:
-            torch.where(condition, new, old, out=old)
+def _value(settings: QAgent.Settings) -> ScalarValue:
+    if settings.iqn:
+        return QuantileValue(settings.quantiles)
+    if settings.distributional:
+        return CategoricalValue(settings.atoms, settings.value_min, settings.value_max)
+    return ScalarValue()
 
 
 def _select(outputs: Tensor, action: Tensor) -> Tensor:

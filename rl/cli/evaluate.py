@@ -26,6 +26,7 @@ _FREE = (
     "device",
     "threads",
     "eval",
+    "agent.search_path",
     "env.repeat_prob",
     "env.max_noop_steps",
     "env.max_episode_frames",

@@ -1,19 +1,15 @@
 """From `key=value` arguments to a checked config."""
 
 import dataclasses
-import functools
 from collections.abc import Sequence
-from contextlib import nullcontext
 from pathlib import Path
-from typing import Any, cast
+from typing import Any
 
-import hydra
-from hydra.core.global_hydra import GlobalHydra
 from hydra.core.override_parser.overrides_parser import OverridesParser
 from hydra.errors import HydraException
-from omegaconf import DictConfig, OmegaConf
 
-from rl.config.compose import GROUPS, apply, take_choices
+from rl.config.agent_file import is_agent_file, with_agent_file
+from rl.config.compose import GROUPS, apply, build_config
 from rl.config.migrations import migrate
 from rl.config.schema import flatten
 from rl.config.sections import Config
@@ -22,7 +18,7 @@ from rl.errors import UserError
 from rl.runs.run_dir import RunDir
 
 # Taken as typed. Hydra's grammar refuses much of what paths and titles hold, such as brackets and apostrophes.
-_TEXT_KEYS = ("run_dir", "resume", "config", "env.game", "env.id", "env.factory")
+_TEXT_KEYS = ("run_dir", "resume", "config", "env.game", "env.id", "env.factory", "agent.search_path")
 # The settings and sections on which no saved tensor depends.
 _FREE_ON_RESUME = (
     "total_steps",
@@ -40,6 +36,7 @@ _FREE_ON_RESUME = (
     "optimizer.learning_rate",
     "optimizer.rate_factor",
     "optimizer.max_grad_norm",
+    "agent.search_path",
     "agent.epsilon",
     "agent.entropy_weight",
     "agent.samples_per_insert",
@@ -52,8 +49,7 @@ def load_config(arguments: Sequence[str]) -> Config:
     """Return the config that a command line asks for: groups, then the `config=` file, then single values."""
     overrides = read_arguments(arguments)
     if overrides.get("resume") is None:
-        composed = _compose(*(f"{group}={choice}" for group, choice in take_choices(overrides).items()))
-        return apply(cast(dict[str, Any], OmegaConf.to_container(composed)), overrides)
+        return build_config(overrides)
     directory = RunDir(overrides["resume"])
     if (other := overrides.pop("run_dir", None)) and RunDir(other).path.resolve() != directory.path.resolve():
         raise UserError(f"run_dir={other} cannot apply: a resumed run stays in {directory.path}. Copy it first.")
@@ -69,7 +65,11 @@ def read_arguments(arguments: Sequence[str]) -> dict[str, Any]:
 
 def load_saved_config(directory: RunDir, overrides: dict[str, Any], *, free: Sequence[str]) -> Config:
     """Return a run's config with `overrides`, which may change only the keys and sections in `free`."""
-    saved = apply(directory.read_config(), {})
+    overrides = dict(with_agent_file(overrides))
+    if "agent.name" in overrides:
+        overrides.pop("agent", None)  # What the agent's file builds on.
+    # The agent's code may have moved.
+    saved = apply(directory.read_config(), {key: overrides[key] for key in overrides.keys() & {"agent.search_path"}})
     # Naming the run's own groups again is harmless, so `resume=` can be added to the command that began it.
     values = {f"{key}.name" if key in GROUPS and key != "recipe" else key: value for key, value in overrides.items()}
     before = flatten(dataclasses.asdict(saved))
@@ -98,7 +98,7 @@ def parse_overrides(arguments: Sequence[str]) -> dict[str, Any]:
             raise UserError(f"Cannot read '{argument}'. Write a setting as key=value, with no spaces; see --help.")
         if not text:
             raise UserError(f"{key}= has no value. Write one straight after the equals sign.")
-        if key in _TEXT_KEYS:
+        if key in _TEXT_KEYS or (key == "agent" and is_agent_file(text.strip("'\"")) and "," not in text):
             quoted = len(text) > 1 and text[0] == text[-1] and text[0] in "'\""
             overrides[key] = None if text == "null" else text[1:-1] if quoted else text
             continue
@@ -132,11 +132,3 @@ def _names_as_choices(values: dict[str, Any]) -> dict[str, Any]:
     """Read `agent.name=dqn` as `agent=dqn`, since a name alone would only mislabel another agent's settings."""
     groups = {f"{group}.name": group for group in GROUPS}
     return {groups.get(key, key): value for key, value in values.items()}
-
-
-@functools.cache
-def _compose(*choices: str) -> DictConfig:
-    # Within a sweep, Hydra is already reading the same package.
-    running = GlobalHydra.instance().is_initialized()
-    with nullcontext() if running else hydra.initialize_config_module("conf", version_base="1.3"):
-        return hydra.compose("config", list(choices))

@@ -3,6 +3,7 @@
 import dataclasses
 import hashlib
 import importlib.util
+import itertools
 import json
 import logging
 import os
@@ -14,7 +15,6 @@ from typing import Any
 
 import hydra
 import torch
-from hydra._internal.core_plugins.basic_sweeper import BasicSweeper
 from hydra.core.hydra_config import HydraConfig
 from hydra.core.override_parser.overrides_parser import OverridesParser
 from hydra.core.override_parser.types import Quote, QuotedString
@@ -26,7 +26,8 @@ from rl.cli import set_up_process
 from rl.cli.settings import load_config, parse_overrides, read_arguments
 from rl.cli.train import train
 from rl.cli.wiring import require_task, task_name, thread_count
-from rl.config.compose import GROUPS, group_options
+from rl.config.agent_file import is_agent_file
+from rl.config.compose import group_options
 from rl.config.sections import Config
 from rl.device.distributed import Ranks
 from rl.errors import UserError, suggest
@@ -37,7 +38,7 @@ _SWEEP_GROUPS = ("sweep", "launcher")
 # The launchers' modules and the extras that bring them.
 _PLUGINS = {"joblib": ("joblib", "joblib"), "submitit_local": ("submitit", "slurm"), "slurm": ("submitit", "slurm")}
 # These can change between two commands that mean the same jobs.
-_NOT_IDENTITY = ("device", "threads", "env.translate")
+_NOT_IDENTITY = ("device", "threads", "env.translate", "agent.search_path")
 # The variable that tells each job how many share its cores.
 _JOBS_AT_ONCE = "_RESIDENT_RL_JOBS_AT_ONCE"
 
@@ -118,7 +119,7 @@ def _sort(arguments: Sequence[str]) -> tuple[list[str], list[str], str | None]:
             for_hydra.append(argument)
         else:
             # `load_config` judges the keys, and has better messages than Hydra.
-            settings.append(f"{key}={value}" if key in GROUPS else f"++{key}={value}")
+            settings.append(f"++{key}={value}")
     return for_hydra, settings, chosen
 
 
@@ -136,8 +137,17 @@ def _expand(sweeper: DictConfig, settings: list[str]) -> list[list[str]]:
     if not sweeper._target_.endswith(".BasicSweeper"):
         return []
     listed = [f"{key}={value}" for key, value in (sweeper.params or {}).items()]
-    (jobs,) = BasicSweeper.split_arguments(OverridesParser.create().parse_overrides([*listed, *settings]), None)
-    return jobs
+    # A key that is given again replaces its earlier values.
+    choices = {}
+    for override in OverridesParser.create().parse_overrides([*listed, *settings]):
+        key = override.get_key_element()
+        if override.is_interval_sweep():
+            raise UserError(f"{override.input_line} needs a sweeper that samples. List the values, with commas.")
+        values = (
+            override.sweep_string_iterator() if override.is_sweep_override() else [override.get_value_element_as_str()]
+        )
+        choices[key] = [f"{key}={value}" for value in values]
+    return [list(job) for job in itertools.product(*choices.values())]
 
 
 def _checked(arguments: list[str]) -> Config:
@@ -150,7 +160,11 @@ def _checked(arguments: list[str]) -> Config:
 
 def _job_name(arguments: list[str], config: Config) -> str:
     """Return a name that the same settings always get, however they were written."""
-    values = read_arguments(arguments) | {"agent": config.agent.name, "env": config.env.name, "seed": config.seed}
+    values = read_arguments(arguments) | {"env": config.env.name, "seed": config.seed}
+    if not is_agent_file(values.get("agent")):
+        values["agent"] = config.agent.name
+    if str(values.get("agent._target_")).startswith("rl."):
+        del values["agent._target_"]  # A stored config has it only once it is migrated.
     values = {key: int(v) if isinstance(v, float) and v.is_integer() else v for key, v in values.items()}
     kept = {key: value for key, value in values.items() if key not in _NOT_IDENTITY}
     return re.sub(r"[^\w.-]", "_", f"{config.agent.name}-{task_name(config)}-seed{config.seed}-{_digest(kept)}")

@@ -2,6 +2,7 @@
 
 import dataclasses
 import logging
+import re
 from collections.abc import Sequence
 from contextlib import ExitStack, closing
 from pathlib import Path
@@ -10,7 +11,6 @@ from typing import Any
 import torch
 import yaml
 
-from rl.agents.q import QAgent
 from rl.cli.settings import load_config
 from rl.cli.wiring import explaining_out_of_memory, make_env, make_eval_env, set_up_device, task_name
 from rl.config.compose import GROUPS, group_options
@@ -29,6 +29,7 @@ Train an agent with its envs, replay and learner on one device.
 
 groups:
 {groups}
+  agent= also takes the YAML file of an agent of your own.
 
 common settings:
   env.game=pong         env.num_envs=16      device=auto|cpu|cuda|cuda:1
@@ -92,7 +93,9 @@ def _train_on(config: Config, device: torch.device, ranks: Ranks) -> dict[str, A
             _resume(trainer, directory)
         elif ranks.leads:
             if not config.run_dir:
-                directory = RunDir.create_under(Path("runs"), f"{config.agent.name}-{task_name(config)}")
+                directory = RunDir.create_under(
+                    Path("runs"), re.sub(r"[^\w.-]", "_", f"{config.agent.name}-{task_name(config)}")
+                )
             stack.enter_context(directory.locked())
             directory.require_unused()  # Another process may have come and gone while the envs were made.
         if ranks.leads:
@@ -123,12 +126,12 @@ def _describe(trainer: Trainer, directory: RunDir) -> None:
     _log.info("Training %s on %s, on device %s (%s)", config.agent.name, task_name(config), device, hardware)
     if trainer.ranks.size > 1:
         _log.info("Ranks: %d. This is the first, and the counts below are totals", trainer.ranks.size)
-    _log.info("Envs: %d on %s; %s", agent.collector.total_envs, config.env.device or device, config.env.protocol)
-    if isinstance(agent, QAgent):
+    _log.info("Envs: %d on %s; %s", trainer.collector.total_envs, config.env.device or device, config.env.protocol)
+    if trainer.replays:
         _log.info(
             "Each iteration: %d steps and %d update(s), after %d steps of warm-up",
             trainer.steps_per_iteration,
             agent.updates_per_iteration,
-            agent.warmup_steps,
+            trainer.warmup_steps,
         )
     _log.info("Run directory: %s", directory.path)

@@ -1,5 +1,10 @@
-"""Checked configs from the files in `conf` and single values, without Hydra."""
+"""Checked configs from the files in `conf` and single values.
 
+A file may name others to start from, as `defaults`. Its `when` has blocks such as `agent=dqn,btr env=atari`, each of
+which applies if those are the choices.
+"""
+
+import dataclasses
 import logging
 from importlib.resources import files
 from typing import Any, cast
@@ -7,11 +12,16 @@ from typing import Any, cast
 from omegaconf import DictConfig, OmegaConf
 from omegaconf.errors import OmegaConfBaseException
 
+from rl.config.agent_file import with_agent_file
+from rl.config.agent_section import default_values, import_agent, require_agent, section_of
 from rl.config.schema import flatten, parse
 from rl.config.sections import Config
 from rl.errors import UserError, suggest
 
-GROUPS = ("agent", "env", "network", "recipe")
+# Later ones win.
+GROUPS = ("agent", "env", "recipe", "network")
+_DEFAULT_CHOICES = {"agent": "rainbow", "env": "atari"}
+_OWN_AGENT = "_own"
 # The sections whose keys are the user's own.
 _OPEN = ("env.kwargs", "network.encoder")
 
@@ -20,36 +30,43 @@ _log = logging.getLogger(__name__)
 
 def group_options(group: str) -> list[str]:
     names = (entry.name for entry in (files("conf") / group).iterdir())
-    return sorted(name.removesuffix(".yaml") for name in names if name.endswith(".yaml"))
+    return sorted(name.removesuffix(".yaml") for name in names if name.endswith(".yaml") and not name.startswith("_"))
 
 
-def take_choices(overrides: dict[str, Any]) -> dict[str, str]:
-    """Remove the choices of groups from `overrides`, and return them."""
-    choices = {group: overrides.pop(group) for group in GROUPS if group in overrides}
-    for group, choice in choices.items():
-        if choice not in group_options(group) and (group, choice) != ("recipe", None):
-            raise UserError(f"{group}={choice} is not known. {suggest(str(choice), group_options(group))}")
-    return {group: choice for group, choice in choices.items() if choice}
+def build_config(overrides: dict[str, Any]) -> Config:
+    """Return the config that choices of groups and single values give. `agent` may also be a file or a class."""
+    overrides = dict(with_agent_file(overrides))
+    agent_class = _take_own_agent(overrides)
+    choices = _DEFAULT_CHOICES | _take_choices(overrides)
+    if agent_class and "agent" not in overrides:
+        choices["agent"] = agent_class.defaults or _OWN_AGENT
+    overrides.pop("agent", None)
+
+    composed = _merged("config", choices)
+    for group in (group for group in GROUPS if group in choices):
+        composed.merge_with(_merged(f"{group}/{choices[group]}", choices))
+    settings = cast(dict[str, Any], OmegaConf.to_container(composed))
+    if agent_class:
+        # A recipe sets keys that the built-in agents share, and the class's own defaults win over the files'.
+        section = section_of(agent_class)
+        kept = {field.name for field in dataclasses.fields(section)}
+        inherited = {key: value for key, value in settings["agent"].items() if key in kept}
+        settings["agent"] = inherited | default_values(section)
+    return apply(settings, overrides, agent_class)
 
 
-def compose(choices: dict[str, str]) -> dict[str, Any]:
-    """Merge the files as Hydra does, for the few forms that `conf` uses. A test holds the two equal."""
-    root = _read("config")
-    entries = [entry for entry in root.pop("defaults") if entry != "_self_"]
-    chosen = {group: option for entry in entries for group, option in entry.items_ex(resolve=False)} | choices
-    for group, option in chosen.items():
-        folder = str(group).removeprefix("optional ")
-        for name in GROUPS:
-            option = option and option.replace(f"${{{name}}}", str(chosen[name]))
-        if option and (files("conf") / folder / f"{option}.yaml").is_file():
-            root.merge_with(_with_defaults(folder, option))
-    return cast(dict[str, Any], OmegaConf.to_container(root))
-
-
-def apply(settings: dict[str, Any], overrides: dict[str, Any]) -> Config:
+def apply(settings: dict[str, Any], overrides: dict[str, Any], agent_class: type | None = None) -> Config:
     """Return the config that `overrides`, by dotted key, make of `settings`."""
     known = flatten(settings)
+    place = [(known | overrides).get(key) for key in ("agent._target_", "agent.search_path")]
+    section = section_of(agent_class or import_agent(*place))
+    # A key that the class has gained since a run was stored takes its default.
+    settings = settings | {"agent": default_values(section) | settings.get("agent", {})}
+    known = flatten(settings)
+
     opened = [name for name in _OPEN if name.partition(".")[2] in settings.get(name.partition(".")[0], ())]
+    unset = [field.name for field in dataclasses.fields(section) if settings["agent"].get(field.name) in (None, {})]
+    opened += [f"agent.{name}" for name in unset]
     sections = {key.rsplit(".", depth)[0] for key in known for depth in (1, 2)} - set(known)
     tree = OmegaConf.create(settings)
     try:
@@ -60,12 +77,43 @@ def apply(settings: dict[str, Any], overrides: dict[str, Any]) -> Config:
                 OmegaConf.update(tree, key, value, merge=False)
             else:
                 same_name = [name for name in known if name.endswith(f".{key}")]
-                hint = _owners(key) or suggest(key, same_name or [*known, *opened])
+                hint = _owners(key) or suggest(key, same_name or {*known, *opened})
                 raise UserError(f"{key} is not a setting here. {hint}")
-        resolved = OmegaConf.to_container(tree, resolve=True)
+        resolved = cast(dict[str, Any], OmegaConf.to_container(tree, resolve=True))
     except OmegaConfBaseException as error:
         raise UserError(f"{error.full_key} is not valid: {str(error).splitlines()[0]}") from error
-    return parse(Config, resolved)
+    return parse(Config, resolved | {"agent": parse(section, resolved["agent"], "agent")})
+
+
+def _take_own_agent(overrides: dict[str, Any]) -> Any:
+    """Return the class that `overrides` name, if they do. Afterwards `agent` is a built-in one's name, or absent."""
+    choice = overrides.get("agent")
+    if isinstance(choice, type):
+        del overrides["agent"]
+        overrides.setdefault("agent.name", choice.__name__)
+        overrides["agent._target_"] = f"{choice.__module__}.{choice.__qualname__}"
+        return require_agent(choice)
+    if "agent._target_" not in overrides:
+        return None
+    agent_class = import_agent(overrides["agent._target_"], overrides.get("agent.search_path"))
+    # A stored config gives its agent's name as the choice.
+    if choice not in group_options("agent") and "agent.name" not in overrides:
+        overrides["agent.name"] = overrides.pop("agent", agent_class.__name__)
+    return agent_class
+
+
+def _take_choices(overrides: dict[str, Any]) -> dict[str, str]:
+    """Return the choices of groups, and remove all but the agent's from `overrides`."""
+    choices = {
+        group: overrides[group] if group == "agent" else overrides.pop(group) for group in GROUPS if group in overrides
+    }
+    for group, choice in choices.items():
+        if choice not in group_options(group) and (group, choice) != ("recipe", None):
+            hint = suggest(str(choice), group_options(group)) + " Your own is a path that ends in .yaml." * (
+                group == "agent"
+            )
+            raise UserError(f"{group}={choice} is not known. {hint}")
+    return {group: choice for group, choice in choices.items() if choice}
 
 
 def _owners(key: str) -> str | None:
@@ -75,20 +123,22 @@ def _owners(key: str) -> str | None:
     key = next((name for name in _OPEN if key.startswith(f"{name}.")), key)
     absent = object()
     owners = [
-        name for name in options if OmegaConf.select(_with_defaults(group, name), key, default=absent) is not absent
+        name for name in options if OmegaConf.select(_merged(f"{group}/{name}", {}), key, default=absent) is not absent
     ]
     return f"It belongs to {' or '.join(f'{group}={name}' for name in owners)}." if owners else None
 
 
-def _read(name: str) -> DictConfig:
-    text = (files("conf") / f"{name}.yaml").read_text("utf-8")
-    content, group = cast(DictConfig, OmegaConf.create(text)), name.rpartition("/")[0]
-    return content if not group or text.startswith("# @package _global_") else OmegaConf.create({group: content})
-
-
-def _with_defaults(folder: str, option: str) -> Any:
-    own = _read(f"{folder}/{option}")
-    paths = [
-        path if path.startswith("/") else f"/{folder}/{path}" for path in own.pop("defaults", []) if path != "_self_"
+def _merged(name: str, choices: dict[str, str]) -> DictConfig:
+    """Return a file of `conf`, over its `defaults` and under those of its `when` blocks that apply."""
+    own = cast(DictConfig, OmegaConf.create((files("conf") / f"{name}.yaml").read_text("utf-8")))
+    folder = name.rpartition("/")[0]
+    bases = [
+        _merged(base[1:] if base.startswith("/") else f"{folder}/{base}", choices) for base in own.pop("defaults", [])
     ]
-    return OmegaConf.merge(*(_with_defaults(*path[1:].rsplit("/", 1)) for path in paths), own)
+    blocks = [block for condition, block in own.pop("when", {}).items() if _holds(condition, choices)]
+    return cast(DictConfig, OmegaConf.merge(*bases, own, *blocks))
+
+
+def _holds(condition: str, choices: dict[str, str]) -> bool:
+    terms = (term.split("=") for term in condition.split())
+    return all(choices.get(group) in options.split(",") for group, options in terms)

@@ -17,7 +17,12 @@ class AddedKey(NamedTuple):
     old_value: Any  # What gives the behaviour of the formats before.
 
 
-ADDED_KEYS = (AddedKey(2, "env", ("atari",), "translate", old_value=False),)
+ADDED_KEYS = (
+    AddedKey(2, "env", ("atari",), "translate", old_value=False),
+    AddedKey(2, "agent", ("dqn", "rainbow", "btr"), "_target_", old_value="rl.QAgent"),
+    AddedKey(2, "agent", ("a2c",), "_target_", old_value="rl.A2CAgent"),
+    AddedKey(2, "agent", ("pqn",), "_target_", old_value="rl.PQNAgent"),
+)
 
 
 def migrate(settings: dict[str, Any], path: Path) -> None:

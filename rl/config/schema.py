@@ -38,13 +38,15 @@ def parse(kind: Any, value: Any, key: str = "") -> Any:
         if value not in args:
             raise UserError(f"{key}={value} is not known. {suggest(str(value), args)}")
         return value
-    if origin is list:
-        if not isinstance(value, list):
+    if (origin or kind) in (list, tuple):
+        if not isinstance(value, list | tuple):
             raise _refusal(key, value, "a list, such as [64,64]")
-        return [parse(args[0], item, f"{key}.{index}") for index, item in enumerate(value)]
-    if dataclasses.is_dataclass(kind):
-        return _parse_section(kind, value, key)
-    return _parse_scalar(kind, value, key)
+        each = args[0] if len({*args} - {...}) == 1 else Any
+        return (origin or kind)(parse(each, item, f"{key}.{index}") for index, item in enumerate(value))
+    if isinstance(kind, type) and dataclasses.is_dataclass(kind):
+        return value if isinstance(value, kind) else _parse_section(kind, value, key)
+    # A user's agent may have any annotation.
+    return _parse_scalar(kind, value, key) if kind in (int, float, bool, str) else value
 
 
 def flatten(data: dict[str, Any], prefix: str = "") -> dict[str, Any]:
@@ -61,6 +63,8 @@ def _parse_union(options: tuple[Any, ...], value: Any, key: str) -> Any:
     kinds = [option for option in options if option is not NoneType]
     if len(kinds) == 1:
         return parse(kinds[0], value, key)
+    if not all(map(dataclasses.is_dataclass, kinds)):
+        return value
     # Alternative sections are told apart by their `name`.
     by_name = {name: kind for kind in kinds for name in get_args(typing.get_type_hints(kind)["name"])}
     name = value.get("name") if isinstance(value, dict) else value
@@ -70,17 +74,18 @@ def _parse_union(options: tuple[Any, ...], value: Any, key: str) -> Any:
 
 
 def _parse_section(kind: Any, value: Any, key: str) -> Any:
-    fields = typing.get_type_hints(kind, include_extras=True)
+    hints = typing.get_type_hints(kind, include_extras=True)
+    fields = {field.name: hints[field.name] for field in dataclasses.fields(kind)}
     prefix = f"{key}." if key else ""
     if not isinstance(value, dict):
         raise _refusal(key, value, f"a section with the keys {', '.join(prefix + name for name in fields)}")
     for name in value:
         if name not in fields:
             raise UserError(f"{prefix}{name} is not a setting. {suggest(str(name), fields)}")
-    for name in fields:
-        if name not in value:
-            raise UserError(f"{prefix}{name} is missing. Give it a value.")
-    return kind(**{name: parse(fields[name], value[name], prefix + name) for name in fields})
+    for field in dataclasses.fields(kind):
+        if field.name not in value and field.default is dataclasses.MISSING:
+            raise UserError(f"{prefix}{field.name} is missing. Give it a value.")
+    return kind(**{name: parse(fields[name], value[name], prefix + name) for name in fields if name in value})
 
 
 def _parse_scalar(kind: type, value: Any, key: str) -> Any:

@@ -1,26 +1,12 @@
-"""The type and range of every setting. Values and meanings are in the YAML files of `conf`."""
+"""The type and range of every setting but the agent's. Values and meanings are in the YAML files of `conf`."""
 
-import re
 from dataclasses import dataclass
 from typing import Annotated, Any, Literal
 
+from rl.config.agent_section import AgentSection
 from rl.config.schema import Rule
+from rl.config.types import Count, Device, NonNegative, Positive, PositiveCount, Probability, Schedule
 from rl.errors import UserError
-
-_FITS_INT64 = Rule(lambda x: x < 2**63, "less than 2**63")
-Count = Annotated[int, Rule(lambda x: x >= 0, "0 or more"), _FITS_INT64]
-PositiveCount = Annotated[int, Rule(lambda x: x >= 1, "1 or more"), _FITS_INT64]
-Positive = Annotated[float, Rule(lambda x: x > 0, "more than 0")]
-NonNegative = Annotated[float, Rule(lambda x: x >= 0, "0 or more")]
-Probability = Annotated[float, Rule(lambda x: 0 <= x <= 1, "from 0 to 1")]
-Device = Annotated[str, Rule(lambda x: bool(re.fullmatch(r"auto|cpu|cuda(:\d+)?", x)), "auto, cpu, cuda or cuda:N")]
-
-
-@dataclass(frozen=True)
-class Schedule:
-    start: Probability
-    end: Probability
-    steps: PositiveCount | None
 
 
 @dataclass(frozen=True)
@@ -82,80 +68,6 @@ class GymConfig:
     @property
     def protocol(self) -> str:
         return f"at most {self.max_episode_steps:,} steps" if self.max_episode_steps else "the env's own time limit"
-
-
-@dataclass(frozen=True)
-class ObjectiveConfig:
-    """What an agent maximises, as against the score that is logged."""
-
-    discount: Probability
-    clip_rewards: bool
-    reward_scale: Positive
-    terminal_on_life_loss: bool
-
-
-@dataclass(frozen=True)
-class QConfig(ObjectiveConfig):
-    name: Literal["dqn", "rainbow", "btr"]
-    batch_size: PositiveCount
-    samples_per_insert: Positive
-    target_period_updates: PositiveCount
-    double: bool
-    dueling: bool
-    n_step: PositiveCount
-    noisy: bool
-    noise_scale: Positive
-    distributional: bool
-    atoms: Annotated[int, Rule(lambda x: x >= 2, "2 or more")]
-    value_min: float
-    value_max: float
-    iqn: bool
-    quantiles: PositiveCount
-    munchausen: bool
-    munchausen_scale: Probability
-    munchausen_temperature: Positive
-    munchausen_floor: Annotated[float, Rule(lambda x: x <= 0, "0 or less")]
-    epsilon: Schedule
-    epsilon_with_noise: bool
-
-    def __post_init__(self) -> None:
-        if self.value_min >= self.value_max:
-            raise UserError(f"agent.value_min={self.value_min} must be less than agent.value_max={self.value_max}.")
-
-
-@dataclass(frozen=True)
-class A2CConfig(ObjectiveConfig):
-    name: Literal["a2c"]
-    rollout_steps: PositiveCount
-    gae_lambda: Probability
-    value_weight: NonNegative
-    entropy_weight: NonNegative
-    normalize_advantages: bool
-    vtrace: bool
-    groups: PositiveCount
-    warmup_steps: Count
-
-    def __post_init__(self) -> None:
-        if self.rollout_steps % self.groups:
-            raise UserError(
-                f"agent.rollout_steps={self.rollout_steps} must be a multiple of agent.groups={self.groups}."
-            )
-        if self.groups > 1 and not self.vtrace:
-            raise UserError(f"agent.groups={self.groups} learns from older policies' steps. Set agent.vtrace=true.")
-
-
-@dataclass(frozen=True)
-class PQNConfig(ObjectiveConfig):
-    name: Literal["pqn"]
-    rollout_steps: PositiveCount
-    q_lambda: Probability
-    epochs: PositiveCount
-    batches: PositiveCount
-    epsilon: Schedule
-    warmup_steps: Count
-
-
-AgentConfig = QConfig | A2CConfig | PQNConfig
 
 
 @dataclass(frozen=True)
@@ -255,7 +167,7 @@ class Config:
     run_dir: str | None
     resume: str | None
     env: AtariConfig | CartPoleConfig | GymConfig
-    agent: AgentConfig
+    agent: AgentSection
     network: NetworkConfig
     optimizer: OptimizerConfig
     replay: ReplayConfig | None
@@ -266,9 +178,7 @@ class Config:
     checkpoint: CheckpointConfig
 
     def __post_init__(self) -> None:
-        if isinstance(self.agent, QConfig) and self.replay is None:
-            raise UserError(f"replay=null is not valid: agent={self.agent.name} learns from a replay.")
-        if not isinstance(self.agent, QConfig) and self.network.normalize_input and not self.agent.warmup_steps:
+        if self.network.normalize_input and self.replay is None and self.agent.arguments.get("warmup_steps") == 0:
             raise UserError(
                 "network.normalize_input=true needs observations to measure. "
                 "Set agent.warmup_steps=9600, or network.normalize_input=false."

@@ -3,6 +3,8 @@
 import torch
 from torch import Tensor
 
+from rl.maths.shapes import require_same_shape
+
 
 def project_distribution(probs: Tensor, *, at: Tensor, atoms: Tensor) -> Tensor:
     """Return the [B, Z] projection of Bellemare et al. (2017): each mass is shared between its two nearest atoms.
@@ -10,6 +12,7 @@ def project_distribution(probs: Tensor, *, at: Tensor, atoms: Tensor) -> Tensor:
     probs: [B, Z], masses that lie at the values `at`, [B, Z].
     atoms: [Z], evenly spaced and ascending.
     """
+    require_same_shape(probs=probs, at=at)
     # A dense product rather than a scatter, whose order of addition varies on CUDA.
     last = len(atoms) - 1
     position = ((at - atoms[0]) * (last / (atoms[-1] - atoms[0]))).clamp(0, last)
@@ -20,6 +23,7 @@ def project_distribution(probs: Tensor, *, at: Tensor, atoms: Tensor) -> Tensor:
 
 def categorical_kl(logits: Tensor, *, target: Tensor) -> Tensor:
     """Return the [B] divergence KL(target || softmax(logits)). logits, target: [B, Z]."""
+    require_same_shape(logits=logits, target=target)
     return (torch.xlogy(target, target) - target * logits.log_softmax(dim=1)).sum(dim=1)
 
 
@@ -28,6 +32,7 @@ def quantile_huber_loss(quantiles: Tensor, *, fractions: Tensor, target: Tensor)
 
     quantiles, fractions: [B, Q]. target: [B, S].
     """
+    require_same_shape(quantiles=quantiles, fractions=fractions)
     error = target.unsqueeze(1) - quantiles.unsqueeze(2)
     huber = torch.nn.functional.huber_loss(error, torch.zeros_like(error), reduction="none")
     return ((fractions.unsqueeze(2) - (error < 0).float()).abs() * huber).mean(dim=2).sum(dim=1)
@@ -40,6 +45,8 @@ def munchausen_terms(
 
     q, next_q: [B, A], before and after the step. action, discount: [B].
     """
+    require_same_shape(q=q, next_q=next_q)
+    require_same_shape(action=action, discount=discount)
     taken = (q / temperature).log_softmax(dim=1).gather(1, action.unsqueeze(1)).squeeze(1)
     log_policy = (next_q / temperature).log_softmax(dim=1)
     entropy = -(log_policy.exp() * log_policy).sum(dim=1)
@@ -53,8 +60,7 @@ def actor_critic_losses(
 
     logits: [B, A]. value, action, advantage, returns: [B].
     """
-    if not value.shape == advantage.shape == returns.shape == action.shape:
-        raise ValueError(f"value {value.shape}, advantage {advantage.shape} and returns {returns.shape} must be [B]")
+    require_same_shape(value=value, action=action, advantage=advantage, returns=returns)
     log_probs = logits.log_softmax(dim=1)
     policy_loss = -advantage.detach() * log_probs.gather(1, action.unsqueeze(1)).squeeze(1)
     entropy = -(log_probs.exp() * log_probs).sum(dim=1)

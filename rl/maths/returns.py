@@ -3,6 +3,8 @@
 import torch
 from torch import Tensor
 
+from rl.maths.shapes import require_same_shape
+
 
 def n_step_return(reward: Tensor, *, terminal: Tensor, acted: Tensor, discount: float) -> tuple[Tensor, Tensor, Tensor]:
     """Sum windows of n rows, stopping after a terminal or before a row with no action.
@@ -20,20 +22,43 @@ def n_step_return(reward: Tensor, *, terminal: Tensor, acted: Tensor, discount: 
 
 
 def generalized_advantages(
-    reward: Tensor, *, value: Tensor, next_value: Tensor, discount: Tensor, trace: Tensor, ratio: Tensor | None = None
+    reward: Tensor, *, value: Tensor, next_value: Tensor, discount: Tensor, trace: Tensor
 ) -> Tensor:
     """Return the [T, N] advantages of Schulman et al. (2016). Every argument is [T, N].
 
     next_value: of the observation that the step led to, which after a truncation is the final one.
     discount: gamma, or 0 after termination. Truncation does not zero it.
     trace: lambda, or 0 where the next row belongs to another episode.
-    ratio: the action's probability now over that when it was taken. It makes this V-trace (Espeholt et al., 2018) with
-        both clips at 1, where the value's correction and the policy's advantage are one and the same.
     """
-    errors, decay = reward + discount * next_value - value, discount * trace
-    if ratio is not None:
-        errors, decay = errors * ratio.clamp(max=1.0), decay * ratio.clamp(max=1.0)
-    advantages = [errors[-1]]
+    require_same_shape(reward=reward, value=value, next_value=next_value, discount=discount, trace=trace)
+    return _decayed_sums(reward + discount * next_value - value, discount * trace)
+
+
+def vtrace(
+    reward: Tensor, *, value: Tensor, next_value: Tensor, discount: Tensor, trace: Tensor, ratio: Tensor
+) -> Tensor:
+    """Return the [T, N] corrections to `value` of Espeholt et al. (2018), with both clips at 1.
+
+    With a trace of 1 they are also the policy's advantages.
+    ratio: [T, N], the action's probability now over that when it was taken.
+    The rest is as for `generalized_advantages`.
+    """
+    require_same_shape(reward=reward, value=value, next_value=next_value, discount=discount, trace=trace, ratio=ratio)
+    clipped = ratio.clamp(max=1.0)
+    return _decayed_sums((reward + discount * next_value - value) * clipped, discount * trace * clipped)
+
+
+def q_lambda_returns(reward: Tensor, *, best_q: Tensor, next_best_q: Tensor, discount: Tensor, trace: Tensor) -> Tensor:
+    """Return the [T, N] returns of Peng and Williams (1996).
+
+    best_q, next_best_q: [T, N], the largest Q-value before and after each step. The rest is as for
+    `generalized_advantages`.
+    """
+    return best_q + generalized_advantages(reward, value=best_q, next_value=next_best_q, discount=discount, trace=trace)
+
+
+def _decayed_sums(errors: Tensor, decay: Tensor) -> Tensor:
+    sums = [errors[-1]]
     for t in reversed(range(len(errors) - 1)):
-        advantages.append(errors[t] + decay[t] * advantages[-1])
-    return torch.stack(advantages[::-1])
+        sums.append(errors[t] + decay[t] * sums[-1])
+    return torch.stack(sums[::-1])

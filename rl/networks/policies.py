@@ -1,50 +1,68 @@
-"""The networks that agents train. Each has a `scaler`, which learns nothing, and a `body`."""
+"""The networks that agents train. Ours have a `scaler`, which learns nothing, and a `body`."""
 
-from abc import ABC, abstractmethod
 from typing import Any
 
 import torch
 from torch import Tensor, nn
 
 from envs.observations import Obs, leaves
-from rl.config.sections import A2CConfig, AgentConfig, NetworkConfig, PQNConfig, QConfig
+from rl.config.sections import NetworkConfig
 from rl.networks.encoders import Encoder, OwnTrunk
 from rl.networks.layers import Head, Noise, QuantileEmbedding
 from rl.networks.scaling import Scaler
-from rl.networks.values import CategoricalValue, QuantileValue, ScalarValue
+from rl.networks.values import QuantileValue, ScalarValue
 from rl.storage.spaces import Spaces
 
 
-class Policy(nn.Module, ABC):
-    """A network that maps a batch of raw observations to [B, A] scores: Q-values or logits."""
-
-    def __init__(self, config: NetworkConfig, spaces: Spaces) -> None:
-        super().__init__()
-        self.num_actions = spaces.num_actions
-        self.scaler = Scaler(spaces, raw=bool(config.encoder))
+class Policy(nn.Module):
+    """A network whose `forward` maps a batch of raw observations to [B, A] scores, such as Q-values or logits."""
 
     @torch.no_grad()
     def act(self, obs: Obs, *, epsilon: float = 0.0, generator: torch.Generator | None = None) -> Tensor:
         """Return the [B] actions of evaluation, each replaced by a random one with probability `epsilon`."""
-        actions = self._choose(self(obs), generator)
-        return mix_in_random(actions, epsilon, self.num_actions, generator) if epsilon else actions
+        scores = self(obs)
+        actions = self.choose(scores, generator)
+        return mix_in_random(actions, epsilon, scores.shape[1], generator) if epsilon else actions
 
-    @abstractmethod
-    def _choose(self, scores: Tensor, generator: torch.Generator | None) -> Tensor: ...
+    def choose(self, scores: Tensor, generator: torch.Generator | None) -> Tensor:
+        """[B, A] -> [B] actions. Any chance must come from `generator`."""
+        return scores.argmax(dim=1)
+
+
+class Torso(nn.Module):
+    """Raw observations -> [B, `features`], by the `network` settings. It is for heads of one's own."""
+
+    def __init__(self, config: NetworkConfig, spaces: Spaces) -> None:
+        super().__init__()
+        self.scaler = Scaler(spaces, raw=bool(config.encoder))
+        self.encoder = Encoder(config, spaces, self.scaler.shapes)
+        self.features = self.encoder.features
+        self.to(spaces.device)
+
+    def forward(self, obs: Obs) -> Tensor:
+        return self.encoder(self.scaler(obs))
 
 
 class QBody(nn.Module):
     """Scaled input -> [B, A, size] outputs, through one stream or the two of Wang et al. (2016)."""
 
-    def __init__(self, config: NetworkConfig, agent: QConfig | None, encoder: Encoder, actions: int, size: int) -> None:
+    def __init__(
+        self,
+        config: NetworkConfig,
+        encoder: Encoder,
+        actions: int,
+        value: ScalarValue,
+        *,
+        dueling: bool,
+        noise_scale: float | None,
+    ) -> None:
         super().__init__()
         self.encoder = encoder
-        self.embedding = QuantileEmbedding(encoder.features) if agent and agent.iqn else None
-        self._size = 1 if self.embedding else size  # Of one pass through a stream.
+        self.embedding = QuantileEmbedding(encoder.features) if isinstance(value, QuantileValue) else None
+        self._size = 1 if self.embedding else value.size  # Of one pass through a stream.
         widths = _stream_widths(config, encoder.features)
-        noise_scale = agent.noise_scale if agent and agent.noisy else None
         self.action_stream = Head([*widths, actions * self._size], noise_scale)
-        self.state_stream = Head([*widths, self._size], noise_scale) if agent and agent.dueling else None
+        self.state_stream = Head([*widths, self._size], noise_scale) if dueling else None
 
     def forward(self, x: Any, noise: Noise = Noise.OFF, fractions: Tensor | None = None) -> Tensor:
         features = self.encoder(x)
@@ -59,24 +77,28 @@ class QBody(nn.Module):
 class QNetwork(Policy):
     """Gives Q-values without noise, and acts greedily on them."""
 
-    def __init__(self, config: NetworkConfig, agent: QConfig | None, spaces: Spaces) -> None:
-        """Without `agent`, it has none of Rainbow's parts."""
-        super().__init__(config, spaces)
-        self.value = ScalarValue()
-        if agent and agent.iqn:
-            self.value = QuantileValue(agent.quantiles)
-        elif agent and agent.distributional:
-            self.value = CategoricalValue(agent.atoms, agent.value_min, agent.value_max)
+    def __init__(
+        self,
+        config: NetworkConfig,
+        spaces: Spaces,
+        value: ScalarValue | None = None,
+        *,
+        dueling: bool = False,
+        noise_scale: float | None = None,
+    ) -> None:
+        """By default it has none of Rainbow's parts."""
+        super().__init__()
+        self.num_actions = spaces.num_actions
+        self.scaler = Scaler(spaces, raw=bool(config.encoder))
+        self.value = value or ScalarValue()
         encoder = Encoder(config, spaces, self.scaler.shapes)
-        self.body = QBody(config, agent, encoder, spaces.num_actions, self.value.size)
+        self.body = QBody(config, encoder, spaces.num_actions, self.value, dueling=dueling, noise_scale=noise_scale)
+        self.to(spaces.device)
 
     def forward(self, obs: Obs) -> Tensor:
         leaf = next(iter(leaves(obs).values()))
         fractions = self.value.fractions(len(leaf), leaf.device, random=False)
         return self.value.expectation(self.body(self.scaler(obs), Noise.OFF, fractions))
-
-    def _choose(self, scores: Tensor, generator: torch.Generator | None) -> Tensor:
-        return scores.argmax(dim=1)
 
 
 class ActorCriticBody(nn.Module):
@@ -105,21 +127,17 @@ class ActorCritic(Policy):
     """Gives logits, and samples its actions from them."""
 
     def __init__(self, config: NetworkConfig, spaces: Spaces) -> None:
-        super().__init__(config, spaces)
+        super().__init__()
+        self.num_actions = spaces.num_actions
+        self.scaler = Scaler(spaces, raw=bool(config.encoder))
         self.body = ActorCriticBody(config, Encoder(config, spaces, self.scaler.shapes), spaces.num_actions)
+        self.to(spaces.device)
 
     def forward(self, obs: Obs) -> Tensor:
         return self.body(self.scaler(obs))[0]
 
-    def _choose(self, scores: Tensor, generator: torch.Generator | None) -> Tensor:
+    def choose(self, scores: Tensor, generator: torch.Generator | None) -> Tensor:
         return sample_actions(scores, generator)
-
-
-def build_policy(config: NetworkConfig, agent: AgentConfig, spaces: Spaces) -> Policy:
-    """Return an untrained network of the kind that `agent` trains."""
-    if isinstance(agent, A2CConfig):
-        return ActorCritic(config, spaces).to(spaces.device)
-    return QNetwork(config, None if isinstance(agent, PQNConfig) else agent, spaces).to(spaces.device)
 
 
 def sample_actions(logits: Tensor, generator: torch.Generator | None = None) -> Tensor:

@@ -4,6 +4,7 @@ import torch
 from torch import Tensor, nn
 
 from rl.maths.losses import categorical_kl, project_distribution, quantile_huber_loss
+from rl.maths.shapes import require_same_shape
 
 
 class ScalarValue(nn.Module):
@@ -32,7 +33,9 @@ class ScalarValue(nn.Module):
         reward, discount: [B], as a replay's batch gives them.
         fractions: those of `taken`.
         """
-        q, target = taken.squeeze(1), reward + discount * following.squeeze(1)
+        q, next_q = taken.squeeze(1), following.squeeze(1)
+        require_same_shape(taken=q, following=next_q, reward=reward, discount=discount)
+        target = reward + discount * next_q
         return nn.functional.huber_loss(q, target, reduction="none"), (q.detach() - target).abs()
 
 

@@ -12,7 +12,16 @@ from rl.runs.sweep_dir import SweepDir
 # Runs that differ only in these, or in their sections, are of one method.
 _NOT_METHOD = (
     *("seed", "env.game", "env.id", "env.factory", "device", "threads", "env.device", "env.consoles_per_warp"),
-    *("env.translate", "log", "checkpoint", "distributed", "learner.cuda_graph", "eval.every_steps", "eval.clip_steps"),
+    *(
+        "env.translate",
+        "agent.search_path",
+        "log",
+        "checkpoint",
+        "distributed",
+        "learner.cuda_graph",
+        "eval.every_steps",
+        "eval.clip_steps",
+    ),
 )
 
 

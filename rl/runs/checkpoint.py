@@ -19,7 +19,7 @@ from rl.errors import EnvError, UserError
 from rl.runs.files import DamagedFileError, load_tensors, publish, save_tensors, verify_tensors
 from rl.training.trainer import Trainer
 
-FORMAT = 1
+FORMAT = 2
 # Saving and loading hold a few parts in memory, whatever the size of the replay.
 _PART_BYTES = 2**24
 
@@ -33,7 +33,7 @@ def list_checkpoints(directory: Path) -> list[Path]:
 
 def save_checkpoint(directory: Path, trainer: Trainer) -> Path:
     """Write a checkpoint of the present step. Older ones are removed only once it is whole."""
-    config, replay, ranks = trainer.config.checkpoint, trainer.agent.replay, trainer.ranks
+    config, ranks = trainer.config.checkpoint, trainer.ranks
     path, scratch = directory / f"step_{trainer.steps:012d}", directory / "partial"
     if ranks.leads:
         shutil.rmtree(scratch, ignore_errors=True)
@@ -41,7 +41,7 @@ def save_checkpoint(directory: Path, trainer: Trainer) -> Path:
         return path
     try:
         (own := _own_part(scratch, ranks)).mkdir(parents=True, exist_ok=True)
-        parts = _write_rows(own, replay.filled_rows()) if replay and config.replay else 0
+        parts = _write_rows(own, trainer.replay_rows()) if trainer.replays and config.replay else 0
         state = trainer.state_dict(with_replay=config.replay)
         save_tensors(own / "state.pt", {"format": FORMAT, "ranks": ranks.size, "replay_parts": parts, "trainer": state})
         ranks.wait()
@@ -76,7 +76,7 @@ def restore_checkpoint(directory: Path, trainer: Trainer) -> Path | None:
             damaged.append(path)
             continue
         try:
-            trainer.load_state_dict(saved["trainer"], partial(_read_rows, _part_paths(own, saved)))
+            trainer.load_state_dict(_migrated(saved), partial(_read_rows, _part_paths(own, saved)))
         except (KeyError, ValueError, RuntimeError, DamagedFileError) as error:
             if isinstance(error, torch.OutOfMemoryError | EnvError):
                 raise
@@ -118,9 +118,23 @@ def _open_state(path: Path) -> dict[str, Any]:
     saved = load_tensors(path / "state.pt")
     if not isinstance(saved, dict) or "format" not in saved:
         raise DamagedFileError(f"{path / 'state.pt'} is some other file")
-    if saved["format"] != FORMAT:
-        raise UserError(f"{path} has format {saved['format']}, and this version reads {FORMAT}. Upgrade resident-rl.")
+    if (found := saved["format"]) not in range(1, FORMAT + 1):
+        raise UserError(f"{path} has format {found}, and this version reads 1 to {FORMAT}. Upgrade resident-rl.")
     return saved
+
+
+def _migrated(saved: dict[str, Any]) -> dict[str, Any]:
+    """Return the trainer's state in this version's format, in which an agent's parts have their attributes' names."""
+    state = saved["trainer"]
+    if saved["format"] == 1:
+        agent = state["agent"]
+        agent["policy"] = agent.pop("network")
+        if ring := agent.pop("ring", None):
+            ring["notes"] = ring.pop("log_prob")
+            agent["rollout"] = ring
+        replay = state.pop("replay")
+        state["replays"] = {} if replay is None else {"replay": replay}
+    return state
 
 
 def _part_path(checkpoint: Path, number: int) -> Path:

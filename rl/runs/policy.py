@@ -6,12 +6,12 @@ import torch
 from gymnasium.vector import VectorEnv
 
 from envs.observations import map_obs
-from rl.config.schema import parse
-from rl.config.sections import Config
+from rl.config.compose import apply
 from rl.errors import UserError
-from rl.networks.policies import Policy, build_policy
+from rl.networks.policies import Policy
 from rl.runs.run_dir import RunDir
 from rl.storage.spaces import Spaces
+from rl.training.building import build_policy
 
 
 def load_policy(run_dir: Path | str, env: VectorEnv) -> Policy:
@@ -20,11 +20,11 @@ def load_policy(run_dir: Path | str, env: VectorEnv) -> Policy:
     `policy.act(obs)` gives a batch of actions, and `policy(obs)` the Q-values or logits.
     """
     directory = RunDir(run_dir)
-    config = parse(Config, directory.read_config())
+    config = apply(directory.read_config(), {})
     # Building a network draws its first weights, which must not disturb the caller's random stream.
     spaces = Spaces.of(env)
     with torch.random.fork_rng(devices=[spaces.device] if spaces.device.type == "cuda" else []):
-        policy = build_policy(config.network, config.agent, spaces)
+        policy = build_policy(config, spaces)
     try:
         policy.load_state_dict(directory.read_policy())
     except RuntimeError as error:

@@ -104,7 +104,7 @@ class _Run:
         summary = {
             "task": task,
             "steps": trainer.steps,
-            "updates": int(trainer.agent.updater.count),
+            "updates": trainer.count_updates(),
             "steps_per_second": speed,
             "eval_return": evaluation.mean if evaluation else None,
             "eval_returns": evaluation.returns if evaluation else [],

@@ -54,7 +54,7 @@ class Replay:
     ) -> None:
         self._rows, self._num_envs = capacity // num_envs, num_envs
         self._stacked, self._stack, device = spaces.frame_stack is not None, spaces.frame_stack or 1, spaces.device
-        self._n_step, self._discount, self._priority_exponent = n_step, discount, priority_exponent
+        self.n_step, self._discount, self._priority_exponent = n_step, discount, priority_exponent
         least_rows = self._stack + n_step + 2
         if self._rows < least_rows:
             raise UserError(
@@ -189,7 +189,7 @@ class Replay:
     def _move_sampled_range(self, first_written: Tensor) -> None:
         """Account for the one or two rows from `first_written` to the cursor."""
         written = torch.cat([first_written, self._cursor])
-        completed = (written - self._n_step * self._num_envs) % self._size
+        completed = (written - self.n_step * self._num_envs) % self._size
         orphaned = (written + (self._stack - 1) * self._num_envs) % self._size
         mass = torch.cat([self._acted[completed] * self._top_mass, torch.zeros_like(orphaned)])
         self._tree.set(torch.cat([completed, orphaned]), mass)

@@ -1,13 +1,13 @@
 """Preallocated storage for the last few steps of N envs."""
 
 import copy
-from typing import Self
 
 import torch
 from torch import Tensor
 
 from envs.observations import Obs, map_obs, zeros
 from rl.device.memory import require_memory
+from rl.errors import UserError
 from rl.storage.spaces import Spaces
 from rl.storage.transition import Transition, require_device
 
@@ -34,16 +34,31 @@ class Rollout:
         self.bootstrap_obs = zeros(spaces.obs, slots + 1, num_envs, device=device)
         self.action = torch.zeros(steps, num_envs, dtype=torch.int64, device=device)
         self.reward = torch.zeros(steps, num_envs, device=device)
-        self.log_prob = torch.zeros_like(self.reward)  # Of each action when it was taken, for those who write it.
+        self.notes = torch.zeros_like(self.reward)  # What `observe` was given.
         self.terminal = torch.zeros(steps, num_envs, dtype=torch.bool, device=device)
         self.reset = torch.zeros_like(self.terminal)
         self.valid = torch.ones_like(self.terminal)
+        self.steps_per_batch = steps
+        self._t = 0  # It is 0 again at the end of each iteration, so a graph may freeze it.
 
-    def observe(self, t: int | Tensor, obs: Obs) -> None:
-        """Store the observation from which step `t` is taken. A tensor `t`, [1], needs a gap of 1 or of all steps."""
+    def begin(self, obs: Obs) -> None:
+        """New episodes have begun in every env."""
+        self.rewind()
+
+    def rewind(self) -> None:
+        """Drop an iteration that was cut short."""
+        self._t = 0
+
+    def observe(self, obs: Obs, *, notes: Tensor | None = None) -> None:
+        """Store the observation from which the next step is taken, and a number for each env, such as its value."""
+        t = self._row()
         map_obs(lambda rows, new: rows.__setitem__(t, new), self.obs, obs)
+        if notes is not None:
+            self.notes[t] = notes
 
-    def add(self, t: int | Tensor, step: Transition) -> None:
+    def add(self, step: Transition) -> None:
+        """Store the step taken from the last observation given."""
+        t = self._row()
         require_device(self.action.device, **step._asdict())
         self.action[t], self.reward[t] = step.action, step.reward
         self.terminal[t], self.reset[t] = step.terminal, step.reset
@@ -60,24 +75,70 @@ class Rollout:
                 slots[-1] = following
 
         map_obs(keep, self.bootstrap_obs, step.final_obs, step.next_obs)
+        self._advance()
 
-    def part(self, times: Tensor, envs: Tensor) -> Self:
-        """Return a copy of `envs` with all steps in the order `times`, for a rollout that is written as a ring."""
-        part, slots = copy.copy(self), torch.arange(-(-len(times) // self._gap) + 1, device=times.device)
-        slots = torch.cat([times, slots[-1:]]) if self._gap == 1 else slots
-        for name, tree in self.tensors().items():
-            rows = (slots if name == "bootstrap_obs" else times).unsqueeze(1)
-            setattr(part, name, map_obs(lambda x, rows=rows: x[rows, envs], tree))
-        return part
+    def next_batch(self) -> "Rollout":
+        """Return the steps to learn from."""
+        return self
+
+    def state_dict(self) -> dict[str, Obs] | None:
+        """Nothing lasts from one iteration to the next."""
+        return None
 
     def tensors(self) -> dict[str, Obs]:
-        names = ("obs", "bootstrap_obs", "action", "reward", "log_prob", "terminal", "reset", "valid")
+        names = ("obs", "bootstrap_obs", "action", "reward", "notes", "terminal", "reset", "valid")
         return {name: getattr(self, name) for name in names}
 
     def next_values(self, value: Tensor, bootstrap_value: Tensor) -> Tensor:
         """Return the [T, N] value of what each step led to, given the values of `obs` and of `bootstrap_obs`."""
         following = torch.cat([value[1:], bootstrap_value[-1:]])
         return bootstrap_value[self._slot].where(self.reset & ~self.terminal, following)
+
+    def _row(self) -> int | Tensor:
+        """A tensor, [1], needs a gap of 1 or of all steps."""
+        return self._t
+
+    def _advance(self) -> None:
+        self._t = (self._t + 1) % len(self.action)
+
+
+class StaggeredRollout(Rollout):
+    """A ring, from which groups of envs take turns to give their last steps. So each step is learned from once."""
+
+    def __init__(self, spaces: Spaces, *, steps: int, num_envs: int, truncation_gap: int, groups: int) -> None:
+        if num_envs % groups:
+            raise UserError(f"agent.groups={groups} must divide the {num_envs} envs. Change env.num_envs.")
+        # In a ring, steps can share a slot for their final observations only if all of them can.
+        super().__init__(spaces, steps=steps, num_envs=num_envs, truncation_gap=steps if truncation_gap >= steps else 1)
+        self.steps_per_batch = steps // groups
+        self._times = torch.arange(steps, device=spaces.device)  # The ring's rows, oldest first.
+        self._envs = torch.arange(num_envs // groups, device=spaces.device)  # The group whose turn is next.
+
+    def begin(self, obs: Obs) -> None:
+        self.valid.zero_()
+
+    def next_batch(self) -> Rollout:
+        """Return a copy of the next group's steps, oldest first."""
+        batch, times = copy.copy(self), self._times
+        slots = torch.arange(-(-len(times) // self._gap) + 1, device=times.device)
+        slots = torch.cat([times, slots[-1:]]) if self._gap == 1 else slots
+        for name, tree in self.tensors().items():
+            rows = (slots if name == "bootstrap_obs" else times).unsqueeze(1)
+            setattr(batch, name, map_obs(lambda x, rows=rows: x[rows, self._envs], tree))
+        self._envs.add_(len(self._envs)).remainder_(self.action.shape[1])
+        return batch
+
+    def state_dict(self) -> dict[str, Obs]:
+        return {**self.tensors(), "times": self._times, "envs": self._envs}
+
+    def load_state_dict(self, state: dict[str, Obs]) -> None:
+        map_obs(Tensor.copy_, self.state_dict(), state)
+
+    def _row(self) -> Tensor:
+        return self._times[:1]
+
+    def _advance(self) -> None:
+        self._times.copy_(self._times.roll(-1))
 
 
 def _as_words(obs: Tensor) -> Tensor:

@@ -1,4 +1,4 @@
-"""The training envs, as an agent uses them."""
+"""The training envs, as the trainer steps them."""
 
 from typing import Any
 
@@ -7,7 +7,6 @@ from torch import Tensor
 
 from envs.observations import map_obs
 from envs.protocol import DeviceEnv
-from rl.config.sections import ObjectiveConfig
 from rl.device.distributed import ALONE, Ranks
 from rl.device.metrics import Means
 from rl.errors import wrapping_env_errors
@@ -17,8 +16,19 @@ from rl.storage.transition import Transition, require_device
 class Collector:
     """Steps the envs, counts steps, keeps whole-game raw scores, and gives the learner its own view of each step."""
 
-    def __init__(self, env: DeviceEnv, objective: ObjectiveConfig, *, seed: int, ranks: Ranks = ALONE) -> None:
-        self.env, self.ranks, self._objective = env, ranks, objective
+    def __init__(
+        self,
+        env: DeviceEnv,
+        *,
+        seed: int,
+        ranks: Ranks = ALONE,
+        clip_rewards: bool = False,
+        reward_scale: float = 1.0,
+        terminal_on_life_loss: bool = False,
+    ) -> None:
+        self.env = env
+        self._clip_rewards, self._reward_scale = clip_rewards, reward_scale
+        self._terminal_on_life_loss = terminal_on_life_loss
         self.total_envs = env.num_envs * ranks.size
         with wrapping_env_errors():
             obs, _ = env.reset(seed=seed)
@@ -43,10 +53,10 @@ class Collector:
         self.episodes.add([(self._return * ended).sum(), (self._length * ended).sum()], ended.sum())
         self._return *= ~ended
         self._length *= ~ended
-        if self._objective.terminal_on_life_loss and "life_lost" in info:
+        if self._terminal_on_life_loss and "life_lost" in info:
             step = step._replace(terminal=step.terminal | info["life_lost"])
-        reward = reward.clamp(-1, 1) if self._objective.clip_rewards else reward
-        return step._replace(reward=self._objective.reward_scale * reward)
+        reward = reward.clamp(-1, 1) if self._clip_rewards else reward
+        return step._replace(reward=self._reward_scale * reward)
 
     def restart(self, *, seed: int) -> None:
         """Abandon the episodes under way."""

@@ -2,10 +2,12 @@
 
 import dataclasses
 from collections.abc import Mapping
+from os import PathLike
 from typing import Any
 
 from envs.protocol import DeviceEnv
-from rl.config.compose import apply, compose, take_choices
+from rl.agents.base import Agent
+from rl.config.compose import build_config
 from rl.config.schema import flatten
 from rl.storage.replay import Replay
 from rl.storage.spaces import Spaces
@@ -13,10 +15,15 @@ from rl.training.trainer import Trainer
 
 
 def make_trainer(
-    env: DeviceEnv, agent: str = "rainbow", settings: Mapping[str, Any] | None = None, *, tuned_for: str = "gym"
+    env: DeviceEnv,
+    agent: str | PathLike[str] | type[Agent] = "rainbow",
+    settings: Mapping[str, Any] | None = None,
+    *,
+    tuned_for: str = "gym",
 ) -> Trainer:
     """Return an agent in `env`, on its device. It writes no files. Use `iterate()`, `report()`, `steps` and `policy`.
 
+    agent: a built-in one's name, a subclass of `Agent`, or the path of its YAML file.
     settings: as on the command line, with dotted or nested keys. `network.encoder._target_` may be the class itself.
     tuned_for: the `env=` whose defaults to start from: "gym", "atari" or "cartpole".
     """
@@ -26,9 +33,10 @@ def make_trainer(
         raise ValueError(f"{ignored[0]} cannot apply to an env that is already made. Set it where you make the env.")
     # OmegaConf holds only plain values.
     encoder = {key: overrides.pop(key) for key in list(overrides) if key.startswith("network.encoder.")}
-    config = apply(compose(take_choices(overrides)), overrides)
+    config = build_config(overrides)
     options = {key.removeprefix("network.encoder."): value for key, value in encoder.items()}
-    return Trainer(dataclasses.replace(config, network=dataclasses.replace(config.network, encoder=options)), env)
+    network = dataclasses.replace(config.network, encoder=options or config.network.encoder)
+    return Trainer(dataclasses.replace(config, network=network), env)
 
 
 def make_replay(

@@ -2,21 +2,27 @@
 
 import logging
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from typing import Any, NamedTuple
 
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 
 from envs.protocol import DeviceEnv
-from rl.agents import build_agent
+from rl.agents.parts import find_parts, load_state, shared_tensors, state_of
+from rl.agents.updater import Updater
 from rl.config.sections import Config
 from rl.device.distributed import ALONE, Ranks
 from rl.device.graph import Graphed
-from rl.device.metrics import drain
+from rl.device.metrics import Means, drain
 from rl.device.seeds import derive_seed
-from rl.errors import EnvError
+from rl.errors import EnvError, UserError
 from rl.networks.policies import Policy
+from rl.networks.scaling import Scaler
+from rl.storage.replay import Replay
+from rl.storage.rollout import Rollout
+from rl.storage.spaces import Spaces
+from rl.training.building import build_agent, make_context
 from rl.training.collector import Collector
 
 _log = logging.getLogger(__name__)
@@ -32,17 +38,32 @@ class Trainer:
 
     def __init__(self, config: Config, env: DeviceEnv, ranks: Ranks = ALONE) -> None:
         self.config, self.env, self.device, self.ranks = config, env, env.device, ranks
-        collector = Collector(env, config.agent, seed=self._seed("envs"), ranks=ranks)
+        self.collector = collector = Collector(
+            env,
+            seed=self._seed("envs"),
+            ranks=ranks,
+            clip_rewards=config.agent.clip_rewards,
+            reward_scale=config.agent.reward_scale,
+            terminal_on_life_loss=config.agent.terminal_on_life_loss,
+        )
         torch.manual_seed(self._seed("torch"))
+        shape = {"num_envs": env.num_envs, "truncation_gap": env.truncation_gap}
+        context = make_context(config, Spaces.of(env), steps=collector.steps, ranks=ranks, **shape)
         # Ranks may share memory, so each must see what the others have left of it.
         with ranks.in_turn():
-            self.agent = build_agent(collector, config)
-        ranks.broadcast_tensors(self.agent.shared_tensors())
+            self.agent = build_agent(config, context)
+        ranks.broadcast_tensors(shared_tensors(self.agent))
+        self.replays = find_parts(self.agent, Replay)
+        self._begin_episodes()
+
         self.steps_per_iteration = self.agent.vector_steps * collector.total_envs
+        self.warmup_steps = self._warmup_steps()
         self.seconds = 0.0  # Of the run so far, kept by whoever drives it.
         # The host's copy of the collector's count, so that it never has to ask the device.
         self.steps = 0
-        self._learning_starts = self.agent.warmup_steps
+        self._learning_starts = self.warmup_steps
+        self._scalers = self._find_scalers() if config.network.normalize_input else []
+        self._metrics: Means | None = None  # The first update names them.
         self._graphed = self._new_graph()
         if isinstance(env.unwrapped, DeviceEnv):
             holds_steps = self._graphed is not None and env.capturable
@@ -51,7 +72,7 @@ class Trainer:
     @property
     def policy(self) -> Policy:
         """The network being trained."""
-        return self.agent.network
+        return self.agent.policy
 
     @property
     def learning(self) -> bool:
@@ -65,69 +86,96 @@ class Trainer:
 
     def iterate(self) -> None:
         """Queue one iteration on the device, without waiting for it."""
-        agent = self.agent
         try:
             if not self.learning:
-                if self.config.network.normalize_input and self.steps < agent.warmup_steps:
-                    agent.network.scaler.calibrate(agent.collector.obs, self.ranks.concatenate)
-                agent.collect()
+                for scaler in self._scalers if self.steps < self.warmup_steps else ():
+                    scaler.calibrate(self.collector.obs, self.ranks.concatenate)
+                self.collect()
             elif self.env.capturable:
-                (self._graphed or agent.iterate)()
+                (self._graphed or self._collect_and_learn)()
             else:
-                agent.collect()
-                (self._graphed or agent.learn)()
+                self.collect()
+                (self._graphed or self.learn)()
         except EnvError:
-            agent.collector.abandon_env(steps=self.steps)
+            self.collector.abandon_env(steps=self.steps)
+            for rollout in find_parts(self.agent, Rollout).values():
+                rollout.rewind()
             raise
         self.steps += self.steps_per_iteration
 
+    @torch.no_grad()
+    def collect(self) -> None:
+        """Take an iteration's env steps."""
+        for _ in range(self.agent.vector_steps):
+            self.agent.store(self.collector.step(self.agent.act(self.collector.obs)))
+
+    def learn(self) -> None:
+        """Make an iteration's updates."""
+        for _ in range(self.agent.updates_per_iteration):
+            self._add_metrics(self.agent.learn() or {})
+
     def report(self) -> Report:
         """Wait for the device and fetch the statistics. Raises `FloatingPointError` if training has diverged."""
-        (learned, _), (played, episodes) = drain(self.agent.metrics, self.agent.collector.episodes, ranks=self.ranks)
+        metrics = self._metrics or Means([], self.device)
+        (learned, _), (played, episodes) = drain(metrics, self.collector.episodes, ranks=self.ranks)
         self.env.raise_if_faulted()
         for tag, value in learned.items():
             if not math.isfinite(value):
                 raise FloatingPointError(f"{tag} is {value}")
-        if self.agent.replay:
-            self.agent.replay.raise_if_faulted()
+        for replay in self.replays.values():
+            replay.raise_if_faulted()
         return Report(learned | played, episodes)
 
+    def count_updates(self) -> int | None:
+        """Return the gradient steps so far, if the agent's updaters count them. This waits for the device."""
+        updaters = find_parts(self.agent, Updater).values()
+        return sum(int(updater.count) for updater in updaters) if updaters else None
+
     def weights(self) -> dict[str, Tensor]:
-        """Return a copy of the network's state dict on the CPU."""
-        return {name: tensor.to("cpu", copy=True) for name, tensor in self.agent.network.state_dict().items()}
+        """Return a copy of the policy's state dict on the CPU."""
+        return {name: tensor.to("cpu", copy=True) for name, tensor in self.policy.state_dict().items()}
+
+    def replay_rows(self) -> dict[str, Tensor]:
+        """Return views of all that the replays hold."""
+        return {
+            column if name == "replay" else f"{name}/{column}": rows
+            for name, replay in self.replays.items()
+            for column, rows in replay.filled_rows().items()
+        }
 
     def state_dict(self, *, with_replay: bool) -> dict[str, Any]:
-        """Return all state but the replay's rows. Most of the tensors are live: save them before the next iteration."""
+        """Return all state but `replay_rows`. Most of the tensors are live: save them before the next iteration."""
         return {
             "steps": self.steps,
             "seconds": self.seconds,
             "learning_starts": self._learning_starts,
-            "agent": self.agent.state_dict(),
-            "collector": self.agent.collector.state_dict(),
-            "replay": self.agent.replay.state_dict() if self.agent.replay and with_replay else None,
+            "agent": state_of(self.agent),
+            "collector": self.collector.state_dict(),
+            "replays": {name: replay.state_dict() for name, replay in self.replays.items() if with_replay},
             "device_type": self.device.type,
             "random": torch.cuda.get_rng_state(self.device) if self.device.type == "cuda" else torch.get_rng_state(),
         }
 
     def load_state_dict(self, state: dict[str, Any], read_rows: Callable[[dict[str, Tensor]], None]) -> None:
-        """Continue a new trainer from `state`. `read_rows` fills the tensors it is given with the replay's rows."""
+        """Continue a new trainer from `state`. `read_rows` fills the tensors it is given with the `replay_rows`."""
         self.steps, self.seconds, self._learning_starts = state["steps"], state["seconds"], state["learning_starts"]
-        collector, replay = self.agent.collector, self.agent.replay
-        self.agent.load_state_dict(state["agent"])
-        collector.load_state_dict(state["collector"])
+        load_state(self.agent, state["agent"])
+        self.collector.load_state_dict(state["collector"])
 
-        lost_replay = replay is not None and state["replay"] is None
+        lost_replay = bool(self.replays) and not state["replays"]
         if lost_replay:
-            self._learning_starts = self.steps + self.agent.warmup_steps
-            _log.warning("The checkpoint has no replay. Learning goes on after %d steps.", self.agent.warmup_steps)
-        elif replay:
-            replay.load_state_dict(state["replay"])
-            read_rows(replay.filled_rows())
-            replay.rebuild()
+            self._learning_starts = self.steps + self.warmup_steps
+            _log.warning("The checkpoint has no replay. Learning goes on after %d steps.", self.warmup_steps)
+        elif self.replays:
+            for name, replay in self.replays.items():
+                replay.load_state_dict(state["replays"][name])
+            read_rows(self.replay_rows())
+            for replay in self.replays.values():
+                replay.rebuild()
         if lost_replay or not state["collector"]["env"]:
             _log.warning("The episodes that were under way start again.")
-            collector.restart(seed=self._seed(f"envs at {self.steps}"))
-            self.agent.restart_episodes()
+            self.collector.restart(seed=self._seed(f"envs at {self.steps}"))
+            self._begin_episodes()
 
         if state["device_type"] != self.device.type:
             _log.warning("The checkpoint is from %s, so torch's random streams are seeded anew.", state["device_type"])
@@ -139,6 +187,44 @@ class Trainer:
         # An earlier graph would go on using the optimizer's old tensors.
         self._graphed = self._new_graph()
 
+    def _collect_and_learn(self) -> None:
+        self.collect()
+        self.learn()
+
+    def _add_metrics(self, logs: Mapping[str, Tensor]) -> None:
+        title = f"{type(self.agent).__qualname__}.learn"
+        if not isinstance(logs, Mapping) or not all(isinstance(value, Tensor) for value in logs.values()):
+            raise UserError(f"{title} must return a dict of tensors, such as {{'loss': loss}}, with no .item().")
+        tags = tuple(name if "/" in name else f"train/{name}" for name in logs)
+        self._metrics = self._metrics or Means(tags, self.device)
+        if tags != self._metrics.names:
+            raise UserError(f"{title} returned {list(logs)}, and other names before. Return the same on every call.")
+        if logs:
+            self._metrics.add([value.detach().float().mean() if value.ndim else value for value in logs.values()])
+
+    @torch.no_grad()
+    def _begin_episodes(self) -> None:
+        """Let nothing that is stored run on into the episodes that the collector has just begun."""
+        for storage in (*self.replays.values(), *find_parts(self.agent, Rollout).values()):
+            storage.begin(self.collector.obs)
+        self.agent.begin(self.collector.obs)
+
+    def _warmup_steps(self) -> int:
+        needs = [replay.n_step * self.collector.total_envs for replay in self.replays.values()]
+        if self.replays and self.config.replay:
+            needs.append(self.config.replay.min_size)
+        return max([self.agent.warmup_steps, *needs])
+
+    def _find_scalers(self) -> list[Scaler]:
+        modules = [inner for module in find_parts(self.agent, nn.Module).values() for inner in module.modules()]
+        scalers = list(dict.fromkeys(module for module in modules if isinstance(module, Scaler)))
+        if not scalers or not self.warmup_steps:
+            lack = (
+                "observations to measure. Give the agent warm-up steps" if scalers else "one of our networks. Use one"
+            )
+            raise UserError(f"network.normalize_input=true needs {lack}, or set network.normalize_input=false.")
+        return scalers
+
     def _seed(self, purpose: str) -> int:
         return derive_seed(self.config.seed, purpose if self.ranks.leads else f"{purpose} of rank {self.ranks.rank}")
 
@@ -146,5 +232,5 @@ class Trainer:
         if self.device.type != "cuda" or not self.config.learner.cuda_graph:
             return None
         if self.env.capturable:
-            return Graphed(self.agent.iterate, self.device)
-        return Graphed(self.agent.learn, self.device, "learner")
+            return Graphed(self._collect_and_learn, self.device)
+        return Graphed(self.learn, self.device, "learner")

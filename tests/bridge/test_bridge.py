@@ -18,7 +18,7 @@ from envs.observations import leaves
 from envs.wrappers import FrameStack, ToDevice
 from rl.training.collector import Collector
 from tests.bridge.simulators import Counter, Driving, Resident, Sampled, everything
-from tests.learning.helpers import RAW, warmed_up
+from tests.learning.helpers import warmed_up
 
 NEXT, SAME = AutoresetMode.NEXT_STEP, AutoresetMode.SAME_STEP
 TINY = {"replay.min_size": 16, "replay.capacity": 64, "agent.batch_size": 4, "network.hidden_units": 8}
@@ -40,7 +40,7 @@ def zeros(env):
 
 def stored(env, steps, **options):
     """Return every distinct (obs, reward, discount, next_obs) that a replay gives after `steps`."""
-    collector, replay = Collector(env, RAW, seed=0), rl.make_replay(env, 200, discount=0.5, **options)
+    collector, replay = Collector(env, seed=0), rl.make_replay(env, 200, discount=0.5, **options)
     replay.begin(collector.obs)
     for _ in range(steps):
         replay.add(collector.step(zeros(env)))
@@ -83,13 +83,14 @@ def test_a_filler_step_is_in_no_a2c_loss(normalize):
     settings = {"agent.warmup_steps": 0, "network.normalize_input": False, "agent.normalize_advantages": normalize}
     gradients = []
     for spoil in (0, 1):
-        agent = rl.make_trainer(counters(NEXT), "a2c", settings).agent
-        agent.collect()
+        trainer = rl.make_trainer(counters(NEXT), "a2c", settings)
+        agent = trainer.agent
+        trainer.collect()
         assert agent.rollout.valid[:, 0].tolist() == [True, True, True, False] * 2
         agent.rollout.reward[3::4] += 100 * spoil
         agent.rollout.obs[3::4] += 5 * spoil
         agent.learn()
-        gradients.append([param.grad for param in agent.network.parameters()])
+        gradients.append([param.grad for param in agent.policy.parameters()])
     torch.testing.assert_close(*gradients)
 
 

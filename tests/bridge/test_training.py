@@ -16,12 +16,13 @@ from torch import nn
 import rl
 from envs._trace import Trace
 from envs.bridge import from_gymnasium
+from envs.cartpole import CartPoleEnv
 from envs.observations import leaves
 from envs.wrappers import FrameStack
 from examples import custom_env, own_loop
 from rl.cli import evaluate as evaluate_command
 from rl.cli.settings import load_config
-from rl.config.compose import apply, compose, group_options
+from rl.config.compose import group_options
 from rl.errors import UserError
 from rl.networks.scaling import Scaler
 from rl.storage.spaces import Spaces
@@ -123,7 +124,7 @@ def test_an_own_encoder_always_gets_raw_tensors_on_its_device_in_the_observation
     encoder = [f"network.encoder._target_={__name__}.Spy", "network.encoder.width=5"]
     trainer = make_trainer(gym(agent, f"env.factory={SIMULATORS}.Sampled", *encoder), device=device)
     assert trainer.policy.body.encoder.trunk.module.layer.bias.tolist() == [7] * 5
-    warmed_up(trainer, 2).policy.act(trainer.agent.collector.obs)
+    warmed_up(trainer, 2).policy.act(trainer.collector.obs)
     expected = {name: (x.dtype, x.shape[1:], device) for name, x in leaves(trainer.env.reset()[0]).items()}
     assert all(kinds == expected and place == device for kinds, place, *_ in Spy.calls)
     assert {(training, learns) for *_, training, learns in Spy.calls} == {(True, True), (False, False)}
@@ -144,7 +145,7 @@ def test_with_a_host_env_the_graph_holds_the_learner_alone_and_it_can_be_capture
         trainer._graphed = trainer._new_graph()
     function = graphed.call_args.args[0]
     warmed_up(trainer, 5)
-    assert function == trainer.agent.learn and trainer.agent.collector.steps == trainer.steps
+    assert function == trainer.learn and trainer.collector.steps == trainer.steps
     assert len(traces) == 5 and all(trace.calls == traces[0].calls for trace in traces)
 
 
@@ -245,11 +246,10 @@ def test_a_signal_to_the_whole_process_group_saves_and_leaves_no_worker(tmp_path
     assert list(tmp_path.glob("run/checkpoints/step_*")) and not survivors(tmp_path)
 
 
-def test_plain_python_composes_what_hydra_does():
-    others = [{"env": name} for name in group_options("env")] + [{"recipe": name} for name in group_options("recipe")]
-    mixed = {"agent": "btr", "env": "gym", "recipe": "paper", "network": "small"}
-    for choices in [mixed, *({"agent": agent} | other for agent in group_options("agent") for other in others)]:
-        assert apply(compose(choices), {}) == load_config([f"{group}={name}" for group, name in choices.items()])
+def test_plain_python_and_the_command_line_give_the_same_settings():
+    for agent in group_options("agent"):
+        trainer = rl.make_trainer(CartPoleEnv(16), agent, {"recipe": "atari100k", "seed": 3}, tuned_for="cartpole")
+        assert trainer.config == load_config([f"agent={agent}", "env=cartpole", "recipe=atari100k", "seed=3"])
 
 
 def test_the_custom_env_example_learns_without_hydra():

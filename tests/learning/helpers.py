@@ -16,17 +16,15 @@ from envs.protocol import DeviceEnv, Step
 from rl.cli.settings import load_config
 from rl.cli.train import train
 from rl.cli.wiring import make_env
-from rl.config.sections import ObjectiveConfig
 from rl.training.trainer import Trainer
 
 AGENTS = ("dqn", "rainbow", "a2c")
-# With those that are made of the same parts. "staggered" is A2C with groups and V-trace.
-EVERY_AGENT = (*AGENTS, "pqn", "btr", "staggered")
+# With those that are made of the same parts. "staggered" is A2C with groups and V-trace, and "mellow" an example.
+EVERY_AGENT = (*AGENTS, "pqn", "btr", "staggered", "mellow")
 LONG = bool(os.environ.get("RESIDENT_LONG_TESTS"))
 long = pytest.mark.skipif(not LONG, reason="set RESIDENT_LONG_TESTS=1")
 ROOT = Path(__file__).parents[2]
 CPU = torch.device("cpu")
-RAW = ObjectiveConfig(0.5, clip_rewards=False, reward_scale=1.0, terminal_on_life_loss=False)
 
 
 def box(shape, dtype=torch.float32):
@@ -74,13 +72,17 @@ def small(agent, *overrides, env="cartpole"):
     """Return the arguments of a run that starts learning, truncates and wraps its replay within 1,000 steps."""
     if agent == "staggered":
         return small("a2c", "agent.vtrace=true", "agent.groups=2", *overrides, env=env)
-    arguments = [f"agent={agent}", f"env={env}", "device=cpu", "threads=1", "total_steps=1024", "env.num_envs=4"]
+    choice = ROOT / "examples/own_agent.yaml" if agent == "mellow" else agent
+    arguments = [f"agent={choice}", f"env={env}", "device=cpu", "threads=1", "total_steps=1024", "env.num_envs=4"]
     arguments += ["network.hidden_units=8", "network.vector_units=[8]", "network.normalize_input=true"]
     arguments += ["network.still_gain=0.5", "agent.reward_scale=1", "eval.episodes=0", "log.every_steps=128"]
     arguments += ["env.max_episode_frames=100"] if env == "atari" else ["env.max_episode_steps=20"]
     arguments += {"btr": ["network.impala_channels=[2]"], "pqn": ["agent.batches=2", "agent.epochs=2"]}.get(agent, [])
     if agent in ("a2c", "pqn"):
         arguments += ["agent.rollout_steps=4", "agent.warmup_steps=32"]
+    elif agent == "mellow":
+        arguments += ["replay.capacity=256", "replay.min_size=32", "agent.batch_size=8", "agent.target_period=3"]
+        arguments += ["agent.n_step=3"]
     else:
         arguments += ["replay.capacity=256", "replay.min_size=32", "agent.batch_size=8", "agent.samples_per_insert=1"]
         arguments += [f"agent.n_step={3 if agent == 'rainbow' else 1}"]

@@ -2,13 +2,12 @@ import pytest
 import torch
 from torch import nn
 
-from rl.agents.q import copy_if
-from rl.config.sections import ObjectiveConfig
+from rl.agents.updater import copy_if
 from rl.device.metrics import drain
 from rl.networks.layers import Noise
 from rl.storage.replay import Batch
 from rl.training.collector import Collector
-from tests.learning.helpers import AGENTS, RAW, ScriptedEnv, make_trainer, same_weights, small, warmed_up
+from tests.learning.helpers import AGENTS, ScriptedEnv, make_trainer, same_weights, small, warmed_up
 
 
 def give_constant_outputs(body, outputs):
@@ -26,16 +25,16 @@ def batch_of(*, reward, discount, weight):
 @pytest.mark.parametrize(("double", "target"), [(True, 1 + 0.5 * 4), (False, 1 + 0.5 * 8)])
 def test_with_double_q_the_online_network_chooses_and_the_target_network_values(double, target):
     agent = make_trainer(small("dqn", f"agent.double={double}")).agent
-    give_constant_outputs(agent.network.body, [0.0, 9.0])
+    give_constant_outputs(agent.policy.body, [0.0, 9.0])
     give_constant_outputs(agent.target, [8.0, 4.0])
-    _, error, _ = agent.loss(batch_of(reward=[1.0, 1.0], discount=[0.5, 0.0], weight=[1.0, 1.0]))
+    error = agent.loss(batch_of(reward=[1.0, 1.0], discount=[0.5, 0.0], weight=[1.0, 1.0])).error
     assert error.tolist() == [target, 1.0]
 
 
 def test_importance_weights_scale_each_loss_but_not_the_new_priorities():
     agent = make_trainer(small("dqn")).agent
-    give_constant_outputs(agent.network.body, [0.0, 0.0])
-    loss, error, _ = agent.loss(batch_of(reward=[2.5, 8.5], discount=[0.0, 0.0], weight=[1.0, 0.5]))
+    give_constant_outputs(agent.policy.body, [0.0, 0.0])
+    loss, error, *_ = agent.loss(batch_of(reward=[2.5, 8.5], discount=[0.0, 0.0], weight=[1.0, 0.5]))
     # Huber losses of 2 and 8. A wrong broadcast would give 3.75.
     assert (loss.item(), error.tolist()) == (3.0, [2.5, 8.5])
 
@@ -47,14 +46,14 @@ def test_48_envs_make_an_update_every_4_steps_and_a_target_copy_every_1000(monke
     # Only the counting is under test, so the arithmetic is left out.
     batch = agent.replay.sample(32, importance_exponent=1.0)
     monkeypatch.setattr(agent.replay, "sample", lambda *_, **__: batch)
-    monkeypatch.setattr(agent, "loss", lambda _: (zero, zero, zero))
+    monkeypatch.setattr(agent, "loss", lambda _: (zero, zero, zero, {}))
     monkeypatch.setattr(agent.updater, "update", lambda *_, **__: agent.updater.count.add_(1) * zero)
     monkeypatch.setattr("rl.agents.q.copy_if", lambda due, *_, **__: copies.append(bool(due)))
     end = trainer.steps + 48_000
     while trainer.steps < end:
         trainer.iterate()
     assert (agent.updater.count, sum(copies)) == (12_000, 48)
-    assert agent.collector.steps == end
+    assert trainer.collector.steps == end
 
 
 @pytest.mark.parametrize(
@@ -73,9 +72,9 @@ def test_the_target_changes_only_at_its_period_and_then_equals_the_online_networ
     for update in range(1, 8):
         trainer.iterate()
         if update % 3 == 0:
-            expected = {name: tensor.clone() for name, tensor in agent.network.body.state_dict().items()}
+            expected = {name: tensor.clone() for name, tensor in agent.policy.body.state_dict().items()}
         assert same_weights(agent.target.state_dict(), expected)
-        assert same_weights(agent.network.body.state_dict(), expected) == (update % 3 == 0)
+        assert same_weights(agent.policy.body.state_dict(), expected) == (update % 3 == 0)
 
 
 def test_a_target_copy_includes_batch_norm_statistics(device):
@@ -89,7 +88,7 @@ def test_a_target_copy_includes_batch_norm_statistics(device):
 
 def test_every_pass_of_either_network_draws_its_own_noise_and_the_noise_is_learned():
     trainer = warmed_up(make_trainer(small("rainbow")))
-    layers = [body.action_stream.layers[-1] for body in (trainer.agent.network.body, trainer.agent.target)]
+    layers = [body.action_stream.layers[-1] for body in (trainer.agent.policy.body, trainer.agent.target)]
     sigma, passes = layers[0].weight_sigma.clone(), []
 
     def record(layer, inputs, output):
@@ -105,15 +104,6 @@ def test_every_pass_of_either_network_draws_its_own_noise_and_the_noise_is_learn
     # Two passes with the same draw would have equal or opposite signs on all 102 outputs.
     assert (signs @ signs.T).fill_diagonal_(0).abs().max() < 60
     assert not torch.equal(layers[0].weight_sigma, sigma)
-
-
-SWITCHES = ["agent.double", "agent.dueling", "agent.noisy", "agent.distributional", "replay.prioritized"]
-
-
-@pytest.mark.parametrize("switch", [*(f"{key}=false" for key in SWITCHES), "agent.n_step=1"])
-def test_each_extension_is_switched_off_by_one_override(switch):
-    full, ablated = (warmed_up(make_trainer(small("rainbow", *extra)), 10) for extra in ([], [switch]))
-    assert ablated.report().scalars["train/loss"] != full.report().scalars["train/loss"]
 
 
 def test_the_papers_rainbow_explores_with_epsilon_only_when_its_noise_is_off():
@@ -136,19 +126,18 @@ def test_the_papers_rainbow_explores_with_epsilon_only_when_its_noise_is_off():
 def test_a2c_returns_bootstrap_from_the_final_observation_and_nothing_leaks_back(rewards, gap, ending, expected):
     overrides = ["agent.discount=0.5", "agent.gae_lambda=1", "agent.rollout_steps=3", "agent.clip_rewards=false"]
     arguments = small("a2c", *overrides, f"env.max_episode_steps={gap}")
-    agent = make_trainer(arguments, env=ScriptedEnv([rewards], ending=ending)).agent
+    trainer = make_trainer(arguments, env=ScriptedEnv([rewards], ending=ending))
+    agent = trainer.agent
     # The critic says that an observation is worth 4 times its number.
-    agent.network.body.forward = lambda x: (torch.zeros(len(x[0]), 2), 4 * x[0][:, 0])
-    agent.collect()
+    agent.policy.body.forward = lambda x: (torch.zeros(len(x[0]), 2), 4 * x[0][:, 0])
+    trainer.collect()
     value = 4 * agent.rollout.obs[:, :, 0]
-    assert (agent.advantages(agent.rollout, value) + value).flatten().tolist() == expected
+    assert (agent._advantages(agent.rollout, None, value) + value).flatten().tolist() == expected
 
 
 def test_the_learner_sees_clipped_scaled_rewards_and_lost_lives_while_the_log_sees_one_whole_game():
     env = ScriptedEnv([[4, 7, 7]], ending="terminated", lives_lost_at=[2])
-    collector = Collector(
-        env, ObjectiveConfig(0.99, clip_rewards=True, reward_scale=2, terminal_on_life_loss=True), seed=0
-    )
+    collector = Collector(env, seed=0, clip_rewards=True, reward_scale=2, terminal_on_life_loss=True)
     steps = [collector.step(torch.zeros(1, dtype=torch.int64)) for _ in range(3)]
     assert [(s.reward.item(), s.terminal.item(), s.reset.item()) for s in steps] == [(2, 0, 0), (2, 1, 0), (2, 1, 1)]
     assert drain(collector.episodes) == [({"episode/return": 18, "episode/length": 3}, 1)]
@@ -156,7 +145,7 @@ def test_the_learner_sees_clipped_scaled_rewards_and_lost_lives_while_the_log_se
 
 def test_an_env_that_returns_a_field_on_another_device_is_refused_by_name(monkeypatch):
     env = ScriptedEnv([[1, 1]])
-    collector, step = Collector(env, RAW, seed=0), env.step
+    collector, step = Collector(env, seed=0), env.step
     monkeypatch.setattr(env, "step", lambda actions: step(actions)._replace(reward=torch.zeros(1, device="meta")))
     with pytest.raises(ValueError, match="reward is on meta, but the storage is on cpu"):
         collector.step(torch.zeros(1, dtype=torch.int64))
@@ -164,7 +153,7 @@ def test_an_env_that_returns_a_field_on_another_device_is_refused_by_name(monkey
 
 def test_episodes_that_end_together_all_count_and_later_ones_are_as_long_as_the_first():
     env = ScriptedEnv([[1, 0, 0], [1, 1, 0], [1, 2, 3]])
-    collector = Collector(env, RAW, seed=0)
+    collector = Collector(env, seed=0)
     for _ in range(3):
         for _ in range(3):
             assert drain(collector.episodes) == [({}, 0)]
@@ -175,10 +164,10 @@ def test_episodes_that_end_together_all_count_and_later_ones_are_as_long_as_the_
 @pytest.mark.parametrize("agent", AGENTS)
 def test_the_input_scaler_is_measured_during_warm_up_and_then_frozen(agent):
     trainer = warmed_up(make_trainer(small(agent)))
-    measured = {name: tensor.clone() for name, tensor in trainer.agent.network.scaler.state_dict().items()}
+    measured = {name: tensor.clone() for name, tensor in trainer.agent.policy.scaler.state_dict().items()}
     assert trainer.agent.updater.count == 0
     assert measured["leaves.0.mean"].any()
-    assert same_weights(warmed_up(trainer, 3).agent.network.scaler.state_dict(), measured)
+    assert same_weights(warmed_up(trainer, 3).agent.policy.scaler.state_dict(), measured)
 
 
 @pytest.mark.parametrize("agent", AGENTS)

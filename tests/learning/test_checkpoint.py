@@ -5,8 +5,8 @@ from pathlib import Path
 import pytest
 import torch
 
-from rl import checkpoint, files
 from rl.errors import UserError
+from rl.runs import checkpoint, files
 from rl.runs.checkpoint import list_checkpoints, restore_checkpoint, save_checkpoint
 from tests.learning.helpers import (
     EVERY_AGENT,
@@ -75,9 +75,9 @@ def test_a_stored_run_of_format_1_resumes(tmp_path):
 
 def test_a_later_format_is_refused_and_left_alone(tmp_path, monkeypatch):
     with monkeypatch.context() as patch:
-        patch.setattr(checkpoint, "FORMAT", 2)
+        patch.setattr(checkpoint, "FORMAT", 3)
         paths, _ = two_checkpoints(tmp_path)
-    with pytest.raises(UserError, match=r"has format 2.*Upgrade"):
+    with pytest.raises(UserError, match=r"has format 3.*Upgrade"):
         restored(tmp_path, small("dqn"))
     assert list_checkpoints(tmp_path) == paths
 

@@ -8,10 +8,10 @@ from rl.cli import evaluate as command
 from rl.cli.real_ale import RealAle
 from rl.cli.settings import load_config
 from rl.errors import UserError
-from rl.networks.policies import build_policy
 from rl.report.scores import RANDOM_AND_HUMAN, human_normalized
 from rl.runs.policy import load_policy
 from rl.storage.spaces import Spaces
+from rl.training.building import build_policy
 from rl.training.evaluate import Evaluation, evaluate
 from tests.learning.helpers import AGENTS, CPU, ScriptedEnv, read_events, run_here, same_weights, saved_weights, small
 
@@ -19,7 +19,7 @@ from tests.learning.helpers import AGENTS, CPU, ScriptedEnv, read_events, run_he
 def score(env, episodes, **options):
     """Evaluate a policy that always takes action 0."""
     config = load_config(small("dqn"))
-    policy = build_policy(config.network, config.agent, Spaces.of(env))
+    policy = build_policy(config, Spaces.of(env))
     for param in policy.parameters():
         param.detach().zero_()
     return evaluate(policy, env, episodes=episodes, epsilon=0.0, seed=0, **options)

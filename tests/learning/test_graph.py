@@ -98,7 +98,7 @@ def test_replays_equal_eager_iterations_and_none_is_uncounted(monkeypatch, agent
     eager = make_trainer(small(agent, "learner.cuda_graph=false", env=env), device=CUDA)
     warmed_up(eager, EAGER_CALLS + 11)
     assert graphed.agent.updater.count == (EAGER_CALLS + 11) * (4 if agent == "pqn" else 1)
-    assert graphed.agent.collector.steps == graphed.steps == eager.steps
+    assert graphed.collector.steps == graphed.steps == eager.steps
     torch.testing.assert_close(graphed.env.state_dict(), eager.env.state_dict())
     torch.testing.assert_close(graphed.weights(), eager.weights())
 
@@ -154,7 +154,7 @@ def test_the_graph_uses_weights_that_are_loaded_after_capture():
             name: tensor * 0 if "action_stream" in name else tensor for name, tensor in trainer.weights().items()
         }
         weights["body.action_stream.layers.0.bias"][action] = 1
-        trainer.agent.network.load_state_dict(weights)
+        trainer.agent.policy.load_state_dict(weights)
         kept = trainer.env.state_dict()
         copy = {name: tensor.clone() for name, tensor in kept.items()}
         warmed_up(trainer, 80)  # Enough to overwrite the replay and to copy to the target.

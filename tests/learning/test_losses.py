@@ -2,9 +2,8 @@ import math
 
 import pytest
 import torch
-
 from rl.agents.optimizers import RMSprop
-from rl.config.sections import Schedule
+
 from rl.maths.losses import actor_critic_losses, categorical_kl, project_distribution
 from rl.maths.returns import generalized_advantages, n_step_return
 from rl.maths.schedules import linear_schedule
@@ -130,5 +129,5 @@ def test_rmsprop_follows_torchs_when_epsilon_is_negligible(centered):
 
 def test_a_schedule_moves_then_holds_and_by_default_spans_the_run():
     steps = torch.tensor([0, 25, 100, 400])
-    assert linear_schedule(steps, Schedule(1.0, 0.0, 100), total_steps=400).tolist() == [1.0, 0.75, 0.0, 0.0]
-    assert linear_schedule(steps, Schedule(0.0, 1.0, None), total_steps=400).tolist() == [0.0, 0.0625, 0.25, 1.0]
+    assert linear_schedule(steps, start=1.0, end=0.0, duration=100).tolist() == [1.0, 0.75, 0.0, 0.0]
+    assert linear_schedule(steps, start=0.0, end=1.0, duration=400).tolist() == [0.0, 0.0625, 0.25, 1.0]

@@ -3,9 +3,10 @@ import torch
 
 from rl.cli.settings import load_config
 from rl.networks.layers import Noise, NoisyLinear
-from rl.networks.policies import build_policy, mix_in_random, sample_actions
+from rl.networks.policies import mix_in_random, sample_actions
 from rl.networks.scaling import BoxScaler
 from rl.storage.spaces import Spaces
+from rl.training.building import build_policy
 from tests.learning.helpers import box
 
 PONG = Spaces(box((4, 84, 84), torch.uint8), 6, frame_stack=4)
@@ -17,7 +18,7 @@ def scaler_for(shape, dtype):
 
 def policy_for(spaces, *overrides):
     config = load_config(overrides)
-    return build_policy(config.network, config.agent, spaces)
+    return build_policy(config, spaces)
 
 
 def test_a_dueling_head_subtracts_the_mean_over_actions_for_each_atom_and_each_state():

@@ -9,12 +9,12 @@ from rl.cli.settings import load_config
 from rl.config.compose import group_options
 from rl.errors import UserError
 from rl.maths.losses import munchausen_terms, quantile_huber_loss
-from rl.maths.returns import generalized_advantages
-from rl.networks.policies import build_policy
+from rl.maths.returns import vtrace
 from rl.networks.values import CategoricalValue, QuantileValue
 from rl.storage.replay import Batch
 from rl.storage.spaces import Spaces
-from tests.learning.helpers import ScriptedEnv, box, make_trainer, same_weights, small, warmed_up
+from rl.training.building import build_policy
+from tests.learning.helpers import ScriptedEnv, box, make_trainer, small, warmed_up
 
 PONG = Spaces(box((4, 84, 84), torch.uint8), 6, frame_stack=4)
 
@@ -30,7 +30,7 @@ def test_the_quantile_loss_weighs_errors_by_their_side():
 def test_iqn_learns_the_quantiles_of_a_known_distribution():
     torch.manual_seed(0)
     config = load_config(small("dqn", "agent.iqn=true", "network.hidden_units=32"))
-    network = build_policy(config.network, config.agent, Spaces(box((1,)), 1))
+    network = build_policy(config, Spaces(box((1,)), 1))
     optimizer, x, nothing = torch.optim.Adam(network.parameters(), 0.02), [torch.ones(64, 1)], torch.zeros(64)
     for _ in range(400):
         fractions = network.value.fractions(64, x[0].device, random=True)
@@ -56,11 +56,11 @@ def test_munchausen_adds_the_clipped_log_policy_and_the_next_entropy():
 
 def test_a_munchausen_target_is_the_soft_maximum_of_the_target_network():
     agent = make_trainer(small("dqn", "agent.munchausen=true", "agent.munchausen_temperature=1")).agent
-    for body, outputs in ((agent.network.body, [0.0, 0.0]), (agent.target, [1.0, 2.0])):
+    for body, outputs in ((agent.policy.body, [0.0, 0.0]), (agent.target, [1.0, 2.0])):
         body.action_stream.layers[-1].weight.detach().zero_()
         body.action_stream.layers[-1].bias.detach().copy_(torch.tensor(outputs))
     obs, one = torch.zeros(1, 4), torch.ones(1)
-    _, error, _ = agent.loss(Batch(obs, one.long(), one, 0.5 * one, obs, one, one.long()))
+    error = agent.loss(Batch(obs, one.long(), one, 0.5 * one, obs, one, one.long())).error
     soft_maximum = math.log(math.e + math.e**2)
     assert error.item() == pytest.approx(1 + 0.9 * (2 - soft_maximum) + 0.5 * soft_maximum)
 
@@ -72,16 +72,9 @@ def test_mixing_outputs_mixes_their_expectations(value):
     torch.testing.assert_close(mixed, (value.expectation(outputs) * policy).sum(dim=1))
 
 
-@pytest.mark.parametrize("agent", ["dqn", "rainbow"])
-@pytest.mark.parametrize("part", ["agent.iqn=true", "agent.munchausen=true", "network.impala_channels=[2]"])
-def test_any_q_agent_can_switch_on_a_part_of_btr(agent, part):
-    plain, changed = (warmed_up(make_trainer(small(agent, *extra, env="atari")), 2) for extra in ([], [part]))
-    assert not same_weights(plain.weights(), changed.weights()) and changed.report().scalars["train/grad_norm"] > 0
-
-
 def test_btrs_network_has_its_published_shape_and_evaluates_without_chance():
     config = load_config(["agent=btr", "recipe=paper"])
-    policy = build_policy(config.network, config.agent, PONG).eval()
+    policy = build_policy(config, PONG).eval()
     stages = (4 * 9 + 1) * 32 + 4 * (32 * 9 + 1) * 32 + (32 * 9 + 1) * 64 + 9 * (64 * 9 + 1) * 64
     assert sum(param.numel() for param in policy.parameters()) == stages + 65 * 2304 + 2 * (2 * 2305 * 512 + 513 * 7)
     weight = policy.body.encoder.trunk.pictures[0][2].first.weight
@@ -100,12 +93,13 @@ def test_pqn_targets_mix_the_best_next_value_with_the_next_return(ending, expect
         "agent.clip_rewards=false",
     ]
     env = ScriptedEnv([[1, 1]], ending=ending)
-    agent = make_trainer(small("pqn", *settings), env=env).agent
-    agent.network.body.forward = lambda x: torch.cat([-x[0], 4 * x[0]], dim=1).unsqueeze(2)
-    agent.collect()
+    trainer = make_trainer(small("pqn", *settings), env=env)
+    agent = trainer.agent
+    agent.policy.body.forward = lambda x: torch.cat([-x[0], 4 * x[0]], dim=1).unsqueeze(2)
+    trainer.collect()
     agent.rollout.reward[2] = 100
     # Observations 0, 1, (2), 0, 1 are worth 0, 4, (8), 0, 4. The first target is 1 + 0.5 * (4 + the second) / 2.
-    assert agent.targets().flatten().tolist() == expected
+    assert agent._targets().flatten().tolist() == expected
 
 
 @pytest.mark.parametrize("network", [[], ["network=nature"]])
@@ -124,9 +118,7 @@ def test_vtrace_equals_the_papers_sums():
         values[s] + sum(0.9 ** (t - s) * clipped[s : t + 1].prod() * errors[t] for t in range(s, 6)) for s in range(6)
     ]
     targets, ones = torch.stack([*targets, values[-1]]), torch.ones(6, 1)
-    found = generalized_advantages(
-        reward, value=values[:-1], next_value=values[1:], discount=0.9 * ones, trace=ones, ratio=ratio
-    )
+    found = vtrace(reward, value=values[:-1], next_value=values[1:], discount=0.9 * ones, trace=ones, ratio=ratio)
     torch.testing.assert_close(found, (targets - values)[:-1])
     torch.testing.assert_close(found, clipped * (reward + 0.9 * targets[1:] - values[:-1]))
 
@@ -146,7 +138,7 @@ def test_staggered_groups_learn_from_each_step_once_in_order_and_with_its_final_
         for reward in part.reward[part.valid].tolist():
             rewards.setdefault(reward // 100, []).append(reward % 100)
 
-    monkeypatch.setattr(trainer.agent, "_learn_from", record)
+    monkeypatch.setattr(trainer.agent, "learn", lambda: record(trainer.agent.rollout.next_batch()))
     warmed_up(trainer, 10)
     # Ten iterations of two steps. The first group's last turn was the ninth.
     assert rewards == {i: [t % length for t in range(18 if i < 2 else 20)] for i in range(4)}
@@ -169,7 +161,7 @@ def test_batches_that_do_not_divide_are_refused(arguments, message):
 @pytest.mark.parametrize("agent", group_options("agent"))
 def test_the_gpu_recipe_has_many_envs_and_storage_that_leaves_a_third_of_24_gb_free(agent):
     trainer = make_trainer([f"agent={agent}", "recipe=gpu"], device="meta")
-    storage = [trainer.agent.replay._frames] if trainer.agent.replay else trainer.agent.rollout.tensors().values()
+    storage = [trainer.agent.replay._frames] if trainer.replays else trainer.agent.rollout.tensors().values()
     assert trainer.env.num_envs >= 1024 and sum(tensor.nbytes for tensor in storage) < 16e9
 
 

@@ -10,7 +10,7 @@ from rl.storage.replay import Replay
 from rl.storage.spaces import Spaces
 from rl.storage.transition import Transition
 from rl.training.collector import Collector
-from tests.learning.helpers import CPU, RAW, ScriptedEnv, box
+from tests.learning.helpers import CPU, ScriptedEnv, box
 
 
 def make_replay(obs_shape=(1,), dtype=torch.float32, frame_stack=None, device=CPU, **options):
@@ -35,7 +35,7 @@ def numbered_replay(steps, *, num_envs=1, **options):
 
 
 def replay_of(env, steps, **options):
-    collector = Collector(env, RAW, seed=0)
+    collector = Collector(env, seed=0)
     replay = make_replay(**options)
     replay.begin(collector.obs)
     for _ in range(steps):

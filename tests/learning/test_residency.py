@@ -101,7 +101,7 @@ def plant(monkeypatch, fault):
 @every_case
 def test_an_iteration_reads_nothing_back_and_mixes_no_devices(arguments):
     trainer = check_no_reads(arguments)
-    assert all(param.grad.is_meta for param in trainer.agent.network.parameters())
+    assert all(param.grad.is_meta for param in trainer.agent.policy.parameters())
 
 
 @every_case

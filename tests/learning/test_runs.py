@@ -117,7 +117,7 @@ def test_after_a_crash_the_curve_never_doubles_back_and_speed_counts_only_new_st
             run_here(*small("dqn", "checkpoint.every_steps=512", f"run_dir={tmp_path}"))
     assert curve(tmp_path, "train/loss")[-1][0] == 768
     # A clock on which each log interval takes one second.
-    monkeypatch.setattr("rl.runs.run.perf_counter", iter(range(99)).__next__)
+    monkeypatch.setattr("rl.runs.run..run.perf_counter", iter(range(99)).__next__)
     assert run_here(f"resume={tmp_path}")["steps_per_second"] == 128
     assert [step for step, _ in curve(tmp_path, "train/loss")] == list(range(128, 1025, 128))
 
@@ -125,7 +125,7 @@ def test_after_a_crash_the_curve_never_doubles_back_and_speed_counts_only_new_st
 @pytest.mark.parametrize("step", [304, 512], ids=["in a loss", "just before a save"])
 @pytest.mark.parametrize("agent", AGENTS)
 def test_divergence_stops_the_run_and_overwrites_nothing(tmp_path, monkeypatch, agent, step):
-    sabotage(monkeypatch, step, lambda trainer: next(trainer.agent.network.parameters()).detach().fill_(torch.nan))
+    sabotage(monkeypatch, step, lambda trainer: next(trainer.agent.policy.parameters()).detach().fill_(torch.nan))
     with pytest.raises(UserError, match=r"diverged.*step_000000000256 is intact"):
         run_here(*small(agent, "checkpoint.every_steps=256", "checkpoint.keep=1", f"run_dir={tmp_path}"))
     assert newest_step(tmp_path) == 256

@@ -1,21 +1,22 @@
 import csv
 import json
+import multiprocessing
 import os
 import signal
-import subprocess
-import sys
+import time
 from unittest import mock
 
 import hydra
 import pytest
 from PIL import Image
 
+from envs.atari._build import cached
 from rl.cli import report, sweep
 from rl.cli.settings import load_config
 from rl.errors import UserError
 from rl.report.scores import RANDOM_AND_HUMAN
 from rl.runs.sweep_dir import SweepDir
-from tests.learning.helpers import ROOT, long, run_here, same_weights, saved_weights, small, start_training, wait_for
+from tests.learning.helpers import long, run_here, same_weights, saved_weights, small, start_training, wait_for
 
 GRID = [
     *small("dqn", "total_steps=192", "eval.episodes=1", "eval.clip_steps=0", "env.exact_resets=true", env="atari"),
@@ -135,12 +136,25 @@ def test_a_bad_sweep_is_refused_before_any_job_starts(tmp_path, monkeypatch, arg
     assert not list(tmp_path.iterdir())
 
 
-def test_processes_that_compile_at_once_share_one_cache(tmp_path):
-    code = (
-        "import ctypes; from envs.atari._host import build\n"
-        "source = {'a.cpp': 'extern \"C\" int answer() { return 42; }'}\n"
-        "assert ctypes.CDLL(str(build('a.cpp', ['-shared', '-fPIC'], source))).answer() == 42"
-    )
-    environment = os.environ | {"RESIDENT_RL_CACHE": str(tmp_path)}
-    processes = [subprocess.Popen([sys.executable, "-c", code], cwd=ROOT, env=environment) for _ in range(3)]
-    assert [process.wait() for process in processes] == [0, 0, 0]
+def test_of_processes_that_need_one_build_at_once_one_makes_it_and_all_get_it(tmp_path):
+    def make():
+        with (tmp_path / "builds").open("a") as log:
+            log.write("one\n")
+        time.sleep(0.5)  # While the others come.
+        return b"built by %d" % os.getpid()
+
+    def fetch(together, results):
+        os.environ["RESIDENT_RL_CACHE"] = str(tmp_path / "cache")
+        together.wait()
+        results.put(cached("thing", [], make, doing="Building").read_bytes())
+
+    fork = multiprocessing.get_context("fork")
+    together, results = fork.Barrier(3), fork.Queue()
+    processes = [fork.Process(target=fetch, args=(together, results)) for _ in range(3)]
+    for process in processes:
+        process.start()
+    found = {results.get(timeout=60) for _ in processes}
+    for process in processes:
+        process.join()
+    assert (tmp_path / "builds").read_text() == "one\n"
+    assert len(found) == 1 and found <= {b"built by %d" % process.pid for process in processes}

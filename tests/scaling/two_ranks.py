@@ -6,36 +6,48 @@ import sys
 import torch
 
 from envs.observations import map_obs
+from rl.agents.parts import load_state, shared_tensors, state_of
 from rl.cli.settings import load_config
 from rl.cli.wiring import make_env, set_up_device
+from rl.config.compose import build_config
 from rl.device.distributed import Ranks
 from rl.storage.replay import Batch
 from rl.training.trainer import Trainer
-from tests.learning.helpers import small, warmed_up
+from tests.learning.helpers import same_weights, small, warmed_up
+from tests.learning.own_agents import OwnOptimizer
 
 
-def check(ranks, device, *arguments):
-    config = load_config(small(*arguments, "learner.cuda_graph=false"))
+def check_own_optimizer(ranks, device):
+    config = build_config({"agent": OwnOptimizer, "env": "cartpole", "learner.cuda_graph": False})
+    trainer = Trainer(config, make_env(config, device, num_envs=2), ranks)
+    before = trainer.weights()
+    for tensor in shared_tensors(warmed_up(trainer, 5).agent):
+        assert torch.equal(*ranks.concatenate(tensor[None]))
+    assert not same_weights(before, trainer.weights())
+
+
+def check(ranks, device, arguments):
+    config = load_config([*arguments, "learner.cuda_graph=false"])
     ours = Trainer(config, make_env(config, device, num_envs=2), ranks)
     draws = ranks.concatenate(torch.rand(1, 3, device=device))
     whole = Trainer(config, make_env(config, device, num_envs=4))
     agent, other = warmed_up(ours, 30).agent, whole.agent
-    assert ours.steps == agent.collector.steps == warmed_up(whole, 30).steps
+    assert ours.steps == ours.collector.steps == warmed_up(whole, 30).steps
     assert agent.updater.count == other.updater.count
 
     def differs(tensor):
         return not torch.equal(*ranks.concatenate(tensor[None]))
 
-    assert not any(differs(tensor) for tensor in agent.shared_tensors())
-    assert differs(agent.collector.obs) and not torch.equal(*draws)
-    counted = ranks.concatenate(agent.collector.episodes.totals[None]).sum(dim=0)
+    assert not any(differs(tensor) for tensor in shared_tensors(agent))
+    assert differs(ours.collector.obs) and not torch.equal(*draws)
+    counted = ranks.concatenate(ours.collector.episodes.totals[None]).sum(dim=0)
     report = ours.report()
     assert report.episodes == counted[-1] and report.scalars["episode/return"] == counted[0] / counted[-1]
 
-    other.load_state_dict(copy.deepcopy(agent.state_dict()))
-    agent.collect()
-    other.collector.steps.copy_(agent.collector.steps)
-    if agent.replay:
+    load_state(other, copy.deepcopy(state_of(agent)))
+    ours.collect()
+    whole.collector.steps.copy_(ours.collector.steps)
+    if ours.replays:
         own = agent.replay.sample(4, importance_exponent=0.5)
         both = Batch(*map_obs(ranks.concatenate, tuple(own)))
         agent.replay.sample, other.replay.sample = lambda *_, **__: own, lambda *_, **__: both
@@ -47,7 +59,7 @@ def check(ranks, device, *arguments):
     before = ours.weights()
     agent.learn()
     other.learn()
-    torch.testing.assert_close(*([param.grad for param in each.network.parameters()] for each in (agent, other)))
+    torch.testing.assert_close(*([param.grad for param in each.policy.parameters()] for each in (agent, other)))
     torch.testing.assert_close(ours.weights(), whole.weights())
     assert any(not torch.equal(before[name], tensor) for name, tensor in ours.weights().items())
 
@@ -57,5 +69,7 @@ if __name__ == "__main__":
     device = set_up_device(load_config([f"device={sys.argv[1]}", "threads=1"]), ranks)
     with ranks.joined(device, timeout_seconds=60):
         for arguments in (["dqn"], ["rainbow", "agent.noisy=false"], ["a2c", "agent.normalize_advantages=true"]):
-            check(ranks, device, *arguments)
+            check(ranks, device, small(*arguments))
+        check(ranks, device, small("mellow"))
+        check_own_optimizer(ranks, device)
     print("checked", flush=True)

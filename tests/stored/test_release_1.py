@@ -49,6 +49,12 @@ def test_a_run_resumes_to_the_weights_that_it_reached(stored, expected, agent):
         torch.testing.assert_close(before, expected[agent]["resumed"])
 
 
+@pytest.mark.parametrize("agent", write.AGENTS)
+def test_the_same_command_trains_the_same_weights(stored, agent):
+    run_here(*write.arguments_of(agent), "eval.episodes=0", f"run_dir={stored / 'again'}")
+    torch.testing.assert_close(saved_weights(stored / "again"), saved_weights(stored / agent))
+
+
 def test_a_run_is_evaluated(stored, capsys):
     evaluate.main([str(stored / "rainbow"), "device=cpu"])
     assert "Score: " in capsys.readouterr().out

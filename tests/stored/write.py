@@ -15,7 +15,7 @@ import torch
 import rl
 from envs.atari import AtariEnv
 
-AGENTS = ("dqn", "rainbow", "a2c", "pqn", "btr")
+AGENTS = ("dqn", "rainbow", "a2c", "pqn", "btr", "staggered")
 STORED_STEPS, RESUMED_STEPS = 48, 96
 SWEEP = ["agent=a2c", "env.color_mode=ram", "network.vector_units=[2]", "agent.warmup_steps=8", "seed=0,1"]
 TINY = [
@@ -26,13 +26,15 @@ TINY = [
 
 
 def arguments_of(agent):
+    if agent == "staggered":
+        return [*arguments_of("a2c"), "agent.vtrace=true", "agent.groups=2"]
     arguments = [f"agent={agent}", *TINY, "network.normalize_input=false"]
     if agent == "btr":
         arguments += ["network.impala_channels=[2]"]
     else:
         arguments += ["network.convolutions=[{channels:2,kernel:12,stride:12,padding:0}]"]
     if agent in ("a2c", "pqn"):
-        arguments += ["agent.rollout_steps=4"]
+        arguments += ["agent.rollout_steps=4", "agent.warmup_steps=8"]
     else:
         arguments += ["replay.capacity=32", "replay.min_size=16", "agent.batch_size=2", "agent.samples_per_insert=1"]
     return arguments + {"pqn": ["agent.batches=2"], "rainbow": ["agent.atoms=3", "agent.n_step=3"]}.get(agent, [])
@@ -72,8 +74,6 @@ def write(folder):
 
     train("-m", *SWEEP, *TINY, f"run_dir={folder / 'sweep'}")
     shutil.rmtree(folder / "sweep/launcher")
-    for number, events in enumerate(folder.rglob("events.out.tfevents.*")):
-        events.rename(events.with_name(f"events.out.tfevents.{number}"))  # The rest of the name is the machine's.
 
 
 def anonymous(member):

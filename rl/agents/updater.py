@@ -1,14 +1,13 @@
-"""One gradient step, with everything that changes kept on the device."""
+"""Gradient steps and target copies, with everything that changes kept on the device."""
 
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from typing import Any
 
 import torch
 from torch import Tensor, nn
 
 from rl.config.sections import OptimizerConfig
-from rl.device.distributed import ALONE, Ranks
-from rl.maths.schedules import linear_schedule
+from rl.device.distributed import Ranks
 
 
 class RMSprop(torch.optim.Optimizer):
@@ -46,9 +45,10 @@ class RMSprop(torch.optim.Optimizer):
 class Updater:
     """Backpropagates a loss, averages the gradient over the ranks, clips it and steps at the scheduled rate."""
 
-    def __init__(self, network: nn.Module, config: OptimizerConfig, *, total_steps: int, ranks: Ranks = ALONE) -> None:
-        self._params = list(network.parameters())
-        self._config, self._total_steps, self._ranks = config, total_steps, ranks
+    def __init__(
+        self, parameters: list[nn.Parameter], config: OptimizerConfig, rate_factor: Callable[[], Tensor], ranks: Ranks
+    ) -> None:
+        self._params, self._config, self._rate_factor, self._ranks = parameters, config, rate_factor, ranks
         device = self._params[0].device
         self.count = torch.zeros((), dtype=torch.int64, device=device)
         self.rate = torch.full((), config.learning_rate, device=device)
@@ -77,10 +77,9 @@ class Updater:
             )
         self._attach_rate()
 
-    def update(self, loss: Tensor, *, step: Tensor) -> Tensor:
-        """Descend `loss` at the rate for env step `step`. Returns the gradient's norm before clipping."""
-        factor = linear_schedule(step, self._config.rate_factor, total_steps=self._total_steps)
-        self.rate.copy_(self._config.learning_rate * factor)
+    def update(self, loss: Tensor) -> Tensor:
+        """Descend `loss`. Returns the gradient's norm before clipping."""
+        self.rate.copy_(self._config.learning_rate * self._rate_factor())
         self._optimizer.zero_grad()
         loss.backward()
         grads = [param.grad for param in self._params if param.grad is not None]
@@ -106,3 +105,14 @@ class Updater:
     def _attach_rate(self) -> None:
         for group in self._optimizer.param_groups:
             group["lr"] = self.rate
+
+
+@torch.no_grad()
+def copy_if(condition: Tensor, source: nn.Module, *, to: nn.Module) -> None:
+    """Copy parameters and buffers if the bool scalar `condition` holds, without the host learning whether it does."""
+    weight = condition.float()
+    for old, new in zip([*to.parameters(), *to.buffers()], [*source.parameters(), *source.buffers()], strict=True):
+        if old.dtype == weight.dtype:
+            old.lerp_(new, weight)  # Exact at both ends, and faster than `where`.
+        else:
+            torch.where(condition, new, old, out=old)

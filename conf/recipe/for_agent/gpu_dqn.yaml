@@ -1,7 +1,0 @@
-# @package _global_
-defaults:
-  - gpu_rainbow
-  - _self_
-
-agent:
-  n_step: 1

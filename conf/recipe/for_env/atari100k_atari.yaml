@@ -1,3 +1,0 @@
-# @package _global_
-env:
-  repeat_prob: 0.0

@@ -1,0 +1,78 @@
+"""What an agent is told of its run, and the parts that it can ask for."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+
+from rl.agents.updater import Updater
+from rl.config.sections import LearnerConfig, NetworkConfig, OptimizerConfig, ReplayConfig
+from rl.config.types import Schedule
+from rl.device.distributed import Ranks
+from rl.errors import UserError
+from rl.maths.schedules import linear_schedule
+from rl.storage.replay import Replay
+from rl.storage.rollout import Rollout, StaggeredRollout
+from rl.storage.spaces import Spaces
+
+
+@dataclass(frozen=True, kw_only=True)
+class Context:
+    spaces: Spaces
+    num_envs: int  # Of this rank.
+    truncation_gap: int
+    steps: Tensor  # int64 [], of all ranks so far.
+    total_steps: int
+    ranks: Ranks
+    network: NetworkConfig
+    optimizer: OptimizerConfig
+    replay: ReplayConfig | None
+    learner: LearnerConfig
+    storage_device: torch.device  # `meta` when only the policy is wanted.
+
+    @property
+    def device(self) -> torch.device:
+        return self.spaces.device
+
+    @property
+    def total_envs(self) -> int:
+        return self.num_envs * self.ranks.size
+
+    def scheduled(self, schedule: Schedule) -> Tensor:
+        """Return a schedule's present value, []."""
+        duration = schedule.steps or self.total_steps
+        return linear_schedule(self.steps, start=schedule.start, end=schedule.end, duration=duration)
+
+    def make_updater(self, module: nn.Module) -> Updater:
+        """Return what trains `module` with the `optimizer` settings."""
+        parameters = list(module.to(self.device).parameters())
+        return Updater(parameters, self.optimizer, lambda: self.scheduled(self.optimizer.rate_factor), self.ranks)
+
+    def make_replay(self, *, discount: float, n_step: int = 1) -> Replay:
+        """Return this rank's share of a replay with the `replay` settings."""
+        if self.replay is None:
+            raise UserError("replay=null is not valid: this agent learns from a replay.")
+        return Replay(
+            self.spaces._replace(device=self.storage_device),
+            capacity=self.replay.capacity // self.ranks.size,
+            num_envs=self.num_envs,
+            n_step=n_step,
+            discount=discount,
+            priority_exponent=self.replay.priority_exponent,
+        )
+
+    def make_rollout(self, steps: int, *, groups: int = 1) -> Rollout:
+        """Return room for so many steps of every env. With `groups`, those take turns to give theirs to an update."""
+        spaces = self.spaces._replace(device=self.storage_device)
+        shape = {"steps": steps, "num_envs": self.num_envs, "truncation_gap": self.truncation_gap}
+        return Rollout(spaces, **shape) if groups == 1 else StaggeredRollout(spaces, **shape, groups=groups)
+
+    def accelerate(self, module: nn.Module) -> Callable[..., Any]:
+        """Return `module` as a function, with the `learner` settings. Evaluation goes on using the plain module."""
+        forward = (torch.compile(module, dynamic=False) if self.learner.compile else module).__call__
+        if self.learner.bf16:
+            # Autocast's cache of converted weights must not outlive a graph capture.
+            forward = torch.autocast(self.device.type, torch.bfloat16, cache_enabled=False)(forward)
+        return forward

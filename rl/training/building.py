@@ -1,0 +1,76 @@
+"""Make the agent that a config names."""
+
+import dataclasses
+
+import torch
+from torch import Tensor, nn
+from torch.optim import Optimizer
+
+from rl.agents.base import Agent
+from rl.agents.context import Context
+from rl.agents.parts import find_parts
+from rl.config.sections import Config
+from rl.device.distributed import ALONE, Ranks
+from rl.errors import UserError
+from rl.networks.policies import Policy
+from rl.storage.rollout import Rollout
+from rl.storage.spaces import Spaces
+
+
+def make_context(
+    config: Config, spaces: Spaces, *, num_envs: int, steps: Tensor, truncation_gap: int = 1, ranks: Ranks = ALONE
+) -> Context:
+    return Context(
+        spaces=spaces,
+        num_envs=num_envs,
+        truncation_gap=truncation_gap,
+        steps=steps,
+        total_steps=config.total_steps,
+        ranks=ranks,
+        network=config.network,
+        optimizer=config.optimizer,
+        replay=config.replay,
+        learner=config.learner,
+        storage_device=spaces.device,
+    )
+
+
+def build_agent(config: Config, context: Context) -> Agent:
+    agent: Agent = config.agent.agent_class(context, **config.agent.arguments)
+    title = type(agent).__qualname__
+    if not isinstance(getattr(agent, "policy", None), Policy):
+        raise UserError(f"{title} must set self.policy to an rl.Policy, such as rl.QNetwork or a subclass of your own.")
+    for name in ("vector_steps", "updates_per_iteration"):
+        if type(count := getattr(agent, name)) is not int or count < 1:
+            raise UserError(f"{title}.{name} is {count!r}. Make it an int, 1 or more.")
+    for name, rollout in find_parts(agent, Rollout).items():
+        if agent.vector_steps % rollout.steps_per_batch:
+            raise UserError(f"{title}.{name} fills in {rollout.steps_per_batch} steps. Set self.vector_steps to that.")
+
+    for module in find_parts(agent, nn.Module).values():
+        module.to(context.device)
+    for name, tensor in find_parts(agent, Tensor).items():
+        if tensor.device not in (context.device, context.storage_device):
+            raise UserError(f"{title}.{name} is on {tensor.device}. Make it with device=context.device.")
+    for optimizer in find_parts(agent, Optimizer).values():
+        _average_gradients_first(optimizer, context.ranks)
+    return agent
+
+
+def build_policy(config: Config, spaces: Spaces) -> Policy:
+    """Return an untrained policy of the agent's kind. The agent's storage takes no memory."""
+    steps = torch.zeros((), dtype=torch.int64, device=spaces.device)
+    context = make_context(config, spaces, num_envs=config.env.num_envs, steps=steps)
+    plain = dataclasses.replace(config.learner, compile=False)
+    return build_agent(config, dataclasses.replace(context, learner=plain, storage_device=torch.device("meta"))).policy
+
+
+def _average_gradients_first(optimizer: Optimizer, ranks: Ranks) -> None:
+    """An `Updater` does this itself."""
+
+    def average(*_: object) -> None:
+        parameters = (parameter for group in optimizer.param_groups for parameter in group["params"])
+        ranks.average([parameter.grad for parameter in parameters if parameter.grad is not None])
+
+    if ranks.size > 1:
+        optimizer.register_step_pre_hook(average)
