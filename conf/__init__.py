@@ -1,1 +1,1 @@
-"""The default settings, as YAML files, and what Hydra needs for a sweep."""
+"""The default settings, as YAML files."""

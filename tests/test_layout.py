@@ -20,7 +20,9 @@ def imports_of(path):
 
 
 def test_every_part_of_rl_is_a_layer():
-    assert {path.stem for path in (ROOT / "rl").iterdir() if not path.name.startswith("__")} == set(LAYERS)
+    assert {path.stem for path in (ROOT / "rl").iterdir() if not path.name.startswith(("__", "py.typed"))} == set(
+        LAYERS
+    )
 
 
 @pytest.mark.parametrize("layer", LAYERS)

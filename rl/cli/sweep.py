@@ -50,8 +50,8 @@ def main(arguments: Sequence[str]) -> None:
         raise UserError("-m cannot run under torchrun. Give each job one GPU, or start each run with torchrun itself.")
     for_hydra, settings, chosen = _sort([each for each in arguments if each not in ("-m", "--multirun")])
     try:
-        with hydra.initialize_config_module("conf", version_base="1.3"):
-            plan = hydra.compose("multirun", for_hydra, return_hydra_config=True).hydra
+        with hydra.initialize_config_module("conf.multirun", version_base="1.3"):
+            plan = hydra.compose("config", for_hydra, return_hydra_config=True).hydra
         jobs = _expand(plan.sweeper, settings)
         names = [_job_name(job, _checked(job)) for job in jobs]
         identity = _digest(sorted(names) or [*settings, *for_hydra])
@@ -67,7 +67,7 @@ def main(arguments: Sequence[str]) -> None:
         sys.argv[1:] = ["-m", *for_hydra, *settings, f"hydra.sweep.dir={place}"]
         os.environ["HYDRA_FULL_ERROR"] = "1"
         os.environ[_JOBS_AT_ONCE] = str(_at_once(plan.launcher, len(jobs)))
-        hydra.main("pkg://conf", "multirun", version_base="1.3")(run_job)()
+        hydra.main("pkg://conf.multirun", "config", version_base="1.3")(run_job)()
     except (HydraException, OmegaConfBaseException) as error:
         raise UserError(f"Hydra cannot run this sweep: {str(error).strip()}") from error
     _log.info("Done. For tables and curves: resident-report %s", directory.path)
@@ -124,8 +124,8 @@ def _sort(arguments: Sequence[str]) -> tuple[list[str], list[str], str | None]:
 
 
 def _require_option(group: str, option: str) -> None:
-    if group in _SWEEP_GROUPS and option not in group_options(group):
-        raise UserError(f"{group}={option} is not known. {suggest(option, group_options(group))}")
+    if group in _SWEEP_GROUPS and option not in (options := group_options(f"multirun/{group}")):
+        raise UserError(f"{group}={option} is not known. {suggest(option, options)}")
     if group == "launcher" and option in _PLUGINS:
         plugin, extra = _PLUGINS[option]
         if not all(map(importlib.util.find_spec, ["hydra_plugins", f"hydra_plugins.hydra_{plugin}_launcher"])):

@@ -56,8 +56,9 @@ _log = logging.getLogger(__name__)
 
 def main(arguments: Sequence[str]) -> None:
     if {"-h", "--help"} & set(arguments):
-        groups = (*GROUPS, "sweep", "launcher")
-        print(_HELP.format(groups="\n".join(f"  {name + '=':10}{', '.join(group_options(name))}" for name in groups)))
+        folders = {name: name for name in GROUPS} | {name: f"multirun/{name}" for name in ("sweep", "launcher")}
+        lines = (f"  {name + '=':10}{', '.join(group_options(folder))}" for name, folder in folders.items())
+        print(_HELP.format(groups="\n".join(lines)))
     elif "--cfg" in arguments:
         # Hydra's own spelling is `--cfg job`.
         config = load_config([argument for argument in arguments if argument not in ("--cfg", "job")])

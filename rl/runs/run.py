@@ -148,7 +148,7 @@ class _Run:
             return None
         config, steps = self._config, self._trainer.steps
         result = evaluate(
-            self._trainer.agent.network,
+            self._trainer.policy,
             self._eval_env,
             episodes=config.eval.episodes,
             epsilon=config.eval.epsilon,

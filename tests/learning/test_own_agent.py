@@ -63,7 +63,7 @@ def test_a_run_resumes_under_its_own_command_and_its_config_and_policy_load_agai
     run_here(*arguments, "total_steps=80", f"run_dir={tmp_path / 'halves'}")
     run_here(*arguments, f"resume={tmp_path / 'halves'}")
     assert same_weights(saved_weights(tmp_path / "halves"), saved_weights(tmp_path / "whole"))
-    with pytest.raises(UserError, match=r"agent.omega=8 cannot apply"):
+    with pytest.raises(UserError, match=r"agent.omega=8.0 cannot apply"):
         load_config([f"resume={tmp_path / 'halves'}", "agent.omega=8"])
 
     assert load_config([f"config={tmp_path / 'whole/config.yaml'}"]) == load_config(arguments)

@@ -93,8 +93,8 @@ def test_a_job_returns_its_score_to_hydra_whether_it_ran_or_was_skipped(tmp_path
 
 @pytest.mark.parametrize(("name", "count"), [("atari5", 5), ("atari100k", 26), ("atari57", 57)])
 def test_the_game_lists_expand_to_benchmark_games(name, count):
-    with hydra.initialize_config_module("conf", version_base="1.3"):
-        plan = hydra.compose("multirun", [f"sweep={name}", "launcher=slurm"], return_hydra_config=True).hydra
+    with hydra.initialize_config_module("conf.multirun", version_base="1.3"):
+        plan = hydra.compose("config", [f"sweep={name}", "launcher=slurm"], return_hydra_config=True).hydra
     jobs = sweep._expand(plan.sweeper, ["++seed=0,1"])
     games = {game.removeprefix("++env.game=") for game, _ in jobs}
     assert len(jobs) == 2 * len(games) == 2 * count and games <= set(RANDOM_AND_HUMAN)

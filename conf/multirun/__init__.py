@@ -1,0 +1,1 @@
+"""What Hydra reads for a sweep."""
