@@ -139,8 +139,8 @@ class AtariEnv(DeviceEnv):
         if seed is None and self._started:
             results = self._run(Phase.BEGIN)
         else:
-            dice = np.array([(each, 0) for each in self._seeds(seed)], np.uint64)
-            self._consoles.field("dice").copy_(torch.from_numpy(dice.view(np.uint8)))
+            rng = np.array([(each, 0) for each in self._seeds(seed)], np.uint64)
+            self._consoles.field("rng").copy_(torch.from_numpy(rng.view(np.uint8)))
             starts = {"pool_states": self._pool.states, "pool_screens": self._pool.screens}
             results = self._consoles.run(Phase.COPY_START | Phase.BEGIN, self._pool.per_reset, **starts)
         self._started = True
@@ -248,8 +248,8 @@ class AtariEnv(DeviceEnv):
         return [check_count("seed", each, 0, 2**64 - 1) for each in seed]
 
     def _warm_up(self, results: dict[str, Tensor]) -> None:
-        """Play each env for a random number of steps, and update `results`. Only its own dice decide how."""
-        streams = [np.random.default_rng(dice) for dice in self._consoles.field("dice").tolist()]
+        """Play each env for a random number of steps, and update `results`. Only its own generator decides how."""
+        streams = [np.random.default_rng(rng) for rng in self._consoles.field("rng").tolist()]
         lengths = np.array([stream.integers(self._warmup_steps + 1) for stream in streams])
         plans = [stream.integers(len(self.action_names), size=self._warmup_steps, dtype=np.uint8) for stream in streams]
         kept = []

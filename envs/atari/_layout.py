@@ -13,7 +13,7 @@ CONSOLE_SLOT_BYTES = 712
 # An env's state is a row of bytes. These are the parts that Python touches.
 STATE_BYTES = 3072
 STATE_FIELDS = {
-    "dice": slice(0, 16),
+    "rng": slice(0, 16),
     "console.ram": slice(16, 144),
     "console.frame.cycle": slice(144, 148),
     "console.frame.buffer": slice(152, 153),
@@ -28,7 +28,7 @@ Input = IntFlag("Input", "UP DOWN LEFT RIGHT FIRE RESET SELECT")
 Region = IntFlag("Region", "RAM TIA RIOT ROM CHIP HOTSPOTS")
 Fault = IntEnum("Fault", "BAD_ACTION ENDLESS_START", start=0)
 Variable = IntEnum("Variable", "SCORE CHANGE TERMINAL REWARD LIVES", start=0)
-CueKind = IntEnum("CueKind", "END PLUG_IN POWER CLEAR REMEMBER JUMP_IF JUMP UNSEEN SEEN ACT", start=0)
+CommandKind = IntEnum("CommandKind", "END PLUG_IN POWER CLEAR REMEMBER JUMP_IF JUMP UNSEEN SEEN ACT", start=0)
 TermKind = IntEnum(
     "TermKind",
     "END STORE CHOOSE CONSTANT RAM DECIMAL_RAM NOW OLD WAS "
@@ -64,7 +64,7 @@ class Taps(ctypes.Structure):
     _fields_ = (*_words("first count"), ("weight", c_float * 4))
 
 
-class Cue(ctypes.Structure):
+class Command(ctypes.Structure):
     _fields_ = _words("kind input count spread target")
 
 
@@ -81,7 +81,7 @@ class Game(ctypes.Structure):
         ("palette", c_uint8 * 256 * 3),
         ("columns", Taps * SMALL),
         ("rows", Taps * SMALL),
-        ("script", Cue * 320),
+        ("script", Command * 320),
         ("terms", Term * 4096),
     )
 
@@ -112,12 +112,12 @@ def checks_header() -> str:
     sizes = [f"sizeof(EnvState) == {STATE_BYTES}", f"STACK_DEPTH == {STACK_DEPTH}", f"VARIABLES == {VARIABLES}"]
     sizes += [f"TRAP == {TRAP}", f"SITES == {SITES}", *(f"IN_{each.name} == {each.value}" for each in Region)]
     offsets = [f"__builtin_offsetof(EnvState, {name}) == {at.start}" for name, at in STATE_FIELDS.items()]
-    for struct in (Format, Wiring, Rom, Hardware, Taps, Cue, Term, Game, Site, Batch):
+    for struct in (Format, Wiring, Rom, Hardware, Taps, Command, Term, Game, Site, Batch):
         sizes.append(f"sizeof({struct.__name__}) == {ctypes.sizeof(struct)}")
         for name, *_ in struct._fields_:
             offsets.append(f"__builtin_offsetof({struct.__name__}, {name}) == {getattr(struct, name).offset}")
     sizes += [f"{member.name} == {member.value}" for member in (*Phase, *Input, *Fault, *Variable)]
-    sizes += [f"Cue::{kind.name} == {kind.value}" for kind in CueKind]
+    sizes += [f"Command::{kind.name} == {kind.value}" for kind in CommandKind]
     sizes += [f"Term::{kind.name} == {kind.value}" for kind in TermKind]
     lines = [f"constexpr u32 CONSOLE_SLOT_BYTES = {CONSOLE_SLOT_BYTES};", *(f"static_assert({c});" for c in sizes)]
     lines += ["#ifndef __CUDACC_RTC__", *(f"static_assert({check});" for check in offsets), "#endif", ""]

@@ -105,7 +105,7 @@ class Setup:
         np.ctypeslib.as_array(packed.palette)[: len(colours)] = colours
         for taps, source in ((packed.columns, WIDTH), (packed.rows, game.height)):
             _fill(taps, [(first, len(shares), tuple(shares)) for first, shares in area_taps(source, SMALL)])
-        _fill(packed.script, self.script.cues)
+        _fill(packed.script, self.script.commands)
         _fill(packed.terms, self.script.terms)
         return torch.frombuffer(bytearray(packed), dtype=torch.uint8).clone()
 

@@ -45,8 +45,8 @@ def build_pool(setup: Setup, device: torch.device, width: int, program: Program 
     per_reset = max(setup.settings.max_noop_steps, 1)
     resets = 1 if first_only else max(min(_MAX_RESETS, _MAX_ROWS // per_reset), 1)
     kernel = None if device.type == "meta" else _operator.kernel_for(device)
-    cues = [bytes(cue) for cue in setup.script.cues]
-    key = (kernel, program, setup.rom.image, setup.game, cues, setup.script.terms, setup.painted, resets)
+    commands = [bytes(command) for command in setup.script.commands]
+    key = (kernel, program, setup.rom.image, setup.game, commands, setup.script.terms, setup.painted, resets)
     if not _latest or _latest[0][0] != key:
         _latest[:] = [(key, _play_starts(setup, device, width, program, resets, per_reset))]
     return _latest[0][1]

@@ -50,7 +50,7 @@ def time_shapes(setup: Setup, count: int, pool: Pool, program: Program | None) -
         return (time.perf_counter() - began) / (len(plan) * setup.settings.frameskip)
 
     # Consoles that have just started run in lockstep, which would flatter full warps.
-    consoles.field("dice", torch.int64)[:, 0] = torch.arange(count, device=consoles.device)
+    consoles.field("rng", torch.int64)[:, 0] = torch.arange(count, device=consoles.device)
     consoles.run(Phase.COPY_START, len(pool.states), **starts)
     play(_SPREAD_FRAMES)
     spread, seconds = consoles.states.clone(), {}

@@ -71,7 +71,9 @@ class Context:
 
     def accelerate(self, module: nn.Module) -> Callable[..., Any]:
         """Return `module` as a function, with the `learner` settings. Evaluation goes on using the plain module."""
-        forward = (torch.compile(module, dynamic=False) if self.learner.compile else module).__call__
+        wrapped: Any = torch.compile(module, dynamic=False) if self.learner.compile else module
+        # Not the module itself, which would be saved as one more of the agent's parts.
+        forward = wrapped.__call__
         if self.learner.bf16:
             # Autocast's cache of converted weights must not outlive a graph capture.
             forward = torch.autocast(self.device.type, torch.bfloat16, cache_enabled=False)(forward)

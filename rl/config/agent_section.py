@@ -59,7 +59,7 @@ def section_of(agent_class: type) -> type[AgentSection]:
     bases: tuple[type, ...] = (AgentSection,)
     for owner in _constructors(agent_class):
         # A built-in agent takes `**settings`, and lists them in a dataclass.
-        if settings := vars(owner).get("Settings"):
+        if owner.__module__.startswith("rl.") and (settings := vars(owner).get("Settings")):
             bases = (settings, AgentSection)
         for field in _keyword_arguments(owner):
             fields.setdefault(field[0], field)
@@ -73,8 +73,8 @@ def section_of(agent_class: type) -> type[AgentSection]:
 
 def default_values(section: type[AgentSection]) -> dict[str, Any]:
     """Return the defaults that the agent's constructor gives, as plain data."""
-    fields = [field for field in dataclasses.fields(section) if field.default_factory is not dataclasses.MISSING]
-    return {"search_path": None} | {field.name: field.default_factory() for field in fields}  # type: ignore[misc]
+    factories = {field.name: field.default_factory for field in dataclasses.fields(section)}
+    return {"search_path": None} | {name: make() for name, make in factories.items() if make is not dataclasses.MISSING}
 
 
 def _constructors(agent_class: type) -> Iterator[type]:

@@ -205,8 +205,10 @@ class Trainer:
     @torch.no_grad()
     def _begin_episodes(self) -> None:
         """Let nothing that is stored run on into the episodes that the collector has just begun."""
-        for storage in (*self.replays.values(), *find_parts(self.agent, Rollout).values()):
-            storage.begin(self.collector.obs)
+        for replay in self.replays.values():
+            replay.begin(self.collector.obs)
+        for rollout in find_parts(self.agent, Rollout).values():
+            rollout.begin(self.collector.obs)
         self.agent.begin(self.collector.obs)
 
     def _warmup_steps(self) -> int:

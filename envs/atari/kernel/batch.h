@@ -5,7 +5,7 @@
 #include "rules.h"
 
 // One instruction of a start script; see `start.h`.
-struct Cue {
+struct Command {
   enum Kind : u32 { END, PLUG_IN, POWER, CLEAR, REMEMBER, JUMP_IF, JUMP, UNSEEN, SEEN, ACT };
   Kind kind;
   u32 input;
@@ -35,7 +35,7 @@ struct Game {
   u8 inputs[24];       // For each action.
   u8 palette[3][256];
   Taps columns[SMALL], rows[SMALL];
-  Cue script[320];
+  Command script[320];
   Term terms[4096];    // The rules of a frame come first.
 };
 
@@ -50,9 +50,9 @@ struct Episode {
   u8 spare;
 };
 
-// An env, but for its screens and frame stack. A new episode replaces all of it except the dice.
+// An env, but for its screens and frame stack. A new episode replaces all of it except the generator.
 struct alignas(16) EnvState {
-  Dice dice;
+  Rng rng;
   ConsoleState console;
   Episode episode;
   Twister twister;
@@ -86,7 +86,7 @@ struct Batch {
   Site* profile;  // [N, SITES]. May be null.
   u32 count;
   u32 phases;
-  u32 argument;  // How many of the pool's starts COPY_START chooses from, or the cue at which RUN_SCRIPT begins.
+  u32 argument;  // How many of the pool's starts COPY_START chooses from, or the command at which RUN_SCRIPT begins.
   u32 width;     // Threads on a CPU, consoles per warp on a GPU. It cannot change results.
   Program program;  // On a CPU, what runs the 6507 in place of the interpreter. May be null.
 

@@ -1,4 +1,5 @@
-// Cartridges: bank switching, the Superchip's RAM and Pitfall II's DPC chip.
+// A cartridge fills 4K of the address space. A larger one switches banks when the 6507 touches a hotspot near its top.
+// Some add a chip at the bottom: the Superchip's 128 bytes of RAM, or Pitfall II's DPC.
 #pragma once
 #include "dpc.h"
 

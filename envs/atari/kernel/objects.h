@@ -61,10 +61,10 @@ struct Objects : Span {
     Mask first_player = mask[P0] | mask[M0], second_player = mask[P1] | mask[M1];
     // In score mode the playfield joins player 0 on the left half and player 1 on the right. With the priority bit
     // set too, ALE does that only while the playfield is the only object.
-    if ((reg[CTRLPF] & 4) && (present & ~(1 << PF))) {
+    if ((reg[CTRLPF] & FIELD_IN_FRONT) && (present & ~(1 << PF))) {
       first_player = first_player & ~field;
       second_player = second_player & ~field;
-    } else if (reg[CTRLPF] & 2) {
+    } else if (reg[CTRLPF] & SCORE_MODE) {
       first_player = first_player | (mask[PF] & ~Mask::from(WIDTH / 2));
       second_player = second_player | mask[PF];
     }
@@ -86,7 +86,7 @@ struct Objects : Span {
     const auto are = [&](u32 a, u32 b) { return present == (1u << a | 1u << b); };
     if (present && !(present & (present - 1))) return true;
     if (are(P0, P1) || are(M0, M1) || are(BL, P1) || are(BL, M0) || are(BL, M1)) return true;
-    return !(reg[CTRLPF] & 2) && (are(PF, P0) || are(PF, P1) || are(PF, BL));
+    return !(reg[CTRLPF] & SCORE_MODE) && (are(PF, P0) || are(PF, P1) || are(PF, BL));
   }
 
   // Where a player that is switched on would show with all its bits set.
@@ -98,7 +98,7 @@ struct Objects : Span {
   }
 
   INLINE Mask player_mask(u32 i, u32 shape) const {
-    const u32 size = reg[NUSIZ0 + i] & 7;
+    const u32 size = reg[NUSIZ0 + i] & COPIES_AND_SIZE;
     u32 x = position[i];
     // Double and quadruple players start one pixel late.
     if (size == 5 || size == 7) shape = size == 5 ? DOUBLED.at[shape] : QUADRUPLED.at[shape], x = wrap(x + 1);
@@ -107,7 +107,7 @@ struct Objects : Span {
 
   INLINE void update_player(u32 i) {
     const u32 graphics = player_graphics(i);
-    set(P0 + i, graphics, player_mask(i, reg[REFP0 + i] & 8 ? graphics : reverse_byte(graphics)));
+    set(P0 + i, graphics, player_mask(i, reg[REFP0 + i] & REFLECTS_PLAYER ? graphics : reverse_byte(graphics)));
   }
 
   INLINE void update_missile(u32 i) {
@@ -115,7 +115,7 @@ struct Objects : Span {
     const u32 effect = i == 0 ? star : u8(STAR_PLAIN);
     const u32 width = 1 << (((reg[NUSIZ0 + i] >> 4) & 3) | (effect == STAR_WIDE));
     const u32 lit = on & (effect != STAR_DARK);
-    set(M0 + i, on, Mask::stamp((lit << width) - lit, position[M0 + i], reg[NUSIZ0 + i] & 7));
+    set(M0 + i, on, Mask::stamp((lit << width) - lit, position[M0 + i], reg[NUSIZ0 + i] & COPIES_AND_SIZE));
   }
 
   INLINE void update_ball() {

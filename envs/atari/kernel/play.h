@@ -17,13 +17,13 @@ INLINE u32 input_for(const Batch& batch, const i64* actions, u32 env) {
 template <class Processor>
 INLINE bool try_step(const Batch& batch, u32 env, Console& console, Processor processor, bool wanted, bool paint_all) {
   const Game& game = *batch.game;
-  Dice dice{};
+  Rng rng{};
   Episode episode{};
   u32 first = 0, second = 0;
   if (wanted) {
     const EnvState& saved = batch.states[env];
     console.load(saved.console, game.hardware, batch.screens_of(env));
-    dice = saved.dice, episode = saved.episode, episode.partner = ALONE;
+    rng = saved.rng, episode = saved.episode, episode.partner = ALONE;
     first = input_for(batch, batch.actions, env), second = input_for(batch, batch.second_actions, env);
     paint_all = game.painted_frames && (paint_all || console.unfinished || game.painted_frames >= game.frameskip);
   }
@@ -36,7 +36,7 @@ INLINE bool try_step(const Batch& batch, u32 env, Console& console, Processor pr
     const bool runs = wanted && !again && !rules[TERMINAL];
     const bool painted = paint_all || frame + game.painted_frames >= game.frameskip;
     if (runs) {
-      const u64 draw = dice.roll();
+      const u64 draw = rng.draw();
       if (u32(draw) >= game.repeat_below) episode.held[0] = u8(first);
       if (draw >> 32 >= game.repeat_below) episode.held[1] = u8(second);
       console.controls.apply(game.hardware.wiring, episode.held[0] & 31, episode.held[1] & 31);
@@ -64,7 +64,7 @@ INLINE bool try_step(const Batch& batch, u32 env, Console& console, Processor pr
   if (!wanted || again) return again;
 
   EnvState& saved = batch.states[env];
-  console.store(saved.console), saved.dice = dice, saved.episode = episode;
+  console.store(saved.console), saved.rng = rng, saved.episode = episode;
   const bool terminated = rules[TERMINAL], truncated = game.max_frames && episode.frames >= game.max_frames;
   batch.reward[env] = float(i32(reward)), batch.lives[env] = rules[LIVES], batch.life_lost[env] = life_lost;
   batch.terminated[env] = terminated, batch.truncated[env] = truncated, batch.ended[env] = terminated || truncated;

@@ -3,13 +3,13 @@
 #include "platform.h"
 
 // An env's own stream, for sticky actions and starts: SplitMix64's output function over a seed and a counter.
-struct Dice {
+struct Rng {
   u64 seed, count;
 
   INLINE u64 peek() const { return mix(mix(seed) + (count + 1) * 0x9E3779B97F4A7C15ull); }
-  INLINE u64 roll() {
-    const u64 draw = peek();
-    return count++, draw;
+  INLINE u64 draw() {
+    const u64 drawn = peek();
+    return count++, drawn;
   }
 
   // Map a draw onto 0 to `limit` - 1.

@@ -17,13 +17,23 @@ enum Register : u32 {
   HMP0, HMP1, HMM0, HMM1, HMBL, VDELP0, VDELP1, VDELBL, RESMP0, RESMP1, HMOVE, HMCLR, CXCLR, REGISTERS = 48,
 };
 
+// Bits of those registers.
+enum RegisterBit : u32 {
+  SWITCHED_ON = 0x02,  // VSYNC, VBLANK, ENAMx, ENABL and RESMPx
+  GROUNDS_PADDLES = 0x80,  // VBLANK
+  REFLECTS_FIELD = 0x01, SCORE_MODE = 0x02, FIELD_IN_FRONT = 0x04,  // CTRLPF
+  REFLECTS_PLAYER = 0x08,  // REFPx
+  DELAYED = 0x01,  // VDELx
+  COPIES_AND_SIZE = 0x07,  // NUSIZx
+};
+
 // The first five are in the order of their reset and motion registers.
 enum Object : u32 { P0, P1, M0, M1, BL, PF, OBJECTS };
 
 // What a step of the starfield effect does to missile 0 for one line.
 enum Star : u8 { STAR_PLAIN, STAR_WIDE, STAR_DARK };
 
-INLINE u32 player_width(u32 nusiz) { return u8(0x2008100808080808ull >> 8 * (nusiz & 7)); }
+INLINE u32 player_width(u32 nusiz) { return u8(0x2008100808080808ull >> 8 * (nusiz & COPIES_AND_SIZE)); }
 
 struct ObjectsState {
   u8 reg[REGISTERS];  // As last written.
@@ -48,9 +58,9 @@ struct BeamState {
 struct Span : BeamState, ObjectsState {
   u32 horizon;  // The clock that accesses have asked to be drawn. Drawing waits until some state changes.
 
-  INLINE u32 player_graphics(u32 i) const { return reg[VDELP0 + i] & 1 ? old_graphics[i] : reg[GRP0 + i]; }
-  INLINE bool missile_is_on(u32 i) const { return reg[ENAM0 + i] & ~reg[RESMP0 + i] & 2; }
-  INLINE bool ball_is_on() const { return (reg[VDELBL] & 1 ? old_ball : reg[ENABL]) & 2; }
+  INLINE u32 player_graphics(u32 i) const { return reg[VDELP0 + i] & DELAYED ? old_graphics[i] : reg[GRP0 + i]; }
+  INLINE bool missile_is_on(u32 i) const { return reg[ENAM0 + i] & ~reg[RESMP0 + i] & SWITCHED_ON; }
+  INLINE bool ball_is_on() const { return (reg[VDELBL] & DELAYED ? old_ball : reg[ENABL]) & SWITCHED_ON; }
 
   // A bit for each object that is switched on.
   INLINE u32 find_present() const {
@@ -59,21 +69,21 @@ struct Span : BeamState, ObjectsState {
     return players | missile_is_on(0) << M0 | missile_is_on(1) << M1 | ball_is_on() << BL | playfield << PF;
   }
 
-  INLINE bool is_blanked() const { return reg[VBLANK] & 2; }
+  INLINE bool is_blanked() const { return reg[VBLANK] & SWITCHED_ON; }
   INLINE bool has_hmove_blank(u32 line) const { return blank_end == line * LINE_CLOCKS + HBLANK_CLOCKS + 8; }
 
   // A few things change by themselves at the end of a line.
   INLINE bool line_change_matters() const {
     // One load takes in `hidden`, `reflected` and `star`.
     static_assert(sizeof(ObjectsState) == 60);
-    return (*reinterpret_cast<const u32*>(hidden) ^ (reg[CTRLPF] & 1) << 16) | star_phase;
+    return (*reinterpret_cast<const u32*>(hidden) ^ (reg[CTRLPF] & REFLECTS_FIELD) << 16) | star_phase;
   }
 
   // Returns a bit for each object that it changes.
   INLINE u32 change_line() {
-    const u32 changed = hidden[0] << P0 | hidden[1] << P1 | (reflected != (reg[CTRLPF] & 1)) << PF;
+    const u32 changed = hidden[0] << P0 | hidden[1] << P1 | (reflected != (reg[CTRLPF] & REFLECTS_FIELD)) << PF;
     hidden[0] = hidden[1] = 0;
-    reflected = reg[CTRLPF] & 1;
+    reflected = reg[CTRLPF] & REFLECTS_FIELD;
     if (!(star_phase | star)) return changed;
     const u32 leftwards = star_phase == 1 ? 33 : star_phase == 3 ? 17 : star_phase == 4 ? 18 : 0;
     position[M0] = u8(wrap(position[M0] + WIDTH - leftwards));

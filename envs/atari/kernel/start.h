@@ -2,7 +2,7 @@
 #pragma once
 #include "batch.h"
 
-// Runs the cues that `_script.py` writes for a game:
+// Runs the commands that `_script.py` writes for a game:
 //   PLUG_IN   Seed the console's generator with `count`, and fill RAM from it.
 //   POWER     Reset the hardware, with the difficulty switches at `input`; into the format probe if `count`.
 //   CLEAR     Zero the rules' variables, then run the terms at `count`.
@@ -17,38 +17,42 @@ struct Script {
   const Game& game;
   Console& console;
   EnvState* saved;
-  const Cue* cue;
+  const Command* command;
   Episode episode{};
   u32 frames_left = 0, frames_run = 0, was = 0;
 
-  // Carry out cues up to the next frame, and return whether there is one.
+  // Carry out commands up to the next frame, and return whether there is one.
   INLINE bool prepare_frame() {
     while (!frames_left) {
-      if (cue->kind == Cue::END) return false;
-      if (cue->kind < Cue::UNSEEN) perform(*cue++);
-      else if (!(frames_left = cue->count + (cue->spread ? Dice::below(saved->dice.roll(), cue->spread) : 0))) cue++;
+      if (command->kind == Command::END) return false;
+      if (command->kind < Command::UNSEEN) {
+        perform(*command++);
+        continue;
+      }
+      frames_left = command->count + (command->spread ? Rng::below(saved->rng.draw(), command->spread) : 0);
+      if (!frames_left) command++;
     }
     return ++frames_run <= MAX_FRAMES;
   }
 
-  INLINE bool frame_is_skipped() const { return cue->kind == Cue::ACT && episode.rules.at[TERMINAL]; }
+  INLINE bool frame_is_skipped() const { return command->kind == Command::ACT && episode.rules.at[TERMINAL]; }
 
   INLINE void judge_frame() {
     console.dim_unfinished_frame();
-    if (cue->kind == Cue::UNSEEN) return;
+    if (command->kind == Command::UNSEEN) return;
     evaluate(game.terms, console, episode.rules);
-    episode.frames += cue->kind == Cue::ACT || cue->target;
+    episode.frames += command->kind == Command::ACT || command->target;
   }
 
  private:
-  INLINE void perform(const Cue& now) {
+  INLINE void perform(const Command& now) {
     Twister& twister = saved->twister;
-    if (now.kind == Cue::PLUG_IN) {
+    if (now.kind == Command::PLUG_IN) {
       twister.seed(now.count);
       for (u8& byte : console.ram) byte = u8(twister.draw());
       twister.draw();
       console.cartridge.dpc.random = 1;
-    } else if (now.kind == Cue::POWER) {
+    } else if (now.kind == Command::POWER) {
       console.probing = u8(now.count);
       console.reset(twister.draw());
       if (game.hardware.rom.superchip) {
@@ -58,12 +62,12 @@ struct Script {
       console.controls.centre_paddles(game.hardware.wiring);
       if (console.probing) console.controls.resistance[0] = console.controls.resistance[1] = 0;
       episode = Episode{};
-    } else if (now.kind == Cue::REMEMBER) {
+    } else if (now.kind == Command::REMEMBER) {
       was = peek(console, i32(now.count));
     } else {
-      if (now.kind == Cue::CLEAR) episode.rules = Variables{};
-      const bool holds = now.kind == Cue::JUMP || evaluate(game.terms + now.count, console, episode.rules, was);
-      if (holds && now.kind != Cue::CLEAR) cue = game.script + now.target;
+      if (now.kind == Command::CLEAR) episode.rules = Variables{};
+      const bool holds = now.kind == Command::JUMP || evaluate(game.terms + now.count, console, episode.rules, was);
+      if (holds && now.kind != Command::CLEAR) command = game.script + now.target;
     }
   }
 };
@@ -80,10 +84,10 @@ INLINE void run_script(const Batch& batch, u32 env, Console& console, Processor 
   }
   for (bool more = wanted; more = more && script.prepare_frame(), warp_any(more);) {
     const bool runs = more && !script.frame_is_skipped();
-    if (runs) console.controls.apply(game.hardware.wiring, script.cue->input, 0);
+    if (runs) console.controls.apply(game.hardware.wiring, script.command->input, 0);
     console.run_frame(processor, runs, game.painted_frames);
     if (runs) script.judge_frame();
-    if (more && !--script.frames_left) script.cue++;
+    if (more && !--script.frames_left) script.command++;
   }
   if (!wanted) return;
   if (script.frames_run > Script::MAX_FRAMES) batch.faults[ENDLESS_START] = 1;
@@ -93,9 +97,9 @@ INLINE void run_script(const Batch& batch, u32 env, Console& console, Processor 
 
 // Copy a random start from the pool. Several threads may share the work: this is part `part` of `parts`.
 INLINE void copy_start(const Batch& batch, u32 env, u32 part, u32 parts) {
-  static_assert(sizeof(Dice) == sizeof(Chunk), "the dice are the one chunk that is kept");
+  static_assert(sizeof(Rng) == sizeof(Chunk), "the generator is the one chunk that is kept");
   if (!batch.ended[env]) return;
-  const u64 row = Dice::below(batch.states[env].dice.peek(), batch.argument);
+  const u64 row = Rng::below(batch.states[env].rng.peek(), batch.argument);
   const auto copy = [=](void* to, const void* from, u64 skip, u64 size) {
     for (u64 i = skip + part; i < size / sizeof(Chunk); i += parts)
       static_cast<Chunk*>(to)[i] = static_cast<const Chunk*>(from)[i];
@@ -107,6 +111,6 @@ INLINE void copy_start(const Batch& batch, u32 env, u32 part, u32 parts) {
 // What is left to do once an env holds a new start.
 INLINE void begin_episode(const Batch& batch, u32 env) {
   EnvState& state = batch.states[env];
-  state.dice.count++;  // `copy_start` only peeked.
+  state.rng.count++;  // `copy_start` only peeked.
   batch.lives[env] = state.episode.rules.at[LIVES];
 }

@@ -1,4 +1,6 @@
-// The TIA as the CPU sees it: what each register does, and when. All delays and positions are ALE's.
+// The TIA as the CPU sees it: what each register does, and when. A write sets an object's look, or strobes it to the
+// beam's place or by its motion. A read gives a collision latch, a paddle or a button.
+// All delays and positions are ALE's.
 #pragma once
 #include "controls.h"
 
@@ -67,7 +69,7 @@ struct Tia : TiaTimes, Beam {
     const u32 ohms = paddle < 2 ? controls.resistance[paddle] : 0;
     if (ohms == 0) return 0x80;
     const u32 charged_at = released_at + ohms * 1904 / 100000;
-    return !(reg[VBLANK] & 0x80) && i32(charged_at - frame_began) >= 0 && cycle > charged_at ? 0x80 : 0;
+    return !(reg[VBLANK] & GROUNDS_PADDLES) && i32(charged_at - frame_began) >= 0 && cycle > charged_at ? 0x80 : 0;
   }
 
   // Any write but WSYNC, which is the bus's business. Returns whether it ends the frame.
@@ -106,28 +108,31 @@ struct Tia : TiaTimes, Beam {
     switch (r) {
       case VSYNC: return write_vsync(value, cycle);
       case VBLANK:
-        if (old & ~value & 0x80) released_at = cycle;
+        if (old & ~value & GROUNDS_PADDLES) released_at = cycle;
         break;
       case NUSIZ0: star = STAR_PLAIN, hidden[0] = 0, changed = 1 << P0 | 1 << M0; break;
       case NUSIZ1: hidden[1] = 0, changed = 1 << P1 | 1 << M1; break;
       case CTRLPF:
-        if (3 * c < 147) reflected = value & 1;
+        if (3 * c < 147) reflected = value & REFLECTS_FIELD;
         changed = 1 << BL | 1 << PF;
         break;
       case PF0: case PF1: case PF2: changed = 1 << PF; break;
       case RESP0: case RESP1: reset_player(r - RESP0, c), changed = 1 << (r - RESP0); break;
       case RESM0: case RESM1: case RESBL: reset_dot(r - RESP0, c, cycle - hmove_at), changed = 1 << (r - RESP0); break;
-      case GRP0: old_graphics[1] = reg[GRP1], changed = (~reg[VDELP0] & 1) << P0 | (reg[VDELP1] & 1) << P1; break;
+      case GRP0:
+        old_graphics[1] = reg[GRP1];
+        changed = (~reg[VDELP0] & DELAYED) << P0 | (reg[VDELP1] & DELAYED) << P1;
+        break;
       case GRP1:
         old_graphics[0] = reg[GRP0], old_ball = reg[ENABL];
-        changed = (reg[VDELP0] & 1) << P0 | (~reg[VDELP1] & 1) << P1 | (reg[VDELBL] & 1) << BL;
+        changed = (reg[VDELP0] & DELAYED) << P0 | (~reg[VDELP1] & DELAYED) << P1 | (reg[VDELBL] & DELAYED) << BL;
         break;
       case REFP0: case VDELP0: changed = 1 << P0; break;
       case REFP1: case VDELP1: changed = 1 << P1; break;
       case ENAM0: case ENAM1: case ENABL: changed = 1 << (M0 + r - ENAM0); break;
       case VDELBL: changed = 1 << BL; break;
       case RESMP0: case RESMP1:
-        if (old & ~value & 2) release_missile(r - RESMP0);
+        if (old & ~value & SWITCHED_ON) release_missile(r - RESMP0);
         changed = 1 << (M0 + r - RESMP0);
         break;
       case HMM0:
@@ -145,7 +150,7 @@ struct Tia : TiaTimes, Beam {
 
  private:
   INLINE bool write_vsync(u32 value, u32 cycle) {
-    if (value & 2) return in_vsync = 1, vsync_at = cycle, false;
+    if (value & SWITCHED_ON) return in_vsync = 1, vsync_at = cycle, false;
     if (!in_vsync || cycle - vsync_at < LINE_CYCLES) return false;
     return in_vsync = 0, true;
   }
@@ -155,8 +160,8 @@ struct Tia : TiaTimes, Beam {
   // Whether a reset at cycle `c` of the line puts the player within `count` pixels from pixel `from` of an old copy.
   INLINE bool lands_in_copy(u32 i, u32 c, u32 from, u32 count) const {
     const u32 past = wrap(player_landing(c) + WIDTH - position[i]) - from;
-    return count > 16 ? past < count
-                      : past < 80 && (copies(reg[NUSIZ0 + i] & 7) >> (past >> 4) & 1) && (past & 15) < count;
+    if (count > 16) return past < count;
+    return past < 80 && (copies(reg[NUSIZ0 + i] & COPIES_AND_SIZE) >> (past >> 4) & 1) && (past & 15) < count;
   }
 
   INLINE void reset_player(u32 i, u32 c) {
