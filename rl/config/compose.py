@@ -37,10 +37,8 @@ def build_config(overrides: dict[str, Any]) -> Config:
     """Return the config that choices of groups and single values give. `agent` may also be a file or a class."""
     overrides = dict(with_agent_file(overrides))
     agent_class = _take_own_agent(overrides)
-    choices = _DEFAULT_CHOICES | _take_choices(overrides)
-    if agent_class and "agent" not in overrides:
-        choices["agent"] = agent_class.defaults or _OWN_AGENT
-    overrides.pop("agent", None)
+    implied = {"agent": agent_class.defaults or _OWN_AGENT} if agent_class else {}
+    choices = _DEFAULT_CHOICES | implied | _take_choices(overrides)
 
     composed = _merged("config", choices)
     for group in (group for group in GROUPS if group in choices):
@@ -103,16 +101,12 @@ def _take_own_agent(overrides: dict[str, Any]) -> Any:
 
 
 def _take_choices(overrides: dict[str, Any]) -> dict[str, str]:
-    """Return the choices of groups, and remove all but the agent's from `overrides`."""
-    choices = {
-        group: overrides[group] if group == "agent" else overrides.pop(group) for group in GROUPS if group in overrides
-    }
+    """Remove the choices of groups from `overrides`, and return them."""
+    choices = {group: overrides.pop(group) for group in GROUPS if group in overrides}
     for group, choice in choices.items():
         if choice not in group_options(group) and (group, choice) != ("recipe", None):
-            hint = suggest(str(choice), group_options(group)) + " Your own is a path that ends in .yaml." * (
-                group == "agent"
-            )
-            raise UserError(f"{group}={choice} is not known. {hint}")
+            own = " Your own is a path that ends in .yaml." if group == "agent" else ""
+            raise UserError(f"{group}={choice} is not known. {suggest(str(choice), group_options(group))}{own}")
     return {group: choice for group, choice in choices.items() if choice}
 
 

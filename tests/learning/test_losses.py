@@ -2,8 +2,8 @@ import math
 
 import pytest
 import torch
-from rl.agents.optimizers import RMSprop
 
+from rl.agents.updater import RMSprop
 from rl.maths.losses import actor_critic_losses, categorical_kl, project_distribution
 from rl.maths.returns import generalized_advantages, n_step_return
 from rl.maths.schedules import linear_schedule
