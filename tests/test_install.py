@@ -10,6 +10,8 @@ from pathlib import Path
 
 import pytest
 
+from tests.learning.helpers import long
+
 ROOT = Path(__file__).parents[1]
 SHORT_RUN = ["total_steps=640", "replay.min_size=320", "replay.capacity=2000", "env.max_episode_frames=200"]
 
@@ -21,7 +23,7 @@ def run(*command, cwd):
     return result.stdout
 
 
-@pytest.mark.parametrize("source", ["wheel", "git"])
+@pytest.mark.parametrize("source", ["wheel", pytest.param("git", marks=long)])
 def test_the_installed_command_trains_rainbow(tmp_path, source):
     if not (ROOT / ".git").exists():
         pytest.skip("needs a git checkout")

@@ -13,6 +13,7 @@ from envs.atari._layout import Input
 from envs.atari._parity import open_ale
 from tests.atari import cartridges
 from tests.atari.cartridges import image, sync, wait_lines
+from tests.learning.helpers import LONG
 
 PLAIN = {"repeat_prob": 0, "max_noop_steps": 0}
 
@@ -134,7 +135,7 @@ def test_one_seed_gives_one_run_and_another_seed_another(exact_resets):
     assert same(runs[0], runs[1]) and same(runs[0], runs[2]) and not same(runs[0], runs[3])
 
 
-@pytest.mark.parametrize("name", ["assault", "pooyan", "elevator_action", "pitfall2"])
+@pytest.mark.parametrize("name", ["assault", "pooyan", "elevator_action", "pitfall2"] if LONG else ["assault"])
 def test_every_start_in_the_pool_is_one_of_ales(name):
     noops = 3
     env = AtariEnv(name, max_noop_steps=noops, frameskip=1, repeat_prob=0, color_mode="ram", render_mode="rgb_array")

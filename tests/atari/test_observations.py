@@ -59,12 +59,14 @@ def test_other_skips_and_colour_equal_gymnasiums(frameskip, color_mode):
 
 @pytest.mark.parametrize("options", [[], ["-mavx2"]], ids=["portable", "avx2"])
 def test_builds_for_other_processors_give_the_same_bytes(options, monkeypatch, tmp_path):
-    if options and "avx2" not in torch.backends.cpu.get_cpu_capability().lower().replace("512", "2"):
-        pytest.skip("this processor has no AVX2")
+    if options and torch.backends.cpu.get_cpu_capability() != "AVX512":
+        pytest.skip("on this processor, the AVX2 build is the ordinary one or cannot run")
 
     def play():
         roms = [cartridges.save(tmp_path, cartridges.random_graphics(0)), "air_raid"]
-        envs = [AtariEnv(rom, 2, rescale=rescale, **PLAIN) for rom in roms for rescale in (True, False)]
+        envs = [
+            AtariEnv(rom, 2, rescale=rescale, translate=False, **PLAIN) for rom in roms for rescale in (True, False)
+        ]
         for env in envs:
             env.reset(seed=0)
         return [part for env in envs for _ in range(30) for part in (env.step(torch.tensor([1, 2])).obs, env.ram)]

@@ -1,8 +1,6 @@
 """Small envs and configs shared by the learner's tests."""
 
 import os
-import subprocess
-import sys
 import time
 from pathlib import Path
 
@@ -17,12 +15,20 @@ from rl.cli.settings import load_config
 from rl.cli.train import train
 from rl.cli.wiring import make_env
 from rl.training.trainer import Trainer
+from tests.learning.forked import Forked
 
 AGENTS = ("dqn", "rainbow", "a2c")
 # With those that are made of the same parts. "staggered" is A2C with groups and V-trace, and "mellow" an example.
 EVERY_AGENT = (*AGENTS, "pqn", "btr", "staggered", "mellow")
 LONG = bool(os.environ.get("RESIDENT_LONG_TESTS"))
 long = pytest.mark.skipif(not LONG, reason="set RESIDENT_LONG_TESTS=1")
+# On Atari, the others differ from these in nothing that the pixels touch.
+EVERY_PAIR = [
+    (agent, env)
+    for agent in EVERY_AGENT
+    for env in ("cartpole", "atari")
+    if LONG or env == "cartpole" or agent in ("rainbow", "btr", "a2c", "staggered")
+]
 ROOT = Path(__file__).parents[2]
 CPU = torch.device("cpu")
 
@@ -111,8 +117,7 @@ def run_here(*arguments):
 
 
 def start_training(*arguments, **options):
-    command = [sys.executable, ROOT / "train.py", *arguments]
-    return subprocess.Popen(command, stdout=subprocess.PIPE, stderr=subprocess.PIPE, text=True, **options)
+    return Forked([ROOT / "train.py", *arguments], **options)
 
 
 def wait_for(found, process):

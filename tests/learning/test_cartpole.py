@@ -6,7 +6,7 @@ import pytest
 import torch
 
 from envs.cartpole import CartPoleEnv
-from tests.learning.helpers import AGENTS, LONG, run_here
+from tests.learning.helpers import AGENTS, long, run_here
 
 
 def test_steps_equal_gymnasiums(device):
@@ -54,15 +54,16 @@ def test_a_saved_state_gives_the_same_future_and_results_belong_to_the_caller():
     assert all(torch.equal(obs, twin.step(push).obs) for obs in kept)
 
 
-@pytest.mark.parametrize(
-    ("agent", "seed"), [*itertools.product([*AGENTS, "pqn", "btr"], range(5))] if LONG else [("a2c", 0)]
-)
+@long
+@pytest.mark.parametrize(("agent", "seed"), [*itertools.product([*AGENTS, "pqn", "btr"], range(5))])
 def test_each_agent_solves_it_with_its_defaults(tmp_path, agent, seed):
     summary = run_here(f"agent={agent}", "env=cartpole", f"seed={seed}", f"run_dir={tmp_path}")
     assert summary["eval_return"] >= 475
 
 
-@pytest.mark.parametrize("agent", ["dqn", "rainbow"])
-def test_the_q_agents_soon_balance_far_longer_than_chance(tmp_path, agent):
+@pytest.mark.parametrize(("agent", "steps"), [("dqn", 20_000), ("rainbow", 20_000), ("a2c", 100_000)])
+def test_the_agents_soon_balance_far_longer_than_chance(tmp_path, agent, steps):
     # Random play lasts about 22 steps.
-    assert run_here(f"agent={agent}", "env=cartpole", "total_steps=20000", f"run_dir={tmp_path}")["eval_return"] > 100
+    assert (
+        run_here(f"agent={agent}", "env=cartpole", f"total_steps={steps}", f"run_dir={tmp_path}")["eval_return"] > 100
+    )

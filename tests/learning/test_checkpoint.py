@@ -9,7 +9,7 @@ from rl.errors import UserError
 from rl.runs import checkpoint, files
 from rl.runs.checkpoint import list_checkpoints, restore_checkpoint, save_checkpoint
 from tests.learning.helpers import (
-    EVERY_AGENT,
+    EVERY_PAIR,
     ScriptedEnv,
     make_trainer,
     run_here,
@@ -33,8 +33,7 @@ def two_checkpoints(directory):
     return [save_checkpoint(directory, warmed_up(trainer, 1)) for _ in range(2)], trainer
 
 
-@pytest.mark.parametrize("env", ["cartpole", "atari"])
-@pytest.mark.parametrize("agent", EVERY_AGENT)
+@pytest.mark.parametrize(("agent", "env"), EVERY_PAIR)
 def test_a_restored_trainer_goes_on_bit_for_bit_from_any_stage(tmp_path, monkeypatch, agent, env):
     monkeypatch.setattr(checkpoint, "_PART_BYTES", 4000 if env == "cartpole" else 400_000)
     arguments, paths = small(agent, "checkpoint.keep=9", env=env), []

@@ -94,7 +94,7 @@ def test_the_policy_loss_passes_no_gradient_to_the_critic():
 
 def test_values_that_would_broadcast_against_returns_are_refused():
     row = torch.zeros(3)
-    with pytest.raises(ValueError, match=r"must be \[B\]"):
+    with pytest.raises(ValueError, match=r"same shape: value \[3, 1\]"):
         actor_critic_losses(torch.zeros(3, 2), torch.zeros(3, 1), action=row.long(), advantage=row, returns=row)
 
 

@@ -16,6 +16,7 @@ from rl.cli.settings import load_config
 from rl.errors import UserError
 from rl.runs.checkpoint import restore_checkpoint, save_checkpoint
 from tests.learning.helpers import (
+    LONG,
     ROOT,
     curve,
     make_trainer,
@@ -46,11 +47,12 @@ def test_a_copy_of_the_example_learns_cartpole_and_is_evaluated_from_another_fol
     text = (EXAMPLES / "own_agent.yaml").read_text()
     (folder / "mine.yaml").write_text(text.replace("examples.own_agent.", "mine."))
     arguments = ["agent=my agents/mine.yaml", "env=cartpole", "device=cpu", "run_dir=run", "eval.episodes=5"]
+    arguments += [] if LONG else ["total_steps=20000"]
     with start_training(*arguments, cwd=tmp_path) as process:
         output = process.communicate(timeout=300)
     assert process.returncode == 0, output
     score = json.loads((tmp_path / "run/summary.json").read_text())["eval_return"]
-    assert score > 300 and curve(tmp_path / "run", "train/q_value")
+    assert score > (450 if LONG else 100) and curve(tmp_path / "run", "train/q_value")
 
     code = "import sys; from rl.cli.evaluate import main; main(['.', 'device=cpu', 'threads=1'])"
     result = subprocess.run([sys.executable, "-c", code], cwd=tmp_path / "run", capture_output=True, text=True)

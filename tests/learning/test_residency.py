@@ -9,12 +9,12 @@ from torch.utils._pytree import tree_leaves
 
 from envs._trace import Trace
 from rl.training.collector import Collector
-from tests.learning.helpers import EVERY_AGENT, make_trainer, small, warmed_up
+from tests.learning.helpers import EVERY_PAIR, make_trainer, small, warmed_up
 
 pytestmark = pytest.mark.residency
 
 aten = torch.ops.aten
-CASES = {f"{agent}-{env}": small(agent, env=env) for agent in EVERY_AGENT for env in ("atari", "cartpole")} | {
+CASES = {f"{agent}-{env}": small(agent, env=env) for agent, env in EVERY_PAIR} | {
     "rmsprop": small("dqn", "optimizer.name=centered_rmsprop", "optimizer.max_grad_norm=null"),
     "noise-only": small("rainbow", "agent.epsilon_with_noise=false"),
     "several-updates": small("rainbow", "agent.samples_per_insert=3"),

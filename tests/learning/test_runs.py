@@ -11,6 +11,7 @@ import signal
 import subprocess
 import sys
 import time
+from pathlib import Path
 
 import pytest
 import torch
@@ -117,7 +118,7 @@ def test_after_a_crash_the_curve_never_doubles_back_and_speed_counts_only_new_st
             run_here(*small("dqn", "checkpoint.every_steps=512", f"run_dir={tmp_path}"))
     assert curve(tmp_path, "train/loss")[-1][0] == 768
     # A clock on which each log interval takes one second.
-    monkeypatch.setattr("rl.runs.run..run.perf_counter", iter(range(99)).__next__)
+    monkeypatch.setattr("rl.runs.run.perf_counter", iter(range(99)).__next__)
     assert run_here(f"resume={tmp_path}")["steps_per_second"] == 128
     assert [step for step, _ in curve(tmp_path, "train/loss")] == list(range(128, 1025, 128))
 
@@ -207,7 +208,7 @@ def test_a_run_killed_at_random_moments_ends_with_the_same_weights(tmp_path, age
 
 def frozen_in_a_save(process, scratch):
     process.send_signal(signal.SIGSTOP)
-    os.waitpid(process.pid, os.WUNTRACED)
+    wait_for(lambda: "State:\tT" in Path(f"/proc/{process.pid}/status").read_text(), process)
     return scratch.exists()
 
 
@@ -221,10 +222,10 @@ def test_a_run_killed_before_its_first_checkpoint_starts_again(tmp_path, caplog)
 
 
 def test_the_command_reports_bad_input_on_stderr_without_a_traceback(tmp_path):
-    with start_training("env.game=brekout", cwd=tmp_path) as process:
-        output, errors = process.communicate()
-    assert (process.returncode, output, errors.count("\n")) == (1, "", 1)
-    assert "breakout" in errors
+    command = [sys.executable, ROOT / "train.py", "env.game=brekout"]
+    result = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True)
+    assert (result.returncode, result.stdout, result.stderr.count("\n")) == (1, "", 1)
+    assert "breakout" in result.stderr
 
 
 def test_the_commands_set_the_wait_policy_before_torch_loads(tmp_path):

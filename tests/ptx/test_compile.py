@@ -16,7 +16,7 @@ pytestmark = pytest.mark.ptx
     ("architecture", "game"),
     [(each, game) for each in (75, 80, 86, 89, 90, 100, 120) for game in (None, "pong")]
     if LONG
-    else [(75, None), (90, None), (120, None), (90, "pong")],
+    else [(75, None), (90, None), (90, "pong")],
 )
 def test_cubin_builds_without_spills_or_warnings(architecture, game):
     cubin, _, log = compiled(architecture, game and translation_of(game))

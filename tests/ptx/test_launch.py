@@ -35,7 +35,7 @@ def play(env):
 
 
 CARTRIDGES = {
-    "2K": (32, "pong", 33, {}),
+    "2K": (32, "pong", 33, {"frameskip": 4 if LONG else 2}),
     "4K": (2, "qbert", 3, {"color_mode": "rgb"}),
     "F8": (4, "ms_pacman", 5, {"rescale": False}),
     "F8SC": (1, "elevator_action", 2, {"exact_resets": True}),
@@ -63,7 +63,7 @@ def assert_equals_cpu(kind, device, *, translated):
 
 
 @pytest.mark.parametrize(
-    ("kind", "device"), EVERY_PAIR if LONG else [(kind, i % 3) for i, kind in enumerate(CARTRIDGES)]
+    ("kind", "device"), EVERY_PAIR if LONG else [(kind, i % 2) for i, kind in enumerate(CARTRIDGES)]
 )
 @in_own_process
 def test_each_cartridge_type_equals_the_cpu_build(kind, device):

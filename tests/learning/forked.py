@@ -1,0 +1,65 @@
+"""Run a script in a process of its own, forked from a server that has imported the large libraries once."""
+
+import multiprocessing
+import os
+import runpy
+import signal
+import sys
+import tempfile
+from pathlib import Path
+
+SERVER = multiprocessing.get_context("forkserver")
+SERVER.set_forkserver_preload(["torch", "torch._dynamo", "torch.utils.tensorboard", "gymnasium", "hydra"])
+
+
+def run_script(command, cwd, environment, logs, new_session):
+    if new_session:
+        os.setsid()
+    os.chdir(cwd)
+    os.environ.clear()
+    os.environ.update(environment)
+    for stream, name in ((1, "output"), (2, "errors")):
+        os.dup2(os.open(Path(logs, name), os.O_WRONLY), stream)
+    sys.argv[:] = command
+    runpy.run_path(command[0], run_name="__main__")
+
+
+class Forked:
+    """As much of `subprocess.Popen` as the tests use."""
+
+    def __init__(self, command, *, cwd=None, env=None, start_new_session=False):
+        self._logs = tempfile.TemporaryDirectory()
+        self._files = [Path(self._logs.name, name) for name in ("output", "errors")]
+        for file in self._files:
+            file.touch()
+        arguments = [*map(str, command)], cwd or Path.cwd(), dict(env or os.environ), self._logs.name, start_new_session
+        self._process = SERVER.Process(target=run_script, args=arguments)
+        self._process.start()
+        self.pid = self._process.pid
+
+    @property
+    def returncode(self):
+        return self._process.exitcode
+
+    def poll(self):
+        return self.returncode
+
+    def send_signal(self, number):
+        if self.returncode is None:
+            os.kill(self.pid, number)
+
+    def kill(self):
+        self.send_signal(signal.SIGKILL)
+
+    def communicate(self, timeout=None):
+        self._process.join(timeout)
+        if self.returncode is None:
+            raise TimeoutError([file.read_text() for file in self._files])
+        return tuple(file.read_text() for file in self._files)
+
+    def __enter__(self):
+        return self
+
+    def __exit__(self, *_):
+        self.kill()
+        self._process.join()
