@@ -6,6 +6,7 @@ import runpy
 import signal
 import sys
 import tempfile
+import threading
 from pathlib import Path
 
 SERVER = multiprocessing.get_context("forkserver")
@@ -21,7 +22,11 @@ def run_script(command, cwd, environment, logs, new_session):
     for stream, name in ((1, "output"), (2, "errors")):
         os.dup2(os.open(Path(logs, name), os.O_WRONLY), stream)
     sys.argv[:] = command
-    runpy.run_path(command[0], run_name="__main__")
+    try:
+        runpy.run_path(command[0], run_name="__main__")
+    finally:
+        # As an interpreter does when it ends. It stops joblib's workers, for which `multiprocessing` would wait.
+        threading._shutdown()
 
 
 class Forked:
