@@ -1,6 +1,7 @@
 """Gradient steps and target copies, with everything that changes kept on the device."""
 
 from collections.abc import Callable, Iterable
+from functools import partial
 from typing import Any
 
 import torch
@@ -53,17 +54,9 @@ class Updater:
         self.count = torch.zeros((), dtype=torch.int64, device=device)
         self.rate = torch.full((), config.learning_rate, device=device)
         self._optimizer: torch.optim.Optimizer
-        if config.name == "adam":
-            self._optimizer = torch.optim.Adam(
-                self._params,
-                lr=config.learning_rate,
-                betas=(0.9, config.square_decay),
-                eps=config.epsilon,
-                fused=True,
-                capturable=device.type != "cpu",
-            )
-        elif config.name == "radam":
-            self._optimizer = torch.optim.RAdam(
+        if config.name in ("adam", "radam"):
+            kind = partial(torch.optim.Adam, fused=True) if config.name == "adam" else torch.optim.RAdam
+            self._optimizer = kind(
                 self._params,
                 lr=config.learning_rate,
                 betas=(0.9, config.square_decay),

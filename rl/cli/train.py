@@ -94,9 +94,8 @@ def _train_on(config: Config, device: torch.device, ranks: Ranks) -> dict[str, A
             _resume(trainer, directory)
         elif ranks.leads:
             if not config.run_dir:
-                directory = RunDir.create_under(
-                    Path("runs"), re.sub(r"[^\w.-]", "_", f"{config.agent.name}-{task_name(config)}")
-                )
+                name = re.sub(r"[^\w.-]", "_", f"{config.agent.name}-{task_name(config)}")
+                directory = RunDir.create_under(Path("runs"), name)
             stack.enter_context(directory.locked())
             directory.require_unused()  # Another process may have come and gone while the envs were made.
         if ranks.leads:

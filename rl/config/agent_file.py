@@ -4,6 +4,7 @@ import dataclasses
 from pathlib import Path
 from typing import Any
 
+from rl.config.agent_section import module_file
 from rl.config.schema import flatten
 from rl.config.sections import Config
 from rl.config.yaml_file import read_yaml
@@ -42,9 +43,5 @@ def with_agent_file(overrides: dict[str, Any]) -> dict[str, Any]:
 
 def _search_path(path: Path, target: str) -> str | None:
     """Return the folder, at or above the file, that holds the target's module. An installed module needs none."""
-    module = target.partition(":")[0] if ":" in target else target.rpartition(".")[0]
-    source = Path(*module.split("."))
-    for folder in [*path.resolve().parents, Path.cwd()]:
-        if (folder / f"{source}.py").is_file():
-            return str(folder)
-    return None
+    folders = (folder for folder in [*path.resolve().parents, Path.cwd()] if module_file(target, folder).is_file())
+    return next(map(str, folders), None)

@@ -1,12 +1,15 @@
 """The `agent` section of the settings. Its keys are the trainer's few, and the agent's keyword arguments."""
 
 import dataclasses
+import filecmp
 import functools
+import importlib
 import inspect
 import sys
 import typing
 from collections.abc import Iterator
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Any, ClassVar
 
 from envs._making import resolve
@@ -34,13 +37,35 @@ class AgentSection:
 
 
 def import_agent(target: object, search_path: object) -> type:
-    # It comes last, so it hides no package.
-    if isinstance(search_path, str) and search_path not in sys.path:
-        sys.path.append(search_path)
+    source = module_file(str(target), Path(search_path)) if isinstance(search_path, str) else None
+    if source and source.is_file():
+        _import_from(str(search_path), module_name(str(target)), source)
     try:
         return require_agent(resolve(str(target)))
     except ValueError as error:
         raise UserError(f"agent._target_: {error}") from error
+
+
+def module_name(target: str) -> str:
+    return target.partition(":")[0] if ":" in target else target.rpartition(".")[0]
+
+
+def module_file(target: str, folder: Path) -> Path:
+    return folder / f"{module_name(target).replace('.', '/')}.py"
+
+
+def _import_from(folder: str, name: str, source: Path) -> None:
+    """The folder comes first for this import, and then last, so that it hides no package."""
+    sys.path.insert(0, folder)
+    try:
+        found = Path(importlib.import_module(name).__file__ or "")
+    except ImportError as error:
+        raise UserError(f"agent._target_: cannot import {source}: {error}") from error
+    finally:
+        sys.path.remove(folder)
+        sys.path += [] if folder in sys.path else [folder]
+    if not (found.is_file() and filecmp.cmp(found, source, shallow=False)):
+        raise UserError(f"{source} cannot be imported: {name} already means {found}. Rename one of them.")
 
 
 def require_agent(found: Any) -> type:

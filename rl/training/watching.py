@@ -6,6 +6,7 @@ import sys
 import sysconfig
 from collections import deque
 from collections.abc import Iterator
+from itertools import islice
 from pathlib import Path
 from types import FrameType
 from typing import Any
@@ -25,6 +26,8 @@ _FACTORIES = {
     *(torch.zeros, torch.ones, torch.full, torch.empty, torch.eye, torch.arange, torch.linspace),
     *(torch.rand, torch.randn, torch.randint, torch.randperm),
 }
+_CONTAINERS = (list, tuple, dict, set, deque)
+_MOST_ITEMS = 64  # Of each container, since all are looked at after every line.
 _DOWNLOADS = {Tensor.cpu, Tensor.numpy, Tensor.tolist, Tensor.__array__}
 
 
@@ -121,7 +124,8 @@ class _HostState:
         finally:
             sys.settrace(debugger)
         for name, line in self._changed_at.items():
-            if before.get(name) == self._last.get(name):
+            # A new item shows as a change in its container.
+            if before.get(name) == self._last.get(name) or (name.endswith("]") and name not in before):
                 continue
             if name.endswith("random"):
                 problem = f"draws from {name}, which a graph freezes and a checkpoint lacks. Use torch.rand."
@@ -169,21 +173,19 @@ class _HostState:
         elif isinstance(value, np.random.Generator):
             yield name, str(value.bit_generator.state)
         elif id(value) not in above:
-            file = getattr(sys.modules.get(type(value).__module__), "__file__", None)
-            if isinstance(value, list | tuple | dict | set | deque):
+            if isinstance(value, _CONTAINERS):
                 yield name, len(value)
-                items = value.items() if isinstance(value, dict) else enumerate(value)
-                inside = {
-                    f"{name}[{key!r}]": item
-                    for key, item in items
-                    if not isinstance(value, list | set | deque) or len(value) < 9
-                }
-            elif file and self._watcher.is_users(file) and hasattr(value, "__dict__"):
-                inside = {f"{name}.{key}": item for key, item in vars(value).items()}
-            else:
-                return
-            for key, item in inside.items():
-                yield from self._describe(key, item, above | {id(value)})
+            for key, item in self._contents(value).items():
+                yield from self._describe(name + key, item, above | {id(value)})
+
+    def _contents(self, value: Any) -> dict[str, Any]:
+        """Return what is within a container or an object of the user's, by the suffix that names it."""
+        if isinstance(value, _CONTAINERS):
+            items = value.items() if isinstance(value, dict) else enumerate(value)
+            return {f"[{key!r}]": item for key, item in islice(items, _MOST_ITEMS)}
+        file = getattr(sys.modules.get(type(value).__module__), "__file__", None)
+        is_users = file and self._watcher.is_users(file)
+        return {f".{key}": item for key, item in getattr(value, "__dict__", {}).items() if is_users}
 
 
 class _Identity(int):

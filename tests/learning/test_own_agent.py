@@ -73,6 +73,17 @@ def test_a_run_resumes_under_its_own_command_and_its_config_and_policy_load_agai
     assert type(policy).__name__ == "QFunction" and same_weights(policy.state_dict(), saved_weights(tmp_path / "whole"))
 
 
+def test_the_module_beside_the_file_is_the_one_used_or_the_clash_is_named(tmp_path, monkeypatch):
+    monkeypatch.setattr(sys, "path", [str(tmp_path / "first"), *sys.path])
+    for name, omega in (("first", 1), ("second", 2)):
+        (tmp_path / name).mkdir()
+        (tmp_path / name / "twin.py").write_text((EXAMPLES / "own_agent.py").read_text().replace("100.0", str(omega)))
+        (tmp_path / name / "twin.yaml").write_text("_target_: twin.MellowAgent")
+    assert load_config([f"agent={tmp_path / 'second/twin.yaml'}"]).agent.omega == 2
+    with pytest.raises(UserError, match=r"twin already means .*second"):
+        load_config([f"agent={tmp_path / 'first/twin.yaml'}"])
+
+
 def test_it_is_swept_beside_a_built_in_agent(tmp_path):
     shared = ["env=cartpole", "device=cpu", "total_steps=64", "replay.min_size=32", "eval.episodes=1"]
     with start_training("-m", "agent=examples/own_agent.yaml,dqn", *shared, f"run_dir={tmp_path}", cwd=ROOT) as process:

@@ -15,6 +15,7 @@ from rl.cli import report, sweep
 from rl.cli.settings import load_config
 from rl.errors import UserError
 from rl.report.scores import RANDOM_AND_HUMAN
+from rl.runs.run_dir import RunDir
 from rl.runs.sweep_dir import SweepDir
 from tests.learning.helpers import long, run_here, same_weights, saved_weights, small, start_training, wait_for
 
@@ -78,6 +79,13 @@ def test_a_job_that_submitit_requeues_saves_first_and_resumes(tmp_path):
     assert same_weights(saved_weights(events.parent), saved_weights(tmp_path / "whole"))
 
 
+def test_hydras_own_list_of_parameters_and_interpolations_work(tmp_path):
+    arguments = small("dqn", "total_steps=64", "agent.epsilon.steps=${total_steps}")
+    run_sweep("+hydra.sweeper.params.seed='4,8'", *arguments, cwd=tmp_path)
+    configs = [RunDir(path.parent).read_config() for path in tmp_path.glob("runs/*/*/config.yaml")]
+    assert sorted((each["seed"], each["agent"]["epsilon"]["steps"]) for each in configs) == [(4, 64), (8, 64)]
+
+
 def test_a_job_returns_its_score_to_hydra_whether_it_ran_or_was_skipped(tmp_path):
     (tmp_path / "listener.py").write_text(
         "from hydra.experimental.callback import Callback\n"
@@ -93,6 +101,7 @@ def test_a_job_returns_its_score_to_hydra_whether_it_ran_or_was_skipped(tmp_path
 
 @pytest.mark.parametrize(("name", "count"), [("atari5", 5), ("atari100k", 26), ("atari57", 57)])
 def test_the_game_lists_expand_to_benchmark_games(name, count):
+    sweep._declare_keys()
     with hydra.initialize_config_module("conf.multirun", version_base="1.3"):
         plan = hydra.compose("config", [f"sweep={name}", "launcher=slurm"], return_hydra_config=True).hydra
     jobs = sweep._expand(plan.sweeper, ["++seed=0,1"])
