@@ -1,6 +1,5 @@
 # What Hydra reads for `-m`. Each job composes its own settings.
 defaults:
-  - settings        # Their keys alone, which the command declares.
   - sweep: null     # A list of games.
   - launcher: null  # null: one job after another, in this process.
   - override hydra/job_logging: none

@@ -15,12 +15,11 @@ from typing import Any
 
 import hydra
 import torch
-from hydra.core.config_store import ConfigStore
 from hydra.core.hydra_config import HydraConfig
 from hydra.core.override_parser.overrides_parser import OverridesParser
 from hydra.core.override_parser.types import Quote, QuotedString
 from hydra.errors import HydraException
-from omegaconf import DictConfig, OmegaConf
+from omegaconf import DictConfig
 from omegaconf.errors import OmegaConfBaseException
 
 from rl.cli import set_up_process
@@ -28,7 +27,7 @@ from rl.cli.settings import load_config, parse_overrides, read_arguments
 from rl.cli.train import train
 from rl.cli.wiring import require_task, task_name, thread_count
 from rl.config.agent_file import is_agent_file
-from rl.config.compose import every_key, group_options
+from rl.config.compose import group_options
 from rl.config.sections import Config
 from rl.device.distributed import Ranks
 from rl.errors import UserError, suggest
@@ -50,7 +49,6 @@ def main(arguments: Sequence[str]) -> None:
     if Ranks.from_environment().size > 1:
         raise UserError("-m cannot run under torchrun. Give each job one GPU, or start each run with torchrun itself.")
     for_hydra, settings, chosen = _sort([each for each in arguments if each not in ("-m", "--multirun")])
-    _declare_keys()
     try:
         with hydra.initialize_config_module("conf.multirun", version_base="1.3"):
             plan = hydra.compose("config", for_hydra, return_hydra_config=True).hydra
@@ -101,12 +99,6 @@ def run_job(_: DictConfig) -> float | None:
     if result is None:
         raise KeyboardInterrupt  # The next job must not start.
     return result["eval_return"]
-
-
-def _declare_keys() -> None:
-    """Hydra refuses a key of `hydra.sweeper.params` that it does not know. The values are each job's own business."""
-    keys = OmegaConf.from_dotlist([f"{key}=null" for key in sorted(every_key())])
-    ConfigStore.instance().store("settings", keys)
 
 
 def _key(argument: str) -> str:

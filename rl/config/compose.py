@@ -33,12 +33,6 @@ def group_options(group: str) -> list[str]:
     return sorted(name.removesuffix(".yaml") for name in names if name.endswith(".yaml") and not name.startswith("_"))
 
 
-def every_key() -> set[str]:
-    """Return the dotted keys of all the built-in agents, envs and networks."""
-    names = ["config", *(f"{group}/{option}" for group in GROUPS for option in group_options(group))]
-    return {key for name in names for key in flatten(cast(dict[str, Any], OmegaConf.to_container(_merged(name, {}))))}
-
-
 def build_config(overrides: dict[str, Any]) -> Config:
     """Return the config that choices of groups and single values give. `agent` may also be a file or a class."""
     overrides = dict(with_agent_file(overrides))

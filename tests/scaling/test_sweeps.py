@@ -79,11 +79,11 @@ def test_a_job_that_submitit_requeues_saves_first_and_resumes(tmp_path):
     assert same_weights(saved_weights(events.parent), saved_weights(tmp_path / "whole"))
 
 
-def test_hydras_own_list_of_parameters_and_interpolations_work(tmp_path):
+def test_a_value_may_refer_to_another_and_follows_it_in_each_job(tmp_path):
     arguments = small("dqn", "total_steps=64", "agent.epsilon.steps=${total_steps}")
-    run_sweep("+hydra.sweeper.params.seed='4,8'", *arguments, cwd=tmp_path)
-    configs = [RunDir(path.parent).read_config() for path in tmp_path.glob("runs/*/*/config.yaml")]
-    assert sorted((each["seed"], each["agent"]["epsilon"]["steps"]) for each in configs) == [(4, 64), (8, 64)]
+    run_sweep(*arguments, "agent.target_period_updates=${agent.batch_size}", "agent.batch_size=4,8", cwd=tmp_path)
+    agents = [RunDir(path.parent).read_config()["agent"] for path in tmp_path.glob("runs/*/*/config.yaml")]
+    assert sorted((each["target_period_updates"], each["epsilon"]["steps"]) for each in agents) == [(4, 64), (8, 64)]
 
 
 def test_a_job_returns_its_score_to_hydra_whether_it_ran_or_was_skipped(tmp_path):
@@ -101,7 +101,6 @@ def test_a_job_returns_its_score_to_hydra_whether_it_ran_or_was_skipped(tmp_path
 
 @pytest.mark.parametrize(("name", "count"), [("atari5", 5), ("atari100k", 26), ("atari57", 57)])
 def test_the_game_lists_expand_to_benchmark_games(name, count):
-    sweep._declare_keys()
     with hydra.initialize_config_module("conf.multirun", version_base="1.3"):
         plan = hydra.compose("config", [f"sweep={name}", "launcher=slurm"], return_hydra_config=True).hydra
     jobs = sweep._expand(plan.sweeper, ["++seed=0,1"])
