@@ -202,7 +202,8 @@ class Kernel:
             self._emit(opcode, [base, *items(values)], offset)
         elif name == "atom":
             base, offset = address(operands[1])
-            self._emit(opcode, [operands[0], base, operands[2]], offset)
+            # Newer back ends spell out the default ordering and scope.
+            self._emit(opcode.replace(".relaxed.gpu", ""), [operands[0], base, operands[2]], offset)
         elif name == "mov" and "{" in "".join(operands):
             packs = "{" in operands[1]
             whole, parts = operands if packs else operands[::-1]
