@@ -25,6 +25,7 @@ learner:
   compile: false    # Run the networks through torch.compile.
   tf32: false       # On CUDA, TensorFloat-32 products and convolutions.
   bf16: false       # Run the networks under bfloat16 autocast. Weights and losses stay float32.
+  deterministic: false  # On CUDA, only kernels that repeat bit for bit. On a CPU all do.
 
 distributed:
   timeout_seconds: 600  # Under torchrun, how long a rank waits for a silent one before it stops.
@@ -38,6 +39,7 @@ eval:
   num_envs: 16          # At most this many play at once.
   epsilon: 0.0          # The share of random actions.
   clip_steps: 450       # Length of the TensorBoard clip, for envs that render. 0: no clip.
+  max_episode_steps: null  # A game is scored as it stands after so many. null: the env's limit; 108,000 for a vector env.
 
 checkpoint:
   every_steps: 100_000  # 0: only at the end, and on Ctrl-C or SIGTERM.

@@ -1,21 +1,25 @@
 """Make one Gymnasium env from a description. Workers import this file, so it does without torch."""
 
-import copy
-import importlib
 import inspect
+import os
 import pkgutil
-import signal
-from collections.abc import Callable, Mapping, Sequence
+import warnings
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import Any
 
 import gymnasium
 from gymnasium.vector import VectorEnv
-from gymnasium.wrappers import PassiveEnvChecker, TimeLimit
+from gymnasium.wrappers import TimeLimit
+
+from envs import _spelling
+from envs._layers import layers, switch_off_checks
+from envs._outermost import InWorker
+from envs._seeding import repeatable_entropy, seed_process
 
 # Without any limit, a policy that stands still would make an evaluation hang.
 DEFAULT_STEP_LIMIT = 27_000
-_DLPACK_CPU = 1
 
 Wrapper = str | Mapping[str, Any] | Callable[[Any], Any]
 
@@ -44,77 +48,116 @@ class Maker:
 
     def single(self) -> Any:
         """Return one env. A factory may turn out to give a vector env."""
-        if isinstance(self.source, str):
-            own_limit = None if self.max_episode_steps is None else -1
-            env = gymnasium.make(self._id(), max_episode_steps=own_limit, disable_env_checker=True, **self.kwargs)
-        else:
-            env = self.source(**self.kwargs) if callable(self.source) else self.source
-        env = self._wrapped(env)
+        with repeatable_entropy():
+            if isinstance(self.source, str):
+                own = {"disable_env_checker": True} | ({"max_episode_steps": -1} if self.max_episode_steps else {})
+                with self._explaining_id():
+                    env = gymnasium.make(self.source, **{**own, **self.kwargs})
+            else:
+                env = self.source(**self.kwargs) if callable(self.source) else self.source
+            env = self._wrapped(env)
         if isinstance(env, VectorEnv):
             return env
-        if not isinstance(env, gymnasium.Env):
-            raise ValueError(f"{type(env).__name__} is not a Gymnasium env. A vector env needs vectorization=vector.")
-        if self.max_episode_steps is not None or not any(isinstance(layer, TimeLimit) for layer in _layers(env)):
-            env = TimeLimit(env, self.max_episode_steps or DEFAULT_STEP_LIMIT)
         switch_off_checks(env)
-        return env
+        return self._limited(env)
 
     def vector(self, num_envs: int, device: object) -> Any:
-        if isinstance(self.source, str):
-            return self._wrapped(gymnasium.make_vec(self._id(), num_envs, **self.kwargs))
-        if not callable(self.source):
-            return self._wrapped(self.source)
-        place = {"device": device} if accepts(self.source, "device") else {}
-        return self._wrapped(self.source(num_envs=num_envs, **{**place, **self.kwargs}))
+        with repeatable_entropy():
+            if isinstance(self.source, str):
+                with self._explaining_id():
+                    env = gymnasium.make_vec(self.source, num_envs, **self.kwargs)
+            elif callable(self.source):
+                place = {"device": device} if accepts(self.source, "device") else {}
+                env = self.source(num_envs=num_envs, **{**place, **self.kwargs})
+            else:
+                env = self.source
+            return self._wrapped(env)
 
-    def in_worker(self) -> gymnasium.Env[Any, Any]:
-        return _InWorker(self.single())
+    def in_worker(self, number: int, seed: int, parent: int) -> gymnasium.Env[Any, Any]:
+        """Gymnasium also calls this once in the process `parent`, to learn the spaces."""
+        if os.getpid() != parent:
+            seed_process(seed)
+        return InWorker(self.single(), number)
 
-    def _id(self) -> str:
-        if self.source.startswith("ALE/"):
-            importlib.import_module("ale_py")  # Which registers its ids.
-        return self.source
+    def _limited(self, env: gymnasium.Env[Any, Any]) -> gymnasium.Env[Any, Any]:
+        own = min((layer._max_episode_steps for layer in layers(env) if isinstance(layer, TimeLimit)), default=None)
+        if own is None and self.max_episode_steps is None:
+            return DefaultLimit(env, DEFAULT_STEP_LIMIT)
+        if self.max_episode_steps is None:
+            return env
+        if own is not None and own < self.max_episode_steps:
+            warnings.warn(
+                f"max_episode_steps={self.max_episode_steps} has no effect: the env's own TimeLimit ends an episode "
+                f"after {own} steps. Raise that where it is set.",
+                stacklevel=2,
+            )
+        return TimeLimit(env, self.max_episode_steps)
+
+    @contextmanager
+    def _explaining_id(self) -> Iterator[None]:
+        _spelling.require_todays_arguments(self.kwargs)
+        _spelling.register_package_of(self.source)
+        try:
+            yield
+        except gymnasium.error.UnregisteredEnv as error:
+            raise type(error)(f"{error} {_spelling.id_advice(self.source)}") from error
+        except TypeError as error:
+            if "must inherit from the gymnasium.Env" in str(error) or "Gym is incompatible" in str(error):
+                raise ValueError(_spelling.OLD_API) from error
+            raise
 
     def _wrapped(self, env: Any) -> Any:
+        _require_env(env)
         for wrapper in self.wrappers:
             options = dict(wrapper) if isinstance(wrapper, Mapping) else {"_target_": wrapper}
             if (target := options.pop("_target_", None)) is None:
                 raise ValueError(f"The wrapper {wrapper} has no _target_. Name its class with that key.")
-            env = (resolve(target) if isinstance(target, str) else target)(env, **options)
+            options.pop("_partial_", None)  # Hydra's word for "call it later, with the env", which is what happens.
+            env = _wrap(env, _find_wrapper(target) if isinstance(target, str) else target, options)
+            _require_env(env)
         return env
 
 
-def switch_off_checks(env: Any) -> None:
-    """Keep Gymnasium's checker away from observations: it turns them into NumPy arrays."""
-    for layer in _layers(env):
-        if isinstance(layer, PassiveEnvChecker):
-            vars(layer).update(checked_reset=True, checked_step=True, checked_data_reuse=True)
-        for inner in vars(layer).get("envs", ()):
-            switch_off_checks(inner)
+class DefaultLimit(TimeLimit):
+    """The limit of an env that has none."""
 
 
-def _layers(env: Any) -> list[Any]:
-    is_wrapper = isinstance(env, gymnasium.Wrapper | gymnasium.vector.VectorWrapper)
-    return [env, *_layers(env.env)] if is_wrapper else [env]
+def _require_env(env: Any) -> None:
+    if isinstance(env, gymnasium.Env | VectorEnv) or hasattr(env, "single_observation_space"):
+        return
+    if hasattr(env, "num_envs"):
+        raise ValueError(
+            f"{type(env).__name__} is not a Gymnasium vector env. Name what makes one of its envs instead."
+        )
+    advice = _spelling.OLD_API if hasattr(env, "step") else "A factory or a wrapper must return the env."
+    raise ValueError(f"{type(env).__name__} is not a Gymnasium env. {advice}")
 
 
-class _InWorker(gymnasium.ObservationWrapper):
-    def reset(self, **arguments: Any) -> Any:
-        # Ctrl-C reaches the whole process group, and the trainer needs its envs to finish the iteration.
-        signal.signal(signal.SIGINT, signal.SIG_IGN)
-        return super().reset(**arguments)
+def _find_wrapper(name: str) -> Any:
+    try:
+        found = resolve(name)
+    except ValueError as error:
+        if advice := _spelling.wrapper_advice(name):
+            raise ValueError(f"There is no wrapper {name}. {advice}") from error
+        raise
+    if getattr(found, "__module__", "").startswith("gym.") and (advice := _spelling.wrapper_advice(name)):
+        raise ValueError(f"{name} is old gym's. {advice}")
+    return found
 
-    def observation(self, observation: Any) -> Any:
-        _require_host(observation)
-        # The worker keeps a final observation while it resets the env, which may reuse the arrays.
-        return copy.deepcopy(observation)
 
-
-def _require_host(obs: Any) -> None:
-    if isinstance(obs, Mapping | tuple):
-        for part in obs.values() if isinstance(obs, Mapping) else obs:
-            _require_host(part)
-    elif hasattr(obs, "__cuda_array_interface__") or (
-        hasattr(obs, "__dlpack_device__") and obs.__dlpack_device__()[0] != _DLPACK_CPU
-    ):
-        raise ValueError("A device array could only leave a subprocess through the host. Use vectorization=sync.")
+def _wrap(env: Any, wrapper: Any, options: dict[str, Any]) -> Any:
+    name = getattr(wrapper, "__name__", str(wrapper))
+    is_class = isinstance(wrapper, type)
+    if is_class and issubclass(wrapper, gymnasium.Wrapper) and isinstance(env, VectorEnv):
+        raise ValueError(f"{name} wraps single envs. Use vectorization=sync, or one of gymnasium.wrappers.vector.")
+    if is_class and issubclass(wrapper, VectorEnv) and not isinstance(env, VectorEnv):
+        raise ValueError(f"{name} wraps vector envs. Use vectorization=vector, or a wrapper of single envs.")
+    if getattr(wrapper, "__module__", "").startswith("gymnasium."):
+        # YAML has no tuples, and Gymnasium insists on them for a shape.
+        options |= {key: tuple(options[key]) for key in options.keys() & {"shape"} if isinstance(options[key], list)}
+    try:
+        return wrapper(env, **options)
+    except (TypeError, AssertionError) as error:
+        raise ValueError(
+            f"The wrapper {name} failed: {error!r}. {_spelling.argument_advice(wrapper, options)}"
+        ) from error

@@ -79,7 +79,7 @@ class _Check:
                 if not isinstance(value, Tensor):
                     yield f"{name} is a {type(value).__name__}. All of info must be tensors."
             keys.add(frozenset(step[4]))
-        if len(keys) > 1:
+        if len(keys) > 1 and env.capturable:
             yield "info must have the same keys on every step."
 
     def behaviour(self) -> Iterator[str]:

@@ -24,6 +24,9 @@ class Step(NamedTuple):
     # If an env leaves it out, nothing is bootstrapped past a truncation.
     # `life_lost`, bool [N], in envs that have lives.
     # `valid`, bool [N], in envs that take a step to reset. It is false on that step, which learners skip.
+    # `is_success`, bool [N], where an episode ends, in envs that have a goal.
+    # A wrapper that changes rewards or endings keeps the env's own as `raw_reward` and `game_over`, for the scores.
+    # `reported_score`, float64 [N], takes the place of a game's summed rewards where it is not NaN.
     info: dict[str, Any]
 
 

@@ -15,6 +15,8 @@ from envs.protocol import DeviceEnv, Step
 
 __all__ = ["ClipReward", "FrameStack", "LifeLossTerminates", "ToDevice", "Transform"]
 
+_MOST_FRAMES, _LONGEST_SIDE = 1000, 4096
+
 
 class _Wrapper(VectorWrapper, DeviceEnv):  # type: ignore[misc]
     env: DeviceEnv
@@ -46,15 +48,15 @@ class LifeLossTerminates(_Wrapper):
 
     def step(self, actions: Tensor, *others: Tensor) -> Step:
         obs, reward, terminated, truncated, info = self.env.step(actions, *others)
-        return Step(obs, reward, terminated | info["life_lost"], truncated, {**info, "game_over": terminated})
+        return Step(obs, reward, terminated | info["life_lost"], truncated, {"game_over": terminated, **info})
 
 
 class ClipReward(_Wrapper):
-    """Limit each step's reward to [-1, 1]."""
+    """Limit each step's reward to [-1, 1]. `info["raw_reward"]` has it as it was."""
 
     def step(self, actions: Tensor, *others: Tensor) -> Step:
         step = Step(*self.env.step(actions, *others))
-        return step._replace(reward=step.reward.clamp(-1, 1))
+        return step._replace(reward=step.reward.clamp(-1, 1), info={"raw_reward": step.reward, **step.info})
 
 
 class FrameStack(_Wrapper):
@@ -62,8 +64,10 @@ class FrameStack(_Wrapper):
 
     def __init__(self, env: DeviceEnv, size: int) -> None:
         super().__init__(env)
-        if env.frame_stack is not None or size < 1:
-            raise ValueError(f"Cannot stack {size} frames: that takes 1 or more, and an env that does not stack.")
+        if env.frame_stack is not None or not 1 <= size <= _MOST_FRAMES:
+            raise ValueError(
+                f"Cannot stack {size} frames: that takes 1 to {_MOST_FRAMES}, and an env that does not stack."
+            )
         self.frame_stack = size
         self._observe(map_obs(self._stacked_space, env.single_observation_space))
         self._stacks = zeros(self.single_observation_space, self.num_envs, device=self.device)
@@ -133,6 +137,8 @@ class Transform(_Wrapper):
             raise ValueError(f"key={key} names no Box of the observation. Choose from: {boxes}.")
         if env.frame_stack is not None:
             raise ValueError("This env stacks its frames. Transform them before they are stacked.")
+        if resize is not None and not (np.shape(resize) == (2,) and all(1 <= side <= _LONGEST_SIDE for side in resize)):
+            raise ValueError(f"resize={resize} must be a height and a width, each from 1 to {_LONGEST_SIDE}.")
         self._squeeze, self._permute, self._resize = squeeze, permute, resize
         self._scaled = mean is not None or std is not None
         self._mean, self._std = (

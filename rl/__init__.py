@@ -13,7 +13,7 @@ _HOMES = {
     "config.types": ("Schedule",),
     "maths.losses": ("actor_critic_losses", "categorical_kl", "project_distribution", "quantile_huber_loss"),
     "maths.returns": ("generalized_advantages", "q_lambda_returns", "vtrace"),
-    "networks.layers": ("Noise",),
+    "networks.noise": ("Noise",),
     "networks.policies": ("ActorCritic", "Policy", "QNetwork", "Torso", "mix_in_random", "sample_actions"),
     "networks.values": ("CategoricalValue", "QuantileValue", "ScalarValue"),
     "runs.policy": ("load_policy",),
@@ -44,7 +44,7 @@ if TYPE_CHECKING:
         q_lambda_returns as q_lambda_returns,
         vtrace as vtrace,
     )
-    from rl.networks.layers import Noise as Noise
+    from rl.networks.noise import Noise as Noise
     from rl.networks.policies import (
         ActorCritic as ActorCritic,
         Policy as Policy,

@@ -10,15 +10,15 @@ class UserError(Exception):
 
 
 class EnvError(RuntimeError):
-    """An env raised, or its worker died. The cause is chained."""
+    """An env raised, gave a value that is not finite, or lost its worker. What it raised is chained."""
 
 
 @contextmanager
-def wrapping_env_errors() -> Iterator[None]:
+def wrapping_env_errors(title: str) -> Iterator[None]:
     try:
         yield
-    except Exception as error:
-        raise EnvError(f"The env failed with {type(error).__name__}: {error}") from error
+    except (Exception, SystemExit) as error:  # Some envs exit when their window is closed.
+        raise EnvError(f"The env {title} failed with {type(error).__name__}: {error}") from error
 
 
 def suggest(name: str, known: Iterable[str]) -> str:

@@ -59,6 +59,7 @@ when:
     network:
       normalize_input: true
       impala_channels: []
+      spectral_norm: false
 
   agent=dqn:
     total_steps: 60_000

@@ -7,8 +7,8 @@ network:
     - {channels: 32, kernel: 6, stride: 6, padding: 0}
     - {channels: 32, kernel: 3, stride: 2, padding: 1}
   impala_channels: []     # In their place, a residual stage for each of these.
-  spectral_norm: false    # In the residual convolutions.
-  layer_norm: false       # After each plain convolution and each layer before the output streams.
+  spectral_norm: false    # In the residual convolutions, or without those in the plain ones.
+  layer_norm: false       # After each convolution and hidden layer. plain: not in residual stages and output streams.
   vector_units: [256]     # For vectors, such as RAM.
   hidden_units: 256
   shared_hidden: true     # One plain hidden layer. false: one in each output stream, noisy if the stream is.

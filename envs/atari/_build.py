@@ -30,24 +30,40 @@ def cache_path(name: str, key: Iterable[str]) -> Path:
     return folder / f"{digest}-{name}"
 
 
+def is_intact(path: Path) -> bool:
+    """Whether a file of the cache is there and whole. Loading a library that is cut short would kill the process."""
+    try:
+        return _checksum_path(path).read_bytes() == _checksum(path.read_bytes())
+    except FileNotFoundError:
+        return False
+
+
 def cached(name: str, key: Iterable[str], make: Callable[[], bytes], *, doing: str) -> Path:
     """Return the file that holds what `make` returns, calling it only if no process has for this source and `key`."""
     path = cache_path(name, key)
     folder = path.parent
-    if path.exists():
-        return path
     try:
+        if is_intact(path):
+            return path
         folder.mkdir(parents=True, exist_ok=True)
         with path.with_name(f"{path.name}.lock").open("w") as lock:
             _wait_for(lock.fileno())
-            if not path.exists():
+            if not is_intact(path):
                 print(f"{doing} (once; the result is kept in {folder})", file=sys.stderr, flush=True)
-                _publish(path, make())
+                content = make()
+                _publish(path, content)
+                _publish(_checksum_path(path), _checksum(content))
     except OSError as error:
-        raise BuildError(
-            f"Cannot write to {folder}: {error.strerror}. Set RESIDENT_RL_CACHE to another folder."
-        ) from None
+        raise BuildError(f"Cannot use {folder}: {error.strerror}. Set RESIDENT_RL_CACHE to another folder.") from None
     return path
+
+
+def _checksum(content: bytes) -> bytes:
+    return hashlib.sha256(content).hexdigest().encode()
+
+
+def _checksum_path(path: Path) -> Path:
+    return path.with_name(f"{path.name}.sha256")
 
 
 def _wait_for(lock: int) -> None:

@@ -4,10 +4,10 @@ import warnings
 
 import torch
 
+from envs._machine import usable_cores
 from envs.atari import _translation
 from envs.atari._consoles import Consoles
 from envs.atari._cuda import WARP, cuda_kernel
-from envs.atari._host import usable_cores
 from envs.atari._programs import Program
 from envs.atari._setup import Setup, check_choice, check_count
 from envs.atari._starts import Pool

@@ -15,6 +15,8 @@ from gymnasium.spaces import Box, Discrete
 from gymnasium.vector.utils import batch_space
 from torch import Tensor
 
+from envs import _ids
+from envs._machine import free_host_memory
 from envs.atari import _snapshots
 from envs.atari._engine import Engine
 from envs.atari._games import ACTION_NAMES
@@ -30,12 +32,12 @@ from envs.protocol import DeviceEnv, Step
 class AtariEnv(DeviceEnv):
     """`num_envs` Atari 2600 consoles on one device, with the standard preprocessing. See docs/atari.md.
 
-    game: a name such as "pong" or "ALE/Pong-v5", which names the game only; or the path of a ROM file.
+    game: a name such as "pong" or "ALE/Pong-v5", or the path of a ROM file. An id with "-ram" observes RAM.
     frameskip: frames per step. Above 1, an observation is the maximum of the last two.
-    repeat_prob: the chance, on each frame, that the last action sticks.
+    repeat_prob: the chance, on each frame, that the last action sticks. By default 0.25, whatever the id.
     max_noop_steps: an episode begins with 1 to this many no-op frames; 0 for none.
     max_episode_frames: an episode is truncated by the step that reaches this; 0 or None for never.
-    color_mode, rescale: "gray", "rgb" or "ram"; whether pictures are shrunk to 84 x 84.
+    color_mode, rescale: "gray" (the default), "rgb" or "ram"; whether pictures are shrunk to 84 x 84.
     mode, difficulty: as in ALE; None for the default.
     exact_resets: play ALE's reset at each episode's end, in place of copying one of a pool of ALE's starts.
     fire_reset: press FIRE for one frame before the no-ops, in games that have that action.
@@ -44,11 +46,11 @@ class AtariEnv(DeviceEnv):
 
     These three change only the speed:
     translate: compile the ROM to native code. True: now. False: never. None: once the env has run long enough.
-    num_threads: on the CPU; None for all usable cores.
+    num_threads: on the CPU; None for all that the process may use.
     consoles_per_warp: on a GPU, 1 to 32; None to time the choices once on the card. A translated ROM needs 1.
     """
 
-    metadata = {**DeviceEnv.metadata, "render_modes": ["rgb_array"], "render_fps": 15}  # noqa: RUF012
+    metadata = {**DeviceEnv.metadata, "render_modes": ["rgb_array"], "render_fps": 15, "atari": True}  # noqa: RUF012
 
     def __init__(
         self,
@@ -58,10 +60,10 @@ class AtariEnv(DeviceEnv):
         *,
         frameskip: int = 4,
         frame_stack: int = 4,
-        repeat_prob: float = 0.25,
+        repeat_prob: float | None = None,
         max_noop_steps: int = 30,
         max_episode_frames: int | None = 108_000,
-        color_mode: str = "gray",
+        color_mode: str | None = None,
         rescale: bool = True,
         full_action_space: bool = False,
         mode: int | None = None,
@@ -75,6 +77,11 @@ class AtariEnv(DeviceEnv):
         num_threads: int | None = None,
         consoles_per_warp: int | None = None,
     ) -> None:
+        if repeat_prob is None:
+            if advice := _ids.stickiness_advice(game, "repeat_prob"):
+                warnings.warn(advice, stacklevel=2)
+            repeat_prob = 0.25
+        color_mode = _ids.color_mode_of(game, color_mode)
         settings = Settings(
             frameskip=frameskip,
             frame_stack=frame_stack,
@@ -90,8 +97,8 @@ class AtariEnv(DeviceEnv):
             render_mode=render_mode,
         )
         check_choice("exact_resets", exact_resets, [False, True])
-        self.num_envs = check_count("num_envs", num_envs, 1)
-        self._exact_resets, self._warmup_steps = exact_resets, check_count("warmup_steps", warmup_steps, 0)
+        self.num_envs = check_count("num_envs", num_envs, 1, 2**20)
+        self._exact_resets, self._warmup_steps = exact_resets, check_count("warmup_steps", warmup_steps, 0, 100_000)
         self._engine = engine = Engine(translate, num_threads, consoles_per_warp)
         device = _usable(device)
         engine.check(device)
@@ -99,6 +106,8 @@ class AtariEnv(DeviceEnv):
         if "pal" not in rom.entry:
             rom.entry["pal"] = probes_as_pal(rom, device)
         self._setup = setup = Setup(rom, settings)
+
+        self._require_memory(device)
 
         self.game = rom.name
         self.action_names = [ACTION_NAMES[action] for action in setup.actions]
@@ -217,6 +226,23 @@ class AtariEnv(DeviceEnv):
     def __repr__(self) -> str:
         timing = f"frameskip={self.frameskip}, repeat_prob={self.repeat_prob}"
         return f"AtariEnv({self.game!r}, num_envs={self.num_envs}, device='{self.device}', {timing})"
+
+    def _require_memory(self, device: torch.device) -> None:
+        """The CPU would grant too much, and then kill the process."""
+        needed = self.num_envs * (self._setup.peak_bytes + self._warmup_steps)
+        if device.type == "cpu" and needed > (free := free_host_memory()):
+            raise ValueError(
+                f"num_envs={self.num_envs} needs {needed / 1e9:,.1f} GB, but the CPU has {free / 1e9:,.1f} GB free. "
+                "Lower num_envs or frame_stack."
+            )
+
+    def _serve(self, where: Tensor) -> dict[str, Tensor]:
+        """Press FIRE in some envs, whose stacks then begin anew. Returns every env's `obs`, `reward` and `lives`."""
+        lives = self._consoles.field("episode.rules", torch.int32)[:, Variable.LIVES].clone()
+        given = {"ended": where, "reward": torch.zeros_like(where, dtype=torch.float32)}
+        results = self._consoles.run(Phase.RUN_SCRIPT | Phase.BEGIN, self._setup.script.serve, **given)
+        lives = results["lives"].where(where, lives)
+        return {"obs": self._consoles.stacks.clone(), "reward": given["reward"], "lives": lives}
 
     def _settle_on(self, device: torch.device, program: Program | None) -> None:
         try:

@@ -86,7 +86,7 @@ def game_ids() -> list[str]:
 
 def game_id(name: str) -> str:
     """Return the id for `space_invaders`, `SpaceInvaders`, `ALE/SpaceInvaders-v5`, `SpaceInvadersNoFrameskip-v4`..."""
-    bare = re.sub(r"^(ale|resident)/|(-ram)?(noframeskip|deterministic)?-v\d+$", "", str(name).strip().lower())
+    bare = re.sub(r"^(ale|resident)/|(-ram)?(noframeskip|deterministic)?-v\d+$|-ram$", "", str(name).strip().lower())
     key = re.sub(r"[^a-z0-9]", "", bare)
     ids = {game.replace("_", ""): game for game in table()}
     if key in ids:

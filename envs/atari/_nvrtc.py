@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
-from envs.atari._build import BuildError, cache_path, cached, sources
+from envs.atari._build import BuildError, cache_path, cached, is_intact, sources
 from envs.atari._programs import Program
 
 # Resizing equals OpenCV's only without fused multiply-adds.
@@ -15,6 +15,11 @@ class Compiled(NamedTuple):
     ptx: str
     log: str
 
+    @property
+    def image(self) -> bytes:
+        """What the driver loads."""
+        return self.cubin or self.ptx.encode() + b"\0"
+
 
 def version() -> tuple[int, int]:
     major, minor = _checked(_nvrtc().nvrtcVersion())
@@ -22,14 +27,17 @@ def version() -> tuple[int, int]:
 
 
 def cubin_for(architecture: int, program: Program | None = None) -> bytes:
-    """Return machine code for compute capability `architecture`, such as 86, from the cache if it is there."""
+    """Return machine code for compute capability `architecture`, such as 86, from the cache if it is there.
+
+    For a card that NVRTC does not know it is PTX, which the driver compiles as it loads it.
+    """
     doing = f"Compiling {program.title if program else 'the Atari emulator'} for sm_{architecture}"
     name, key = _entry(architecture, program)
-    return cached(name, key, lambda: compile_for(architecture, program).cubin, doing=doing).read_bytes()
+    return cached(name, key, lambda: compile_for(architecture, program).image, doing=doing).read_bytes()
 
 
 def is_cached(architecture: int, program: Program) -> bool:
-    return cache_path(*_entry(architecture, program)).exists()
+    return is_intact(cache_path(*_entry(architecture, program)))
 
 
 def _entry(architecture: int, program: Program | None) -> tuple[str, list[str]]:
@@ -40,12 +48,13 @@ def compile_for(architecture: int, program: Program | None = None, options: Sequ
     """Compile the emulator's own kernels, or the kernel of `program`."""
     nvrtc = _nvrtc()
     (supported,) = _checked(nvrtc.nvrtcGetSupportedArchs())
-    if architecture not in supported:
-        age = "an older" if architecture < min(supported) else "a newer"
+    if architecture < min(supported):
         raise BuildError(
             f"NVRTC {'.'.join(map(str, version()))} cannot compile for this GPU (sm_{architecture}). "
-            f"Install a build of torch for {age} CUDA version, which brings its own NVRTC, or use device=cpu."
+            "Install a build of torch for an older CUDA version, which brings its own NVRTC, or use device=cpu."
         )
+    is_known = architecture in supported
+    target = f"sm_{architecture}" if is_known else f"compute_{max(each for each in supported if each < architecture)}"
     texts = sources() | (program.files if program else {})
     files = {name.encode(): text.encode() for name, text in texts.items()}
     main = b"warp.cu" if program else b"device.cu"
@@ -58,12 +67,12 @@ def compile_for(architecture: int, program: Program | None = None, options: Sequ
         return bytes(content)
 
     try:
-        flags = [flag.encode() for flag in (*_OPTIONS, f"--gpu-architecture=sm_{architecture}", *options)]
+        flags = [flag.encode() for flag in (*_OPTIONS, f"--gpu-architecture={target}", *options)]
         (status,) = nvrtc.nvrtcCompileProgram(unit, len(flags), flags)
         log = fetch("ProgramLog").rstrip(b"\0").decode(errors="replace")
         if status:
             raise BuildError(f"NVRTC could not compile the Atari emulator ({status.name}). Please report this:\n{log}")
-        return Compiled(fetch("CUBIN"), fetch("PTX").rstrip(b"\0").decode(), log)
+        return Compiled(fetch("CUBIN") if is_known else b"", fetch("PTX").rstrip(b"\0").decode(), log)
     finally:
         nvrtc.nvrtcDestroyProgram(unit)
 

@@ -4,22 +4,73 @@ from typing import Any, Literal
 
 import gymnasium
 from gymnasium.vector import VectorEnv
+from torch import Tensor
 
+from envs._tally import Tally
 from envs.atari._env import AtariEnv
 from envs.atari._games import game_ids
-from envs.wrappers import ClipReward, LifeLossTerminates
+from envs.protocol import DeviceEnv, Step
+from envs.wrappers import ClipReward, LifeLossTerminates, _Wrapper
 
 
 def make_env(game: str, preset: Literal["training", "evaluation"], **settings: Any) -> VectorEnv:
     """Return an `AtariEnv` made with `settings`, for a loop of your own.
 
-    "training" clips rewards to [-1, 1] and reports a lost life as `terminated`. "evaluation" plays whole games for
-    raw scores. Both see the same observations.
+    "training" clips rewards to [-1, 1] and reports a lost life as `terminated`; with `fire_reset` it then presses
+    FIRE. Where `info["finished"]`, `info["score"]` is the raw score of a whole game. "evaluation" plays whole games for
+    raw scores.
     """
     if preset not in ("training", "evaluation"):
         raise ValueError(f"preset must be 'training' or 'evaluation', not {preset!r}.")
     env = AtariEnv(game, **settings)
-    return ClipReward(LifeLossTerminates(env)) if preset == "training" else env
+    if preset == "evaluation":
+        return env
+    return GameScores(ClipReward(LifeLossTerminates(FireAfterLostLife(env) if env._setup.fires else env)))
+
+
+class FireAfterLostLife(_Wrapper):
+    """The step that loses a life also plays the next one's first frames, which are in no observation."""
+
+    env: AtariEnv
+
+    def __init__(self, env: AtariEnv) -> None:
+        super().__init__(env)
+        self.truncation_gap = 1  # Those frames count towards an episode's limit.
+
+    def step(self, actions: Tensor, *others: Tensor) -> Step:
+        _, reward, terminated, truncated, info = self.env.step(actions, *others)
+        served = self.env._serve(info["life_lost"] & ~(terminated | truncated))
+        return Step(served["obs"], reward + served["reward"], terminated, truncated, info | {"lives": served["lives"]})
+
+
+class GameScores(_Wrapper):
+    """Adds `score`, each game's raw score so far, and `finished`, where this step ended the game."""
+
+    def __init__(self, env: DeviceEnv) -> None:
+        super().__init__(env)
+        self._tally = Tally(env.num_envs, env.device)
+
+    def reset(self, **arguments: Any) -> tuple[Tensor, dict[str, Any]]:
+        self._tally.clear()
+        return self.env.reset(**arguments)
+
+    def step(self, actions: Tensor, *others: Tensor) -> Step:
+        step = Step(*self.env.step(actions, *others))
+        if self._tally.table.device != step.reward.device:  # The env within was moved.
+            self._tally = self._tally.to(step.reward.device)
+        finished = self._tally.add(step)
+        info = step.info | {"score": self._tally.score.clone(), "finished": finished}
+        self._tally.clear(finished)
+        return step._replace(info=info)
+
+    def state_dict(self) -> dict[str, Any]:
+        return self.env.state_dict() | {"tally": self._tally.table.clone()}
+
+    def load_state_dict(self, state: dict[str, Any]) -> None:
+        self.env.load_state_dict(state)
+        self._tally.clear()
+        if "tally" in state:  # A snapshot of the env within has none.
+            self._tally.table.copy_(state["tally"])
 
 
 def register_games() -> None:

@@ -18,7 +18,7 @@ def input_bits(name: str) -> int:
 class Script:
     """The commands and terms of one game. Each attribute that is a number is a command at which a launch may begin."""
 
-    def __init__(self, game: Game, *, mode: int, difficulty: int, max_noops: int, fire: bool) -> None:
+    def __init__(self, game: Game, *, mode: int, difficulty: int, max_noops: int, fire: bool, frameskip: int) -> None:
         self._game = game
         self.commands: list[Command] = []
         self.terms = Compiler(game, mode).frame()
@@ -46,6 +46,12 @@ class Script:
         self.restart = self._start(mode, difficulty)
         self._add(CommandKind.ACT, input=Input.FIRE, count=int(fire))
         self._add(CommandKind.ACT, count=min(max_noops, 1), spread=max_noops)
+        self._add(CommandKind.END)
+
+        # After a lost life, the wrappers of OpenAI Baselines take a step of NOOP, one of FIRE and one of action 2.
+        self.serve = len(self.commands)
+        for action in (0, ACTION_NAMES.index("FIRE"), *game.actions[2:3]):
+            self._add(CommandKind.ACT, input=input_bits(ACTION_NAMES[action]), count=frameskip)
         self._add(CommandKind.END)
 
     def _add(self, kind: CommandKind, **fields: int) -> int:

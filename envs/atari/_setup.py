@@ -77,13 +77,21 @@ class Setup:
         self.painted = settings.color_mode != "ram" or settings.render_mode is not None
         size = (SMALL, SMALL) if settings.rescale else (game.height, WIDTH)
         self.frame_shape = {"gray": size, "rgb": (*size, 3), "ram": (128,)}[settings.color_mode]
+        self.fires = settings.fire_reset and ACTION_NAMES.index("FIRE") in game.actions
         self.script = Script(
             game,
             mode=game.modes[0] if settings.mode is None else int(settings.mode),
             difficulty=int(settings.difficulty or 0),
             max_noops=settings.max_noop_steps,
-            fire=settings.fire_reset and ACTION_NAMES.index("FIRE") in game.actions,
+            fire=self.fires,
+            frameskip=settings.frameskip,
         )
+
+    @property
+    def peak_bytes(self) -> int:
+        """What one env takes during a step: its state, three screens, its stack and two observations."""
+        stack = self.settings.frame_stack * math.prod(self.frame_shape)
+        return _layout.STATE_BYTES + 3 * self.game.height * WIDTH + 3 * stack
 
     def pack(self) -> Tensor:
         """Return the kernel's `Game` as bytes on the CPU."""

@@ -9,7 +9,7 @@ from pathlib import Path
 import torch
 
 from envs.atari import _operator, _translator
-from envs.atari._build import cache_path, cached
+from envs.atari._build import cache_path, cached, is_intact
 from envs.atari._profile import profile
 from envs.atari._programs import Program
 from envs.atari._setup import Setup
@@ -27,7 +27,7 @@ def find(setup: Setup, device: torch.device) -> Program | None:
     """Return the translation if it is ready to run on `device`. This builds nothing."""
     if not was_tried(setup, device):
         source = cache_path("program.h", _source_key(setup))
-        if not source.exists() or not _operator.kernel_for(device).is_built(_read(setup, source)):
+        if not is_intact(source) or not _operator.kernel_for(device).is_built(_read(setup, source)):
             return None
     return build(setup, device, threads=1)
 

@@ -7,12 +7,18 @@ from typing import Any
 import gymnasium
 import torch
 
-from envs._making import Maker, Wrapper
+from envs._layers import title_of
+from envs._making import DefaultLimit, Maker, Wrapper
+from envs.bridge._advice import advise
+from envs.bridge._base import Bridge
 from envs.bridge._single import SingleEnvs
-from envs.bridge._vector import VectorBridge, Workers
+from envs.bridge._vector import VectorBridge
+from envs.bridge._workers import Workers
 from envs.protocol import DeviceEnv
 
 __all__ = ["from_gymnasium"]
+
+_MOST_ENVS = {"sync": 2**14, "async": 2**10, "vector": 2**20}
 
 
 def from_gymnasium(
@@ -36,17 +42,19 @@ def from_gymnasium(
     """
     if vectorization not in ("sync", "async", "vector"):
         raise ValueError(f"vectorization={vectorization!r} is not known. Choose from: sync, async, vector.")
-    if num_envs < 1:
-        raise ValueError(f"num_envs={num_envs} must be 1 or more.")
-    if isinstance(source, gymnasium.Env) and (num_envs, vectorization) != (1, "sync"):
+    if not 1 <= num_envs <= (most := _MOST_ENVS[vectorization]):
+        raise ValueError(f"num_envs={num_envs} must be from 1 to {most:,} with vectorization={vectorization}.")
+    is_made_batch = hasattr(source, "num_envs") and not callable(source)
+    if isinstance(source, gymnasium.Env) and not is_made_batch and (num_envs, vectorization) != (1, "sync"):
         raise ValueError("An env that is already made can only run alone. Pass its id, or a function that makes one.")
     device = torch.empty(0, device=device).device
     maker = Maker(source, kwargs or {}, wrappers, max_episode_steps)
-    is_batch = vectorization == "vector" or hasattr(source, "num_envs") and not callable(source)  # noqa: RUF021
+    is_batch = vectorization == "vector" or is_made_batch
     with ExitStack() as on_failure:
         first = maker.vector(num_envs, device) if is_batch else maker.single()
         on_failure.callback(first.close)
-        if is_batch or not isinstance(first, gymnasium.Env):
+        advise(first, maker, num_envs=num_envs, vectorization=vectorization)
+        if is_batch or isinstance(first, gymnasium.vector.VectorEnv):
             if max_episode_steps is not None:
                 raise ValueError("max_episode_steps cannot apply to a vector env. Give it a limit through its kwargs.")
             native = isinstance(first, DeviceEnv)
@@ -56,6 +64,7 @@ def from_gymnasium(
         elif vectorization == "async":
             on_failure.close()
             env = Workers(maker, num_envs, device)
+            vars(env)["_title"] = title_of(first)
         else:
             others = []
             for _ in range(num_envs - 1):
@@ -63,4 +72,6 @@ def from_gymnasium(
                 on_failure.callback(others[-1].close)
             env = SingleEnvs([first, *others], device)
         on_failure.pop_all()
+    if isinstance(env, Bridge) and isinstance(first, DefaultLimit):
+        env.default_limit = first._max_episode_steps
     return env

@@ -71,6 +71,10 @@ def wait_for(device: torch.device) -> None:
         torch.cuda.synchronize(device)
 
 
+def as_numpy(value: Any) -> np.ndarray:
+    return value.cpu().numpy() if isinstance(value, Tensor) else np.asarray(value)
+
+
 def as_tensor(value: Any, name: str) -> Tensor:
     """Return the values of another library's array as a tensor on the device where they are."""
     if isinstance(value, Tensor):

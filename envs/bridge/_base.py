@@ -1,6 +1,7 @@
 """What the bridges of single envs and of vector envs share: spaces, actions and the collecting of results."""
 
 import math
+from abc import abstractmethod
 from collections.abc import Mapping
 from typing import Any
 
@@ -10,12 +11,14 @@ from gymnasium.spaces import Box, Discrete, MultiBinary, MultiDiscrete, Space
 from gymnasium.vector.utils import batch_space
 from torch import Tensor
 
+from envs._outermost import Ending
+from envs._wrapper_state import State
 from envs.bridge._arrays import Column, wait_for
 from envs.observations import Obs, leaves, map_obs, require_supported
 from envs.protocol import DeviceEnv
 
 ALL = slice(None)
-_MOST_ACTIONS = 4096
+_MOST_COMBINATIONS, _MOST_ACTIONS = 4096, 2**20
 
 
 class Columns:
@@ -41,6 +44,8 @@ class Columns:
 
 class Bridge(DeviceEnv):
     capturable = False
+    # The limit that its envs were given for want of their own, if they were.
+    default_limit: int | None = None
 
     def __init__(
         self, obs: Space[Any], actions: Space[Any], metadata: Mapping[str, Any], num_envs: int, device: torch.device
@@ -65,6 +70,29 @@ class Bridge(DeviceEnv):
         if state:
             raise ValueError("A Gymnasium env has no state to load.")
 
+    @abstractmethod
+    def read_wrappers(self) -> list[State]:
+        """Return what the wrappers have learned: of each env, or of the batch."""
+
+    @abstractmethod
+    def write_wrappers(self, states: list[State], *, frozen: bool) -> None:
+        """Give the wrappers what those of another batch, of any size, have learned."""
+
+    def _endings_info(self, endings: np.ndarray, terminated: Tensor) -> dict[str, Tensor]:
+        """Return those keys of `info` for which the [N, 3] `Ending` of each env says more than the flags do."""
+        game_over, score, success = torch.from_numpy(endings).unbind(dim=1)
+        info = {}
+        if not game_over.all():
+            info["game_over"] = terminated & game_over.to(self.device, torch.bool)
+        if not score.isnan().all():
+            info["reported_score"] = score.to(self.device)
+        if not success.isnan().all():
+            info["is_success"] = (success > 0).to(self.device)
+        return info
+
+    def _no_endings(self) -> np.ndarray:
+        return np.tile(Ending(), (self.num_envs, 1))
+
     def _translate(self, actions: Tensor) -> Any:
         """Return the [N, ...] actions of the env's own space, finished and where the env wants them."""
         if not isinstance(actions, Tensor) or actions.shape != (self.num_envs,) or actions.is_floating_point():
@@ -82,6 +110,8 @@ class Bridge(DeviceEnv):
 def _action_table(space: Space[Any]) -> np.ndarray:
     """Return every action of `space`. An agent chooses a row."""
     if isinstance(space, Discrete):
+        if space.n > _MOST_ACTIONS:
+            raise ValueError(f"The env has {space.n:,} actions, and an agent can choose among {_MOST_ACTIONS:,}.")
         return np.arange(space.n, dtype=space.dtype) + space.start
     if not isinstance(space, MultiDiscrete | MultiBinary):
         raise ValueError(
@@ -89,6 +119,6 @@ def _action_table(space: Space[Any]) -> np.ndarray:
             "For a Box, try the wrapper gymnasium.wrappers.DiscretizeAction."
         )
     sizes, start = (space.nvec, space.start) if isinstance(space, MultiDiscrete) else (np.full(space.shape, 2), 0)
-    if (count := math.prod(sizes.flatten().tolist())) > _MOST_ACTIONS:
-        raise ValueError(f"{space} has {count:,} combinations, and an agent can choose among {_MOST_ACTIONS:,}.")
+    if (count := math.prod(sizes.flatten().tolist())) > _MOST_COMBINATIONS:
+        raise ValueError(f"{space} has {count:,} combinations, and an agent can choose among {_MOST_COMBINATIONS:,}.")
     return (np.array(list(np.ndindex(*sizes.flatten()))).reshape(-1, *sizes.shape) + start).astype(space.dtype)

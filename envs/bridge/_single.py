@@ -7,6 +7,10 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from envs._layers import title_of
+from envs._outermost import Outermost
+from envs._seeding import repeatable_entropy
+from envs._wrapper_state import State
 from envs.bridge._base import Bridge
 from envs.observations import Obs
 from envs.protocol import Step
@@ -18,30 +22,45 @@ class SingleEnvs(Bridge):
         super().__init__(first.observation_space, first.action_space, first.metadata, len(envs), device)
         if len({id(env.unwrapped) for env in envs}) < len(envs):
             raise ValueError("The factory returned the same env twice. It must make a new one on each call.")
-        self._envs, self.render_mode = envs, first.render_mode
+        self._envs, self.render_mode = [Outermost(env) for env in envs], first.render_mode
+        self._title = title_of(first)
 
     def reset(self, *, seed: int | None = None, options: dict[str, Any] | None = None) -> tuple[Obs, dict[str, Any]]:
-        for row, env in enumerate(self._envs):
-            self._obs.put(row, env.reset(seed=None if seed is None else seed + row, options=options)[0])
+        with repeatable_entropy():
+            for row, env in enumerate(self._envs):
+                self._obs.put(row, env.reset(seed=None if seed is None else seed + row, options=options)[0])
         return self._obs.take(), {}
 
     def step(self, actions: Tensor) -> Step:
-        chosen, any_truncated = self._translate(actions), False
+        chosen, any_truncated, ended = self._translate(actions), False, {}
         if isinstance(chosen, np.ndarray) and chosen.ndim == 1:
             chosen = chosen.tolist()
-        for row, (env, action) in enumerate(zip(self._envs, chosen, strict=True)):
-            obs, reward, terminated, truncated, _ = env.step(action)
-            for column, value in zip(self._outcome, (reward, terminated, truncated), strict=True):
-                column.put(row, value)
-            if truncated:
-                self._final_obs.put(row, obs)
-                any_truncated = True
-            self._obs.put(row, env.reset()[0] if terminated or truncated else obs)
+        with repeatable_entropy():
+            for row, (env, action) in enumerate(zip(self._envs, chosen, strict=True)):
+                obs, reward, terminated, truncated, _ = env.step(action)
+                for column, value in zip(self._outcome, (reward, terminated, truncated), strict=True):
+                    column.put(row, value)
+                if truncated:
+                    self._final_obs.put(row, obs)
+                    any_truncated = True
+                if terminated or truncated:
+                    obs, ended[row] = env.reset()
+                self._obs.put(row, obs)
         obs = self._obs.take()
         rewards, terminations, truncations = (column.take() for column in self._outcome)
-        return Step(
-            obs, rewards, terminations, truncations, {"final_obs": self._final_obs.take() if any_truncated else obs}
-        )
+        info = {"final_obs": self._final_obs.take() if any_truncated else obs}
+        if ended:
+            endings = self._no_endings()
+            endings[list(ended)] = [each["ending"] for each in ended.values()]
+            info |= self._endings_info(endings, terminations)
+        return Step(obs, rewards, terminations, truncations, info)
+
+    def read_wrappers(self) -> list[State]:
+        return [env.read_wrappers() for env in self._envs]
+
+    def write_wrappers(self, states: list[State], *, frozen: bool) -> None:
+        for number, env in enumerate(self._envs):
+            env.write_wrappers(states, frozen, number)
 
     def render(self) -> tuple[Any, ...]:
         return tuple(env.render() for env in self._envs)

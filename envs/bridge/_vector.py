@@ -1,28 +1,32 @@
-"""Vector envs of either autoreset mode, and single envs in subprocesses."""
+"""Vector envs of either autoreset mode."""
 
-import contextlib
-import warnings
-from collections.abc import Iterator
+from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
 import torch
-from gymnasium.vector import AsyncVectorEnv, AutoresetMode
+from gymnasium.vector import AutoresetMode
 from torch import Tensor
 
-from envs._making import Maker, switch_off_checks
+from envs._layers import all_layers, layers, switch_off_checks, title_of
+from envs._outermost import is_recorder
+from envs._seeding import is_envpool, pool_maker, repeatable_entropy, seed_extras
+from envs._spelling import explaining_old_api, require_reset_result
+from envs._wrapper_state import State, WrapperState
+from envs.bridge._arrays import as_numpy
 from envs.bridge._base import ALL, Bridge
 from envs.observations import Obs
-from envs.protocol import Step
-
-_SECONDS_TO_CLOSE = 5
+from envs.protocol import DeviceEnv, Step
 
 
 class VectorBridge(Bridge):
     def __init__(self, env: Any, device: torch.device) -> None:
         if not hasattr(env, "single_observation_space"):
             raise ValueError(f"{type(env).__name__} is not a vector env. Use vectorization=sync or async.")
-        super().__init__(env.single_observation_space, env.single_action_space, env.metadata, env.num_envs, device)
+        *wrappers, inner = layers(env)
+        converts = any("target_xp" in vars(layer) or "_target_xp" in vars(layer) for layer in wrappers)
+        metadata = {"tensor_actions": isinstance(inner, DeviceEnv) and not converts} | env.metadata
+        super().__init__(env.single_observation_space, env.single_action_space, metadata, env.num_envs, device)
         # The attribute comes first, because some classes keep one `metadata` for all their instances.
         mode = getattr(env.unwrapped, "autoreset_mode", None) or env.metadata.get("autoreset_mode", "NextStep")
         if AutoresetMode(mode) is AutoresetMode.DISABLED:
@@ -30,35 +34,45 @@ class VectorBridge(Bridge):
         switch_off_checks(env)
         self._env, self._next_step = env, AutoresetMode(mode) is AutoresetMode.NEXT_STEP
         self._ended = torch.zeros(self.num_envs, dtype=torch.bool, device=device)
-        self.render_mode = getattr(env, "render_mode", None)
+        self.render_mode, self._title = getattr(env, "render_mode", None), title_of(env)
+        self._wrappers = WrapperState(env)
+        self._reports_scores = any(map(is_recorder, all_layers(env)))
+        self._make_pool = pool_maker(inner) if is_envpool(inner) else None
 
     def reset(self, *, seed: int | None = None, options: dict[str, Any] | None = None) -> tuple[Obs, dict[str, Any]]:
-        self._obs.put(ALL, self._env.reset(seed=seed, options=options)[0])
+        if seed is not None and self._make_pool:
+            self._replace_pool(self._make_pool(seed))
+            seed = None
+        elif seed is not None:
+            seed_extras(self._env, seed)
+        with repeatable_entropy(), explaining_old_api():
+            obs, _ = require_reset_result(self._env.reset(seed=seed, options=options))
+        self._obs.put(ALL, obs)
         self._ended.zero_()
         return self._obs.take(), {}
 
     def step(self, actions: Tensor) -> Step:
-        obs, *outcome, info = self._env.step(self._translate(actions))
+        with repeatable_entropy(), explaining_old_api():
+            obs, rewards, terminations, truncations, info = self._env.step(self._translate(actions))
         self._obs.put(ALL, obs)
-        for column, value in zip(self._outcome, outcome, strict=True):
+        for column, value in zip(self._outcome, (rewards, terminations, truncations), strict=True):
             column.put(ALL, value)
         obs, (reward, terminated, truncated) = self._obs.take(), (column.take() for column in self._outcome)
+        ours = {"final_obs": obs}
         if self._next_step:
-            valid, self._ended = ~self._ended, terminated | truncated
-            return Step(obs, reward, terminated, truncated, {"final_obs": obs, "valid": valid})
-        if "final_obs" not in info:
+            ours["valid"], self._ended = ~self._ended, terminated | truncated
+        elif "final_obs" not in info:
             # `obs` belongs to the next episode, so there is nothing to bootstrap from.
-            return Step(obs, reward, terminated | truncated, truncated, {"final_obs": obs})
-        if isinstance(outcome[2], np.ndarray) and not outcome[2].any():
-            return Step(obs, reward, terminated, truncated, {"final_obs": obs})
-        final = info["final_obs"]
-        if isinstance(final, np.ndarray) and final.dtype == object:
-            for row, one in enumerate(final):
-                if one is not None:
-                    self._final_obs.put(row, one)
-        else:
-            self._final_obs.put(ALL, final)
-        return Step(obs, reward, terminated, truncated, {"final_obs": self._final_obs.take()})
+            terminated = terminated | truncated
+        elif not isinstance(truncations, np.ndarray) or truncations.any():
+            ours["final_obs"] = self._final(info["final_obs"])
+        return Step(obs, reward, terminated, truncated, ours | self._scoring_info(info, terminated))
+
+    def read_wrappers(self) -> list[State]:
+        return [self._wrappers.read()]
+
+    def write_wrappers(self, states: list[State], *, frozen: bool) -> None:
+        self._wrappers.write(states[0], frozen=frozen)
 
     def render(self) -> Any:
         return self._env.render()
@@ -66,52 +80,53 @@ class VectorBridge(Bridge):
     def close_extras(self, **kwargs: Any) -> None:
         self._env.close()
 
+    def _final(self, final: Any) -> Obs:
+        if isinstance(final, np.ndarray) and final.dtype == object:
+            for row, one in enumerate(final):
+                if one is not None:
+                    self._final_obs.put(row, one)
+        else:
+            self._final_obs.put(ALL, final)
+        return self._final_obs.take()
 
-class Workers(VectorBridge):
-    def __init__(self, maker: Maker, num_envs: int, device: torch.device) -> None:
-        # A forked child would inherit CUDA's and OpenMP's state, and could use neither.
-        makers = [maker.in_worker] * num_envs
-        self._env = AsyncVectorEnv(makers, copy=False, context="spawn", autoreset_mode=AutoresetMode.SAME_STEP)
-        self._broken = False
-        try:
-            if self._env.metadata.get("tensor_actions"):
-                raise ValueError("Tensor actions cannot reach a subprocess. Use vectorization=sync.")
-            super().__init__(self._env, device)
-        except BaseException:
-            self.close()
-            raise
+    def _scoring_info(self, info: Any, terminated: Tensor) -> dict[str, Tensor]:
+        if not isinstance(info, Mapping):
+            return {}
+        # Those of our own keys that a wrapped device env gives, and EnvPool's words for two of them.
+        names = {"reward": "raw_reward", "terminated": "game_over"} if self._make_pool else {}
+        if isinstance(layers(self._env)[-1], DeviceEnv):
+            names = {name: name for name in ("life_lost", "raw_reward", "game_over")}
+        kept = {
+            ours: torch.as_tensor(info[name]).to(self.device, copy=True) for name, ours in names.items() if name in info
+        }
+        if "game_over" in kept:
+            kept["game_over"] = kept["game_over"].bool() & terminated
+        endings = self._endings(info)
+        return kept if endings is None else kept | self._endings_info(endings, terminated)
 
-    def reset(self, *, seed: int | None = None, options: dict[str, Any] | None = None) -> tuple[Obs, dict[str, Any]]:
-        with self._noticing_deaths():
-            return super().reset(seed=seed, options=options)
+    def _endings(self, info: Mapping[str, Any]) -> np.ndarray | None:
+        """Return the [N, 3] `Ending` of each env, from the keys that Gymnasium's vector envs give."""
+        sources = [each for each in (info, info.get("final_info")) if isinstance(each, Mapping)]
+        if not self._reports_scores and not any(each.keys() & {"episode", "is_success"} for each in sources):
+            return None
+        endings = self._no_endings()
+        game_over, score, success = endings.T
+        for source in sources:
+            if isinstance(episode := source.get("episode"), Mapping) and "r" in episode:
+                self._reports_scores = True
+                np.copyto(score, as_numpy(episode["r"]).ravel(), where=as_numpy(source.get("_episode", True)))
+        # With same-step autoreset, the top level is of the next episode, unless there is no other.
+        if "is_success" in sources[-1]:
+            given = as_numpy(sources[-1].get("_is_success", True))
+            np.copyto(success, as_numpy(sources[-1]["is_success"]).ravel(), "unsafe", where=given)
+        if self._reports_scores:
+            game_over[:] = ~np.isnan(score)
+        return endings
 
-    def step(self, actions: Tensor) -> Step:
-        with self._noticing_deaths():
-            return super().step(actions)
-
-    def close_extras(self, **kwargs: Any) -> None:
-        """Ask the workers to close their envs, and kill any that does not. Gymnasium would wait for it for ever."""
-        for pipe in filter(None, self._env.parent_pipes):
-            with contextlib.suppress(OSError), pipe:
-                pipe.send(("close", None))
-                pipe.poll(0 if self._broken else _SECONDS_TO_CLOSE)
-        for process in self._env.processes:
-            process.join(_SECONDS_TO_CLOSE)
-            process.kill()
-            process.join()
-        self._env.closed = True
-
-    @contextlib.contextmanager
-    def _noticing_deaths(self) -> Iterator[None]:
-        self._broken = True
-        try:
-            with warnings.catch_warnings():
-                warnings.filterwarnings("ignore", ".*(Shutting it down|Raising the last exception)")
-                yield
-        except (EOFError, ConnectionError) as error:
-            for number, process in enumerate(self._env.processes):
-                process.join(0.1)
-                if process.exitcode:
-                    raise RuntimeError(f"Worker {number} died, with exit code {process.exitcode}.") from error
-            raise
-        self._broken = False
+    def _replace_pool(self, pool: Any) -> None:
+        *wrappers, old = layers(self._env)
+        old.close()
+        if wrappers:
+            wrappers[-1].env = pool
+        else:
+            self._env = pool

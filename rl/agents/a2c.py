@@ -12,7 +12,7 @@ from torch import Tensor
 from envs.observations import Obs, map_obs
 from rl.agents.base import Agent
 from rl.agents.context import Context
-from rl.config.types import Count, NonNegative, PositiveCount, Probability
+from rl.config.types import Count, Length, NonNegative, PositiveCount, Probability
 from rl.errors import UserError
 from rl.maths.losses import actor_critic_losses
 from rl.maths.returns import generalized_advantages, vtrace
@@ -25,7 +25,7 @@ class A2CAgent(Agent):
     @dataclass(frozen=True, kw_only=True)
     class Settings:
         discount: Probability
-        rollout_steps: PositiveCount
+        rollout_steps: Length
         gae_lambda: Probability
         value_weight: NonNegative
         entropy_weight: NonNegative
@@ -48,6 +48,8 @@ class A2CAgent(Agent):
     def __init__(self, context: Context, **settings: Any) -> None:
         super().__init__(context)
         self.settings = own = A2CAgent.Settings(**settings)
+        batch_size = own.rollout_steps * context.num_envs // own.groups
+        context.require_memory(batch_size * 5 * context.spaces.obs_bytes, f"agent.rollout_steps={own.rollout_steps}")
         self.rollout = context.make_rollout(own.rollout_steps, groups=own.groups)
         self.policy = ActorCritic(context.network, context.spaces)
         self.updater = context.make_updater(self.policy)

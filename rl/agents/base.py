@@ -47,3 +47,7 @@ class Agent(ABC):
 
     def begin(self, obs: Obs) -> None:  # noqa: B027
         """Forget what is carried for each env: all start anew. Replays and rollouts are told by the trainer."""
+
+    def _concerns(self) -> dict[str, str]:
+        """Return warnings about how learning goes, by topic. It is called with the logs, and may wait."""
+        return {}

@@ -1,7 +1,7 @@
 """What an agent is told of its run, and the parts that it can ask for."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 import torch
@@ -11,6 +11,7 @@ from rl.agents.updater import Updater
 from rl.config.sections import LearnerConfig, NetworkConfig, OptimizerConfig, ReplayConfig
 from rl.config.types import Schedule
 from rl.device.distributed import Ranks
+from rl.device.memory import require_memory
 from rl.errors import UserError
 from rl.maths.schedules import linear_schedule
 from rl.storage.replay import Replay
@@ -31,6 +32,7 @@ class Context:
     replay: ReplayConfig | None
     learner: LearnerConfig
     storage_device: torch.device  # `meta` when only the policy is wanted.
+    accelerated: list[nn.Module] = field(default_factory=list)
 
     @property
     def device(self) -> torch.device:
@@ -44,6 +46,10 @@ class Context:
         """Return a schedule's present value, []."""
         duration = schedule.steps or self.total_steps
         return linear_schedule(self.steps, start=schedule.start, end=schedule.end, duration=duration)
+
+    def require_memory(self, needed: int, what: str) -> None:
+        """Refuse at the start what an update would not find room for."""
+        require_memory(needed, self.storage_device, what=f"An update with {what}", remedy="Lower that.")
 
     def make_updater(self, module: nn.Module) -> Updater:
         """Return what trains `module` with the `optimizer` settings."""
@@ -71,6 +77,7 @@ class Context:
 
     def accelerate(self, module: nn.Module) -> Callable[..., Any]:
         """Return `module` as a function, with the `learner` settings. Evaluation goes on using the plain module."""
+        self.accelerated.append(module)
         wrapped: Any = torch.compile(module, dynamic=False) if self.learner.compile else module
         # Not the module itself, which would be saved as one more of the agent's parts.
         forward = wrapped.__call__

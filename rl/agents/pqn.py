@@ -10,7 +10,7 @@ from torch import Tensor
 from envs.observations import Obs, map_obs
 from rl.agents.base import Agent
 from rl.agents.context import Context
-from rl.config.types import Count, PositiveCount, Probability, Schedule
+from rl.config.types import Count, Length, Probability, Schedule, Small
 from rl.errors import UserError
 from rl.maths.returns import q_lambda_returns
 from rl.networks.policies import QNetwork, mix_in_random
@@ -23,10 +23,10 @@ class PQNAgent(Agent):
     @dataclass(frozen=True, kw_only=True)
     class Settings:
         discount: Probability
-        rollout_steps: PositiveCount
+        rollout_steps: Length
         q_lambda: Probability
-        epochs: PositiveCount
-        batches: PositiveCount
+        epochs: Small
+        batches: Small
         epsilon: Schedule
         warmup_steps: Count
 

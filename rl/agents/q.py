@@ -5,6 +5,7 @@ IQN and Munchausen targets are switches too, and with them it is Beyond the Rain
 
 import copy
 import math
+from collections.abc import Iterator
 from dataclasses import dataclass
 from fractions import Fraction
 from typing import Annotated, Any, NamedTuple
@@ -17,14 +18,18 @@ from rl.agents.base import Agent
 from rl.agents.context import Context
 from rl.agents.updater import copy_if
 from rl.config.schema import Rule
-from rl.config.types import Positive, PositiveCount, Probability, Schedule
+from rl.config.types import BatchSize, Positive, PositiveCount, Probability, Real, Schedule, Small
 from rl.errors import UserError
 from rl.maths.losses import munchausen_terms
-from rl.networks.layers import Noise
+from rl.networks.noise import BatchNoise, Noise, draw_for_batches
 from rl.networks.policies import QNetwork, mix_in_random
 from rl.networks.values import CategoricalValue, QuantileValue, ScalarValue
 from rl.storage.replay import Batch
 from rl.storage.transition import Transition
+
+_LONGEST_ITERATION = 2**16
+# Of so many transitions, spread evenly over the replay, so many must aim beyond the support to be worth a warning.
+_REVIEWED, _BEYOND_SUPPORT = 128, 3
 
 
 class QLoss(NamedTuple):
@@ -38,24 +43,24 @@ class QAgent(Agent):
     @dataclass(frozen=True, kw_only=True)
     class Settings:
         discount: Probability
-        batch_size: PositiveCount
+        batch_size: BatchSize
         samples_per_insert: Positive
         target_period_updates: PositiveCount
         double: bool
         dueling: bool
-        n_step: PositiveCount
+        n_step: Small
         noisy: bool
         noise_scale: Positive
         distributional: bool
-        atoms: Annotated[int, Rule(lambda x: x >= 2, "2 or more")]
-        value_min: float
-        value_max: float
+        atoms: Annotated[Small, Rule(lambda x: x >= 2, "2 or more")]
+        value_min: Real
+        value_max: Real
         iqn: bool
-        quantiles: PositiveCount
+        quantiles: Small
         munchausen: bool
         munchausen_scale: Probability
         munchausen_temperature: Positive
-        munchausen_floor: Annotated[float, Rule(lambda x: x <= 0, "0 or less")]
+        munchausen_floor: Annotated[Real, Rule(lambda x: x <= 0, "0 or less")]
         epsilon: Schedule
         epsilon_with_noise: bool
 
@@ -64,12 +69,16 @@ class QAgent(Agent):
                 raise UserError(f"agent.value_min={self.value_min} must be less than agent.value_max={self.value_max}.")
 
     defaults = "rainbow"
+    needs_replay = True
     policy: QNetwork
 
     def __init__(self, context: Context, **settings: Any) -> None:
         super().__init__(context)
         self.settings = own = QAgent.Settings(**settings)
         self._batch_size = context.ranks.share(own.batch_size, "agent.batch_size")
+        # Both observations as bytes and as floats, and the loss's table of each output against each.
+        row_bytes = 10 * context.spaces.obs_bytes + 16 * _value(own).size ** 2
+        context.require_memory(self._batch_size * row_bytes, f"agent.batch_size={own.batch_size}")
         noise_scale = own.noise_scale if own.noisy else None
         self.policy = QNetwork(
             context.network, context.spaces, _value(own), dueling=own.dueling, noise_scale=noise_scale
@@ -85,6 +94,12 @@ class QAgent(Agent):
         per_vector_step = Fraction(own.samples_per_insert) * context.total_envs / own.batch_size
         ratio = per_vector_step.limit_denominator(max(64, math.ceil(1 / per_vector_step)))
         self.updates_per_iteration, self.vector_steps = ratio.as_integer_ratio()
+        if max(ratio.as_integer_ratio()) > _LONGEST_ITERATION:
+            raise UserError(
+                f"agent.samples_per_insert={own.samples_per_insert:g} means {self.updates_per_iteration:,} update(s) "
+                f"for {self.vector_steps:,} step(s) of the envs, and neither may exceed {_LONGEST_ITERATION:,}. "
+                "Bring it nearer to agent.batch_size / env.num_envs."
+            )
 
     def act(self, obs: Obs) -> Tensor:
         fractions = self._fractions(self.context.num_envs)
@@ -115,26 +130,48 @@ class QAgent(Agent):
     def loss(self, batch: Batch) -> QLoss:
         """Override this to add a term, or to change the batch first."""
         value, inputs = self.policy.value, self.policy.scaler(batch.obs)
-        reward, following = self._bootstrap(batch, inputs)
+        noises = self._draw_noises()
+        reward, following = self._bootstrap(batch, inputs, noises)
         fractions = self._fractions(len(batch.action))
-        taken = _select(self._online_outputs(inputs, Noise.PER_BATCH, fractions), batch.action)
+        taken = _select(self._online_outputs(inputs, next(noises), fractions), batch.action)
         losses, error = value.loss(
             taken, following=following, reward=reward, discount=batch.discount, fractions=fractions
         )
         return QLoss((batch.weight * losses).mean(), error, value.expectation(taken), {})
 
     @torch.no_grad()
-    def _bootstrap(self, batch: Batch, inputs: Any) -> tuple[Tensor, Tensor]:
+    def _concerns(self) -> dict[str, str]:
+        value, own = self.policy.value, self.settings
+        if not isinstance(value, CategoricalValue):
+            return {}
+        quantiles = torch.linspace(0, 1, _REVIEWED, dtype=torch.float64, device=self.context.device)
+        batch = self.replay.at_quantiles(quantiles)
+        next_q = value.expectation(self.target(self.policy.scaler(batch.next_obs))).amax(dim=1)
+        target = batch.reward + batch.discount * next_q
+        slack = 1e-4 * (own.value_max - own.value_min)
+        beyond = (target < own.value_min - slack) | (target > own.value_max + slack)
+        if beyond.sum() < _BEYOND_SUPPORT:
+            return {}
+        worst = target[(target - (own.value_min + own.value_max) / 2).abs().argmax()]
+        return {
+            "support": f"{beyond.float().mean():.0%} of the targets lie beyond the values that the network can give, "
+            f"{own.value_min:g} to {own.value_max:g}, and are cut off there; one is {worst:.4g}. Widen "
+            "agent.value_min and agent.value_max, or lower agent.reward_scale."
+        }
+
+    @torch.no_grad()
+    def _bootstrap(self, batch: Batch, inputs: Any, noises: Iterator[BatchNoise | Noise]) -> tuple[Tensor, Tensor]:
         """Return the reward, [B], and the outputs to bootstrap from, [B, size]."""
         own, value, size = self.settings, self.policy.value, len(batch.action)
-        next_inputs = (self.policy.scaler(batch.next_obs), Noise.PER_BATCH, self._fractions(size))
-        next_outputs = self._target_outputs(*next_inputs)
+        next_inputs, fractions = self.policy.scaler(batch.next_obs), self._fractions(size)
+        next_outputs = self._target_outputs(next_inputs, next(noises), fractions)
         # Double Q-learning (van Hasselt et al., 2016): one network chooses and the other values.
-        next_q = value.expectation(self._online_outputs(*next_inputs) if own.double else next_outputs)
+        choosing = self._online_outputs(next_inputs, next(noises), fractions) if own.double else next_outputs
+        next_q = value.expectation(choosing)
         if not own.munchausen:
             return batch.reward, _select(next_outputs, next_q.argmax(dim=1))
         bonus, log_policy = munchausen_terms(
-            value.expectation(self._target_outputs(inputs, Noise.PER_BATCH, self._fractions(size))),
+            value.expectation(self._target_outputs(inputs, next(noises), self._fractions(size))),
             next_q,
             action=batch.action,
             discount=batch.discount,
@@ -143,6 +180,12 @@ class QAgent(Agent):
             floor=own.munchausen_floor,
         )
         return batch.reward + bonus, value.mix(next_outputs, log_policy)
+
+    def _draw_noises(self) -> Iterator[BatchNoise | Noise]:
+        """Return the noise of each pass of an update, from one draw."""
+        passes = 2 + self.settings.double + self.settings.munchausen
+        layers = self.policy.body.noisy_layers
+        return iter(draw_for_batches(layers, passes) if layers else [Noise.OFF] * passes)
 
     def _fractions(self, rows: int) -> Tensor | None:
         return self.policy.value.fractions(rows, self.context.device, random=True)

@@ -72,14 +72,14 @@ class Updater:
 
     def update(self, loss: Tensor) -> Tensor:
         """Descend `loss`. Returns the gradient's norm before clipping."""
-        self.rate.copy_(self._config.learning_rate * self._rate_factor())
+        torch.mul(self._rate_factor(), self._config.learning_rate, out=self.rate)
         self._optimizer.zero_grad()
         loss.backward()
         grads = [param.grad for param in self._params if param.grad is not None]
         self._ranks.average(grads)
         norm = nn.utils.get_total_norm(grads)
         if self._config.max_grad_norm is not None:
-            nn.utils.clip_grads_with_norm_(self._params, self._config.max_grad_norm, norm)
+            torch._foreach_div_(grads, (norm / self._config.max_grad_norm).clamp_(min=1))
         self._optimizer.step()
         self.count += 1
         return norm
@@ -103,9 +103,20 @@ class Updater:
 @torch.no_grad()
 def copy_if(condition: Tensor, source: nn.Module, *, to: nn.Module) -> None:
     """Copy parameters and buffers if the bool scalar `condition` holds, without the host learning whether it does."""
-    weight = condition.float()
-    for old, new in zip([*to.parameters(), *to.buffers()], [*source.parameters(), *source.buffers()], strict=True):
-        if old.dtype == weight.dtype:
-            old.lerp_(new, weight)  # Exact at both ends, and faster than `where`.
-        else:
+    pairs = list(zip([*to.parameters(), *to.buffers()], [*source.parameters(), *source.buffers()], strict=True))
+    floats = [pair for pair in pairs if pair[0].dtype == torch.float32]
+    if floats:
+        _blend(*zip(*floats, strict=True), weight=condition.float())
+    for old, new in pairs:
+        if old.dtype != torch.float32:
             torch.where(condition, new, old, out=old)
+
+
+def _blend(olds: tuple[Tensor, ...], news: tuple[Tensor, ...], *, weight: Tensor) -> None:
+    """Both ways are exact at weights of 0 and 1."""
+    if weight.is_cpu:
+        torch._foreach_lerp_(olds, news, [weight] * len(olds))
+    else:
+        # On a GPU, `lerp` with a broadcast weight would take a kernel for each tensor.
+        torch._foreach_mul_(olds, 1 - weight)
+        torch._foreach_add_(olds, torch._foreach_mul(news, weight))

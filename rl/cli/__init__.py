@@ -4,16 +4,24 @@ import importlib
 import logging
 import os
 import sys
+import warnings
 from pathlib import Path
+from typing import Any
 
 from tqdm import tqdm
 
 from rl.errors import EnvError, UserError
+from rl.runs.terminal import outlive_terminal
+
+_OUR_FOLDERS = tuple(f"{Path(__file__).parents[2] / name}{os.sep}" for name in ("rl", "envs"))
+_format_warning = warnings.formatwarning
 
 
 def main() -> None:
     """`resident-train`, and `python train.py`."""
     sweeps = {"-m", "--multirun"} & set(sys.argv) and not {"-h", "--help"} & set(sys.argv)
+    if not {"-h", "--help", "--cfg"} & set(sys.argv):
+        outlive_terminal()
     run_command("rl.cli.sweep" if sweeps else "rl.cli.train")
 
 
@@ -48,6 +56,7 @@ def set_up_process() -> None:
     logger = logging.getLogger("rl")
     logger.setLevel(logging.INFO)
     logger.handlers, logger.propagate = [_Console()], False
+    warnings.formatwarning = _format_ours_plainly  # type: ignore[assignment]
     # A user's env or encoder may be a file in the current directory. It comes last, so it hides no package.
     if (here := str(Path.cwd())) not in sys.path:
         sys.path.append(here)
@@ -62,6 +71,11 @@ def share_cores() -> None:
     if "OMP_WAIT_POLICY" not in os.environ:
         os.environ["OMP_WAIT_POLICY"] = "passive"
         os.environ.setdefault("GOMP_SPINCOUNT", "10000")
+
+
+def _format_ours_plainly(message: Warning | str, category: type[Warning], filename: str, *rest: Any) -> str:
+    is_ours = category is UserWarning and filename.startswith(_OUR_FOLDERS)
+    return f"warning: {message}\n" if is_ours else _format_warning(message, category, filename, *rest)
 
 
 class _Console(logging.Handler):

@@ -2,6 +2,8 @@
 
 import argparse
 import dataclasses
+import itertools
+import logging
 from collections.abc import Sequence
 from contextlib import closing
 from pathlib import Path
@@ -18,14 +20,21 @@ from rl.report.scores import human_normalized
 from rl.runs.clips import encode_gif
 from rl.runs.policy import load_policy
 from rl.runs.run_dir import RunDir
-from rl.training.evaluate import Evaluation, evaluate
+from rl.training.evaluate import Evaluation
+from rl.training.protocol import evaluate_as_configured, protocol_of
 
 # The settings and sections that a trained policy does not depend on.
 _FREE = (
     "seed",
     "device",
     "threads",
-    "eval",
+    "eval.episodes",
+    "eval.num_envs",
+    "eval.epsilon",
+    "eval.clip_steps",
+    "eval.max_episode_steps",
+    "eval.every_steps",
+    "learner.cuda_graph",
     "agent.search_path",
     "env.repeat_prob",
     "env.max_noop_steps",
@@ -39,8 +48,14 @@ _FREE = (
     "env.translate",
     "env.device",
     "env.vectorization",
+    "env.id",
+    "env.factory",
+    "env.kwargs",
+    "env.wrappers",
 )
 _DEFAULT_EPISODES = 10
+
+_log = logging.getLogger(__name__)
 
 
 def main(arguments: Sequence[str]) -> None:
@@ -49,18 +64,12 @@ def main(arguments: Sequence[str]) -> None:
     with explaining_out_of_memory():
         device = set_up_device(config)
         with closing(_make_env(config, device, in_ale=options.ale)) as env:
-            result = evaluate(
-                load_policy(options.run_dir, env),
-                env,
-                episodes=config.eval.episodes,
-                epsilon=config.eval.epsilon,
-                seed=config.seed,
-                clip_steps=config.eval.clip_steps,
-            )
+            result = evaluate_as_configured(config, load_policy(options.run_dir, env), env)
+            protocol = protocol_of(config, env)
     assert result is not None  # Nothing asks it to stop.
     task = task_name(config)
     print(f"{config.agent.name} on {task}{' in ale-py' if options.ale else ''}, on device {device}")
-    print(f"Protocol: {config.env.protocol}; epsilon {config.eval.epsilon:g}")
+    print(f"Protocol: {protocol}; epsilon {config.eval.epsilon:g}")
     print(f"Score: {result}")
     if isinstance(config.env, AtariConfig):
         share = human_normalized(task, result.mean)
@@ -82,8 +91,16 @@ def _parser() -> argparse.ArgumentParser:
 
 def _configure(options: argparse.Namespace) -> Config:
     overrides = {"device": "auto"} | parse_overrides(options.overrides)
+    for key, other in (("env.id", "env.factory"), ("env.factory", "env.id")):
+        if overrides.get(key):
+            overrides.setdefault(other, None)
     config = load_saved_config(RunDir(options.run_dir), overrides, free=_FREE)
     films = options.video or options.frames
+    unused = {"eval.every_steps": "this evaluates once"} | (
+        {} if films else {"eval.clip_steps": "give --video or --frames"}
+    )
+    for key in unused.keys() & overrides.keys():
+        _log.warning("%s has no effect: %s.", key, unused[key])
     if options.ale and not isinstance(config.env, AtariConfig):
         raise UserError(f"--ale is for Atari runs, and this is a run of {config.env.name}.")
     if films and isinstance(config.env, CartPoleConfig):
@@ -114,6 +131,9 @@ def _make_env(config: Config, device: torch.device, *, in_ale: bool) -> VectorEn
 def _write_pictures(result: Evaluation, video: Path | None, frames: Path | None) -> None:
     if (video or frames) and not result.clip:
         raise UserError("The env drew nothing. It needs to support render_mode=rgb_array.")
+    if video and video.exists():
+        names = (video.with_suffix(f".{number}{video.suffix}") for number in itertools.count(1))
+        print(f"The earlier {video} is now {video.rename(next(name for name in names if not name.exists()))}")
     if video:
         video.write_bytes(encode_gif(result.clip))
         print(f"Wrote {len(result.clip)} steps to {video}")

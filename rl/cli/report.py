@@ -7,6 +7,7 @@ from pathlib import Path
 
 from rl.report import curves, tables
 from rl.report.results import read_results
+from rl.report.text import in_csv
 from rl.runs.sweep_dir import SweepDir
 
 
@@ -17,17 +18,13 @@ def main(arguments: Sequence[str]) -> None:
     options = parser.parse_args(arguments)
     sweep = SweepDir(options.sweep_dir)
     results, out = read_results(sweep), options.out or sweep.path / "report"
-    games, aggregates, points = tables.game_rows(results), tables.aggregate_rows(results), curves.curve_rows(results)
+    games, aggregates, points = tables.game_rows(results), tables.aggregate_rows(results), curves.read_curves(results)
 
     out.mkdir(parents=True, exist_ok=True)
-    for name, rows in {
-        "runs": tables.run_rows(results),
-        "games": games,
-        "aggregates": aggregates,
-        "curves": points,
-    }.items():
+    for name, rows in {"runs": tables.run_rows(results), "games": games, "aggregates": aggregates}.items():
         with (out / f"{name}.csv").open("w", newline="", encoding="utf-8") as file:
-            csv.writer(file).writerows([rows[0].keys(), *(row.values() for row in rows)] if rows else [])
+            csv.writer(file).writerows([rows[0].keys(), *(map(in_csv, row.values()) for row in rows)] if rows else [])
+    curves.write_csv(points, out / "curves.csv")
     text, pictures = tables.markdown(results, games, aggregates), ""
     for axis, label in curves.AXES.items():
         curves.draw(results, points, axis, out / f"curves_{axis}.png")

@@ -1,24 +1,28 @@
 """From `key=value` arguments to a checked config."""
 
 import dataclasses
+import time
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
 from hydra.core.override_parser.overrides_parser import OverridesParser
 from hydra.errors import HydraException
+from omegaconf import OmegaConf
 
 from rl.config.agent_file import is_agent_file, with_agent_file
 from rl.config.compose import GROUPS, apply, build_config
+from rl.config.identity import is_within
 from rl.config.migrations import migrate
-from rl.config.schema import flatten
+from rl.config.other_names import keys_meant_by
+from rl.config.schema import flatten, is_none, spelt_as_one_of
 from rl.config.sections import Config
-from rl.config.yaml_file import read_yaml
+from rl.config.yaml_file import TEXT_KEYS, as_written, read_yaml
 from rl.errors import UserError
 from rl.runs.run_dir import RunDir
 
-# Taken as typed. Hydra's grammar refuses much of what paths and titles hold, such as brackets and apostrophes.
-_TEXT_KEYS = ("run_dir", "resume", "config", "env.game", "env.id", "env.factory", "agent.search_path")
+SWEEP_GROUPS = ("sweep", "launcher")
+_BEGAN = time.localtime()
 # The settings and sections on which no saved tensor depends.
 _FREE_ON_RESUME = (
     "total_steps",
@@ -47,6 +51,8 @@ _FREE_ON_RESUME = (
 
 def load_config(arguments: Sequence[str]) -> Config:
     """Return the config that a command line asks for: groups, then the `config=` file, then single values."""
+    # Unlike Hydra's, this gives one time for the whole command.
+    OmegaConf.register_new_resolver("now", lambda pattern: time.strftime(pattern, _BEGAN), replace=True)
     overrides = read_arguments(arguments)
     if overrides.get("resume") is None:
         return build_config(overrides)
@@ -54,6 +60,10 @@ def load_config(arguments: Sequence[str]) -> Config:
     if (other := overrides.pop("run_dir", None)) and RunDir(other).path.resolve() != directory.path.resolve():
         raise UserError(f"run_dir={other} cannot apply: a resumed run stays in {directory.path}. Copy it first.")
     return load_saved_config(directory, overrides, free=(*_FREE_ON_RESUME, "resume"))
+
+
+def key_of(argument: str) -> str:
+    return argument.partition("=")[0].lstrip("+~")
 
 
 def read_arguments(arguments: Sequence[str]) -> dict[str, Any]:
@@ -74,16 +84,21 @@ def load_saved_config(directory: RunDir, overrides: dict[str, Any], *, free: Seq
     values = {f"{key}.name" if key in GROUPS and key != "recipe" else key: value for key, value in overrides.items()}
     before = flatten(dataclasses.asdict(saved))
 
+    for key in [key for key in values if key.removesuffix(".name") in GROUPS]:
+        values[key] = (
+            None if key == "recipe" and is_none(values[key]) else spelt_as_one_of(values[key], [before.get(key)])
+        )
+
     def refuse_changes(after: dict[str, Any]) -> None:
         for key, value in after.items():
-            if value != before.get(key) and not any(f"{key}.".startswith(f"{name}.") for name in free):
+            if value != before.get(key) and not is_within(key, tuple(free)):
                 raise UserError(
                     f"{key}={value} cannot apply: {directory.path} was trained with {before.get(key)}. "
                     f"Start a new run for that. These can change: {', '.join(n for n in free if n != 'resume')}."
                 )
 
     refuse_changes({key: value for key, value in values.items() if key.removesuffix(".name") in GROUPS})
-    config = apply(dataclasses.asdict(saved), values)
+    config = apply(as_written(dataclasses.asdict(saved)), values)
     refuse_changes(flatten(dataclasses.asdict(config)))
     return config
 
@@ -95,10 +110,12 @@ def parse_overrides(arguments: Sequence[str]) -> dict[str, Any]:
         key, equals, text = argument.partition("=")
         key = key.lstrip("+")
         if not equals or not key or key.startswith("-"):
-            raise UserError(f"Cannot read '{argument}'. Write a setting as key=value, with no spaces; see --help.")
+            meant = keys_meant_by(key.lstrip("-"), flatten(dataclasses.asdict(build_config({}))))
+            example = f"as in {meant[0]}={text or 'VALUE'}" if meant else "with no spaces"
+            raise UserError(f"Cannot read '{argument}'. Write a setting as key=value, {example}; see --help.")
         if not text:
             raise UserError(f"{key}= has no value. Write one straight after the equals sign.")
-        if key in _TEXT_KEYS or (key == "agent" and is_agent_file(text.strip("'\"")) and "," not in text):
+        if key in TEXT_KEYS or (key == "agent" and is_agent_file(text.strip("'\"")) and "," not in text):
             quoted = len(text) > 1 and text[0] == text[-1] and text[0] in "'\""
             overrides[key] = None if text == "null" else text[1:-1] if quoted else text
             continue
@@ -121,11 +138,7 @@ def _read_user_file(path: Path) -> dict[str, Any]:
     # A run's own config.yaml is such a file too.
     if "format" in settings:
         migrate(settings, path)
-    values = flatten(settings)
-    for key in _TEXT_KEYS:
-        if values.get(key) is not None:
-            values[key] = str(values[key])
-    return _names_as_choices(values)
+    return _names_as_choices(flatten(settings))
 
 
 def _names_as_choices(values: dict[str, Any]) -> dict[str, Any]:

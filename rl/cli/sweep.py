@@ -1,46 +1,40 @@
 """`resident-train -m`. Hydra expands the sweep and launches its jobs; a job is an ordinary run."""
 
-import dataclasses
-import hashlib
 import importlib.util
 import itertools
-import json
 import logging
+import math
 import os
-import re
+import shlex
 import sys
-from collections.abc import Sequence
+import uuid
+from collections.abc import Callable, Sequence
+from contextlib import nullcontext
 from pathlib import Path
-from typing import Any
 
 import hydra
-import torch
-from hydra.core.hydra_config import HydraConfig
 from hydra.core.override_parser.overrides_parser import OverridesParser
 from hydra.core.override_parser.types import Quote, QuotedString
 from hydra.errors import HydraException
 from omegaconf import DictConfig
 from omegaconf.errors import OmegaConfBaseException
 
-from rl.cli import set_up_process
-from rl.cli.settings import load_config, parse_overrides, read_arguments
-from rl.cli.train import train
-from rl.cli.wiring import require_task, task_name, thread_count
-from rl.config.agent_file import is_agent_file
+from envs._machine import allotted_cores
+from rl.cli.job import JobError
+from rl.cli.job_names import Job, find_sweep, name_jobs, sweep_of_arguments
+from rl.cli.launch import Launch
+from rl.cli.settings import SWEEP_GROUPS, key_of, load_config, parse_overrides
+from rl.cli.wiring import require_task
 from rl.config.compose import group_options
-from rl.config.sections import Config
+from rl.config.yaml_file import as_written
 from rl.device.distributed import Ranks
 from rl.errors import UserError, suggest
-from rl.runs.run_dir import RunDir
+from rl.runs.signals import stop_requests
 from rl.runs.sweep_dir import SweepDir
 
-_SWEEP_GROUPS = ("sweep", "launcher")
 # The launchers' modules and the extras that bring them.
 _PLUGINS = {"joblib": ("joblib", "joblib"), "submitit_local": ("submitit", "slurm"), "slurm": ("submitit", "slurm")}
-# These can change between two commands that mean the same jobs.
-_NOT_IDENTITY = ("device", "threads", "env.translate", "agent.search_path")
-# The variable that tells each job how many share its cores.
-_JOBS_AT_ONCE = "_RESIDENT_RL_JOBS_AT_ONCE"
+_MOST_JOBS = 20_000
 
 _log = logging.getLogger(__name__)
 
@@ -52,69 +46,98 @@ def main(arguments: Sequence[str]) -> None:
     try:
         with hydra.initialize_config_module("conf.multirun", version_base="1.3"):
             plan = hydra.compose("config", for_hydra, return_hydra_config=True).hydra
-        jobs = _expand(plan.sweeper, settings)
-        names = [_job_name(job, _checked(job)) for job in jobs]
-        identity = _digest(sorted(names) or [*settings, *for_hydra])
-        directory = SweepDir(chosen or Path("runs") / f"sweep-{identity}")
-        if (directory.path / "config.yaml").exists():
-            raise UserError(f"run_dir={directory.path} holds a single run. Name another directory for the sweep.")
-        if len(set(names)) < len(names):
-            raise UserError("Two jobs of this sweep are the same run. Remove a repeated value.")
-        directory.plan(names)
-        _log.info("Sweep directory: %s", directory.path)
-        place = QuotedString(str(directory.launcher.resolve()), Quote.single).with_quotes()
-        # Hydra reads its arguments from `sys.argv`, and lets errors out only if this variable is set.
-        sys.argv[1:] = ["-m", *for_hydra, *settings, f"hydra.sweep.dir={place}"]
-        os.environ["HYDRA_FULL_ERROR"] = "1"
-        os.environ[_JOBS_AT_ONCE] = str(_at_once(plan.launcher, len(jobs)))
-        hydra.main("pkg://conf.multirun", "config", version_base="1.3")(run_job)()
+        jobs = [_checked(each) for each in _expand(plan.sweeper, settings)]
     except (HydraException, OmegaConfBaseException) as error:
         raise UserError(f"Hydra cannot run this sweep: {str(error).strip()}") from error
-    _log.info("Done. For tables and curves: resident-report %s", directory.path)
+    if len({job.digest for job in jobs}) < len(jobs):
+        raise UserError(
+            "Two jobs of this sweep are the same run. Remove a repeated value, or one that changes no result."
+        )
+    sweep = _directory(chosen, jobs, [*settings, *for_hydra])
+    names = name_jobs(sweep, jobs)
+    sweep.plan(names)
+    _log.info("Sweep directory: %s", sweep.path)
+
+    is_on_a_cluster = plan.launcher._target_.endswith(".SlurmLauncher")
+    launch = Launch(
+        directory=sweep.path.resolve(),
+        names={job.digest: name for job, name in zip(jobs, names, strict=True)},
+        jobs_at_once=_at_once(plan.launcher, len(jobs)),
+        token=None if is_on_a_cluster else sweep.launcher.resolve() / f"running-{uuid.uuid4().hex}",
+    )
+    _supervise(launch, sweep, lambda: _launch_with_hydra(launch, sweep, [*for_hydra, *settings]))
+    _log.info("Done. For tables and curves: resident-report %s", shlex.quote(str(sweep.path)))
 
 
-def run_job(_: DictConfig) -> float | None:
-    """Begin, resume or skip one run, and return its evaluation score for a sweeper to tune on."""
-    set_up_process()  # A launcher may have made this process.
-    job = HydraConfig.get()
-    arguments = [each for each in job.overrides.task if _key(each) not in _SWEEP_GROUPS]
-    config, sweep = load_config(arguments), SweepDir(Path(job.sweep.dir).parent)
-    directory = RunDir(sweep.path / _job_name(arguments, config))
-    if summary := directory.read_summary():
-        _log.info("Skipping %s, which has finished", directory.path.name)
-        return summary["eval_return"]
-    with sweep.slot() as slot:
-        threads = thread_count(config, processes=int(os.environ.get(_JOBS_AT_ONCE, 1)))
-        place = [f"threads={threads}", f"device={_device(config, slot)}"]
-        if directory.config.exists():
-            config = load_config([*place, f"resume={directory.path}"])
-        else:
-            config = dataclasses.replace(load_config([*arguments, *place]), run_dir=str(directory.path))
+def _supervise(launch: Launch, sweep: SweepDir, run_jobs: Callable[[], None]) -> None:
+    """Run the jobs, pass a signal on to them, wait until they have saved, and list those that failed."""
+    failure: Exception | None = None
+    with stop_requests() if launch.token else nullcontext() as requests:
         try:
-            result = train(config)
-        except UserError as error:
-            # Hydra goes on with the other jobs, and then reports only the first failure.
-            _log.error("%s failed: %s", directory.path.name, error)
-            raise
-    if result is None:
-        raise KeyboardInterrupt  # The next job must not start.
-    return result["eval_return"]
+            if requests and launch.token:
+                launch.token.touch()
+                requests.on_signal = launch.call_off
+            run_jobs()
+        except (HydraException, OmegaConfBaseException) as error:
+            raise UserError(f"Hydra cannot run this sweep: {str(error).strip()}") from error
+        except Exception as error:
+            failure = error
+        finally:
+            launch.call_off()
+    runs = [run for run in sweep.runs() if not launch.names or run.path.name in launch.names.values()]
+    causes = "".join(f"\n  {run.path.name}: {cause}" for run in runs if (cause := run.read_failure()))
+    if requests and requests.received:
+        _log.info("Stopped. The same command goes on.%s", causes and f" These jobs had failed:{causes}")
+        raise KeyboardInterrupt
+    if failure:
+        silent = (
+            "stopped" if isinstance(failure, JobError) else f"not finished, after {type(failure).__name__}: {failure}"
+        )
+        unfinished = [run for run in runs if not run.summary.exists() and not run.read_failure()]
+        causes += "".join(f"\n  {run.path.name}: {silent}" for run in unfinished)
+        raise UserError(
+            f"Not every job finished. The same command tries these again:{causes or f' {failure}'}"
+        ) from failure
 
 
-def _key(argument: str) -> str:
-    return argument.partition("=")[0].lstrip("+~")
+def _launch_with_hydra(launch: Launch, sweep: SweepDir, arguments: list[str]) -> None:
+    def task(config: DictConfig) -> float | None:  # Hydra needs a function.
+        return launch(config)
+
+    place = QuotedString(as_written(str(sweep.launcher.resolve())), Quote.single).with_quotes()
+    # Hydra reads its arguments from `sys.argv`, and lets errors out only if this variable is set.
+    sys.argv[1:] = ["-m", *arguments, f"hydra.sweep.dir={place}"]
+    os.environ["HYDRA_FULL_ERROR"] = "1"
+    hydra.main("pkg://conf.multirun", "config", version_base="1.3")(task)()
+
+
+def _directory(chosen: str | None, jobs: list[Job], arguments: list[str]) -> SweepDir:
+    if chosen is None:
+        return find_sweep(Path("runs"), jobs) if jobs else sweep_of_arguments(Path("runs"), arguments)
+    if "${" in chosen:
+        every = [job.arguments for job in jobs] or [[]]
+        resolved = {load_config([*each, f"run_dir={chosen}"]).run_dir for each in every}
+        if len(resolved) > 1:
+            raise UserError(
+                f"run_dir={chosen} differs from job to job. Name one directory: each job gets its own within."
+            )
+        chosen = str(resolved.pop())
+    sweep = SweepDir(chosen)
+    if (sweep.path / "config.yaml").exists():
+        raise UserError(f"run_dir={sweep.path} holds a single run. Name another directory for the sweep.")
+    return sweep
 
 
 def _sort(arguments: Sequence[str]) -> tuple[list[str], list[str], str | None]:
     """Return Hydra's own arguments, the settings as Hydra must get them, and the sweep's directory if one is named."""
     for_hydra, settings, chosen = [], [], None
     for argument in arguments:
-        key, value = _key(argument), argument.partition("=")[2]
+        key, value = key_of(argument), argument.partition("=")[2]
         if key in ("resume", "hydra.sweep.dir"):
             raise UserError(f"{key}= is not for sweeps. Name the directory with run_dir=; the same command resumes.")
         if key == "run_dir" or not value:
             chosen = parse_overrides([argument])[key]  # Which refuses an argument with no value.
-        elif key in _SWEEP_GROUPS or key.startswith(("hydra.", "hydra/")):
+        elif key in SWEEP_GROUPS or key.startswith(("hydra.", "hydra/")):
             _require_option(key, value)
             for_hydra.append(argument)
         else:
@@ -124,7 +147,7 @@ def _sort(arguments: Sequence[str]) -> tuple[list[str], list[str], str | None]:
 
 
 def _require_option(group: str, option: str) -> None:
-    if group in _SWEEP_GROUPS and option not in (options := group_options(f"multirun/{group}")):
+    if group in SWEEP_GROUPS and option not in (options := group_options(f"multirun/{group}")):
         raise UserError(f"{group}={option} is not known. {suggest(option, options)}")
     if group == "launcher" and option in _PLUGINS:
         plugin, extra = _PLUGINS[option]
@@ -146,43 +169,23 @@ def _expand(sweeper: DictConfig, settings: list[str]) -> list[list[str]]:
         values = (
             override.sweep_string_iterator() if override.is_sweep_override() else [override.get_value_element_as_str()]
         )
-        choices[key] = [f"{key}={value}" for value in values]
+        choices[key] = [f"{key}={value}" for value in itertools.islice(values, _MOST_JOBS + 1)]
+    if math.prod(map(len, choices.values())) > _MOST_JOBS:
+        raise UserError(f"This sweep has over {_MOST_JOBS:,} jobs. Split it, or check its ranges.")
     return [list(job) for job in itertools.product(*choices.values())]
 
 
-def _checked(arguments: list[str]) -> Config:
-    config = load_config(arguments)
-    if config.run_dir or config.resume:
+def _checked(arguments: list[str]) -> Job:
+    job = Job.of(arguments)
+    if job.config.run_dir or job.config.resume:
         raise UserError("A sweep's config= file cannot set run_dir or resume. Give run_dir= on the command line.")
-    require_task(config)
-    return config
-
-
-def _job_name(arguments: list[str], config: Config) -> str:
-    """Return a name that the same settings always get, however they were written."""
-    values = read_arguments(arguments) | {"env": config.env.name, "seed": config.seed}
-    if not is_agent_file(values.get("agent")):
-        values["agent"] = config.agent.name
-    if str(values.get("agent._target_")).startswith("rl."):
-        del values["agent._target_"]  # A stored config has it only once it is migrated.
-    values = {key: int(v) if isinstance(v, float) and v.is_integer() else v for key, v in values.items()}
-    kept = {key: value for key, value in values.items() if key not in _NOT_IDENTITY}
-    return re.sub(r"[^\w.-]", "_", f"{config.agent.name}-{task_name(config)}-seed{config.seed}-{_digest(kept)}")
-
-
-def _digest(value: Any) -> str:
-    return hashlib.sha256(json.dumps(value, sort_keys=True).encode()).hexdigest()[:8]
+    require_task(job.config)
+    return job
 
 
 def _at_once(launcher: DictConfig, jobs: int) -> int:
     """Return how many jobs will share this machine's cores. Under Slurm each has its own."""
-    cores = len(os.sched_getaffinity(0))
+    cores = allotted_cores()
     if launcher._target_.endswith(".JoblibLauncher"):
         return max(1, min(jobs or cores, launcher.n_jobs if launcher.n_jobs > 0 else cores + 1 + launcher.n_jobs))
     return (jobs or cores) if launcher._target_.endswith(".LocalLauncher") else 1
-
-
-def _device(config: Config, slot: int) -> str:
-    """Spread the jobs that run at once over the GPUs."""
-    count = torch.cuda.device_count() if config.device in ("auto", "cuda") and torch.cuda.is_available() else 0
-    return f"cuda:{slot % count}" if count > 1 else config.device

@@ -9,17 +9,18 @@ from pathlib import Path
 from typing import Any
 
 import torch
-import yaml
 
 from rl.cli.settings import load_config
 from rl.cli.wiring import explaining_out_of_memory, make_env, make_eval_env, set_up_device, task_name
 from rl.config.compose import GROUPS, group_options
 from rl.config.sections import Config
+from rl.config.yaml_file import to_yaml
 from rl.device.distributed import Ranks
 from rl.errors import UserError
-from rl.runs.checkpoint import restore_checkpoint
+from rl.runs.resuming import finished_summary, require_checkpoint, resume
 from rl.runs.run import run
 from rl.runs.run_dir import RunDir
+from rl.training.protocol import protocol_of
 from rl.training.trainer import Trainer
 
 _HELP = """\
@@ -62,7 +63,7 @@ def main(arguments: Sequence[str]) -> None:
     elif "--cfg" in arguments:
         # Hydra's own spelling is `--cfg job`.
         config = load_config([argument for argument in arguments if argument not in ("--cfg", "job")])
-        print(yaml.safe_dump(dataclasses.asdict(config), sort_keys=False), end="")
+        print(to_yaml(dataclasses.asdict(config)), end="")
     else:
         train(load_config(arguments))
 
@@ -72,6 +73,8 @@ def train(config: Config) -> dict[str, Any] | None:
     ranks = Ranks.from_environment()
     if not ranks.leads:
         logging.getLogger("rl").setLevel(logging.WARNING)
+    if config.resume and (summary := finished_summary(config)):
+        return summary
     with explaining_out_of_memory():
         device = set_up_device(config, ranks)
         with ranks.joined(device, timeout_seconds=config.distributed.timeout_seconds):
@@ -82,6 +85,7 @@ def _train_on(config: Config, device: torch.device, ranks: Ranks) -> dict[str, A
     with ExitStack() as stack:
         # Whatever can be refused is refused before anything is written.
         if config.resume and ranks.leads:
+            require_checkpoint(RunDir(config.resume))
             stack.enter_context(RunDir(config.resume).locked())
         elif config.run_dir and ranks.leads:
             RunDir(config.run_dir).require_unused()
@@ -91,7 +95,7 @@ def _train_on(config: Config, device: torch.device, ranks: Ranks) -> dict[str, A
         eval_env = stack.enter_context(closing(make_eval_env(config, device))) if evaluates else None
         directory = RunDir(config.resume or config.run_dir or "")
         if config.resume:
-            _resume(trainer, directory)
+            resume(trainer, directory)
         elif ranks.leads:
             if not config.run_dir:
                 name = re.sub(r"[^\w.-]", "_", f"{config.agent.name}-{task_name(config)}")
@@ -107,26 +111,18 @@ def _train_on(config: Config, device: torch.device, ranks: Ranks) -> dict[str, A
         return run(trainer, eval_env, directory, task=task_name(config))
 
 
-def _resume(trainer: Trainer, directory: RunDir) -> None:
-    path = restore_checkpoint(directory.checkpoints, trainer)
-    total_steps = trainer.config.total_steps
-    if total_steps < min(trainer.steps, directory.read_config()["total_steps"]):
-        raise UserError(f"total_steps={total_steps} cannot apply: the run is already at step {trainer.steps}.")
-    if path:
-        _log.info("Resuming from %s", path)
-    else:
-        _log.warning("%s has no checkpoint yet, so the run starts from step 0.", directory.path)
-    if trainer.steps < total_steps and trainer.ranks.leads:
-        directory.summary.unlink(missing_ok=True)
-
-
 def _describe(trainer: Trainer, directory: RunDir) -> None:
     config, agent, device = trainer.config, trainer.agent, trainer.device
     hardware = torch.cuda.get_device_name(device) if device.type == "cuda" else f"threads: {torch.get_num_threads()}"
     _log.info("Training %s on %s, on device %s (%s)", config.agent.name, task_name(config), device, hardware)
     if trainer.ranks.size > 1:
         _log.info("Ranks: %d. This is the first, and the counts below are totals", trainer.ranks.size)
-    _log.info("Envs: %d on %s; %s", trainer.collector.total_envs, config.env.device or device, config.env.protocol)
+    _log.info(
+        "Envs: %d on %s; %s",
+        trainer.collector.total_envs,
+        config.env.device or device,
+        protocol_of(config, trainer.env),
+    )
     if trainer.replays:
         _log.info(
             "Each iteration: %d steps and %d update(s), after %d steps of warm-up",
@@ -135,3 +131,9 @@ def _describe(trainer: Trainer, directory: RunDir) -> None:
             trainer.warmup_steps,
         )
     _log.info("Run directory: %s", directory.path)
+    if trainer.ranks.leads and trainer.steps < config.total_steps and not trainer.learns_by(config.total_steps):
+        _log.warning(
+            "This run ends before it learns: total_steps=%d is within the warm-up, which takes %d steps. "
+            "Raise it, or lower %s.",
+            *(config.total_steps, trainer.warmup_steps, "replay.min_size" if trainer.replays else "agent.warmup_steps"),
+        )

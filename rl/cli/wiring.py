@@ -1,7 +1,6 @@
 """From a config to a device, envs and a trainer."""
 
 import dataclasses
-import os
 import re
 import warnings
 from collections.abc import Iterator
@@ -12,6 +11,7 @@ from typing import Any
 import gymnasium
 import torch
 
+from envs._machine import usable_cores
 from envs._making import resolve
 from envs.atari import AtariEnv, BuildError, game_id
 from envs.atari._roms import find_rom
@@ -20,8 +20,10 @@ from envs.cartpole import CartPoleEnv
 from envs.protocol import DeviceEnv
 from envs.wrappers import FrameStack, ToDevice, Transform
 from rl.config.sections import AtariConfig, CartPoleConfig, Config, GymConfig
+from rl.device.choice import choose_kernels, find_device
 from rl.device.distributed import ALONE, Ranks
 from rl.device.memory import reuse_freed_host_memory
+from rl.device.seeds import derive_seed, generators_seeded
 from rl.errors import UserError
 from rl.training.trainer import Trainer
 
@@ -39,33 +41,16 @@ def set_up_device(config: Config, ranks: Ranks = ALONE) -> torch.device:
     reuse_freed_host_memory()
     if ":" in config.device and ranks.local_size > 1:
         raise UserError(f"device={config.device} names one GPU for {ranks.local_size} ranks. Use device=cuda.")
-    device = _find_device("device", config.device, ranks.local_rank)
-    if device.type == "cpu":
-        return device
-    torch.cuda.set_device(device)
-    torch.backends.cuda.matmul.allow_tf32 = torch.backends.cudnn.allow_tf32 = config.learner.tf32
-    # Adam advises against `capturable` whenever it runs outside a graph, as it must before capture.
-    warnings.filterwarnings("ignore", message="This instance was constructed with capturable=True")
+    device = find_device("device", config.device, ranks.local_rank)
+    if device.type == "cuda":
+        torch.cuda.set_device(device)
+    choose_kernels(config.learner, device)
     return device
 
 
-def _find_device(key: str, name: str, default_index: int) -> torch.device:
-    if name == "cpu" or (name == "auto" and not torch.cuda.is_available()):
-        return torch.device("cpu")
-    index, count = int(name.partition(":")[2] or default_index), torch.cuda.device_count()
-    if not torch.cuda.is_available():
-        cause = "torch finds no GPU (check nvidia-smi)" if torch.version.cuda else "this torch is built without CUDA"
-        raise UserError(f"{key}={name} is absent: {cause}. Put that right, or use {key}=cpu.")
-    if index >= count:
-        raise UserError(f"{key}=cuda:{index} is absent: torch finds {count} GPU(s), numbered from cuda:0.")
-    return torch.device("cuda", index)
-
-
 def thread_count(config: Config, *, processes: int = 1) -> int:
-    """Return `threads`, or else this process's share of the usable cores, as far as OMP_NUM_THREADS allows."""
-    processes *= Ranks.from_environment().local_size
-    cores, limit = max(1, len(os.sched_getaffinity(0)) // processes), os.environ.get("OMP_NUM_THREADS", "")
-    return config.threads or (min(cores, int(limit) or cores) if limit.isdecimal() else cores)
+    """Return `threads`, or else this process's share of the usable cores."""
+    return config.threads or usable_cores(processes=processes * Ranks.from_environment().local_size)
 
 
 def require_task(config: Config) -> None:
@@ -95,14 +80,16 @@ def task_name(config: Config) -> str:
 def make_env(config: Config, device: torch.device, *, num_envs: int, for_evaluation: bool = False) -> DeviceEnv:
     """Return envs that give their results on `device`, wherever `env.device` makes them run."""
     settings, renders = config.env, for_evaluation and config.eval.clip_steps > 0
-    home = _find_device("env.device", settings.device, device.index or 0) if settings.device else device
+    home = find_device("env.device", settings.device, device.index or 0) if settings.device else device
     require_task(config)
     env: DeviceEnv
     try:
         if isinstance(settings, CartPoleConfig):
             env = CartPoleEnv(num_envs, home, settings.max_episode_steps)
         elif isinstance(settings, GymConfig):
-            env = _make_gym_env(settings, home, num_envs=num_envs, renders=renders)
+            # What an env draws as it is made, such as a maze, is then the same for training and evaluation.
+            with generators_seeded(derive_seed(config.seed, f"making envs {Ranks.from_environment().rank}"), home):
+                env = _make_gym_env(settings, home, num_envs=num_envs, renders=renders)
         else:
             options: dict[str, Any] = dataclasses.asdict(settings) | {"num_envs": num_envs, "device": home}
             del options["name"]
@@ -134,8 +121,12 @@ def _make_gym_env(settings: GymConfig, device: torch.device, *, num_envs: int, r
                 env = Transform(env, **transform)
             env = FrameStack(env, settings.frame_stack) if settings.frame_stack else env
             on_failure.pop_all()
-    except (gymnasium.error.Error, ImportError, TypeError) as error:
-        raise UserError(f"env: cannot make {settings.id or settings.factory}: {error}") from error
+    except (gymnasium.error.Error, ImportError, TypeError, LookupError, AssertionError) as error:
+        raise UserError(
+            f"env: cannot make {settings.id or settings.factory}: {type(error).__name__}: {error}"
+        ) from error
+    if renders and env.render_mode != "rgb_array":
+        warnings.warn(f"There is no clip: the env's render_mode is {env.render_mode}, not rgb_array.", stacklevel=2)
     return env
 
 

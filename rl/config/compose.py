@@ -4,17 +4,23 @@ A file may name others to start from, as `defaults`. Its `when` has blocks such 
 which applies if those are the choices.
 """
 
+import copy
 import dataclasses
+import functools
 import logging
+import re
 from importlib.resources import files
 from typing import Any, cast
 
-from omegaconf import DictConfig, OmegaConf
+from omegaconf import OmegaConf
 from omegaconf.errors import OmegaConfBaseException
 
+from envs import _ids
 from rl.config.agent_file import with_agent_file
 from rl.config.agent_section import default_values, import_agent, require_agent, section_of
-from rl.config.schema import flatten, parse
+from rl.config.identity import is_within
+from rl.config.other_names import keys_meant_by
+from rl.config.schema import flatten, is_none, parse, spelt_as_one_of
 from rl.config.sections import Config
 from rl.errors import UserError, suggest
 
@@ -40,10 +46,11 @@ def build_config(overrides: dict[str, Any]) -> Config:
     implied = {"agent": agent_class.defaults or _OWN_AGENT} if agent_class else {}
     choices = _DEFAULT_CHOICES | implied | _take_choices(overrides)
 
-    composed = _merged("config", choices)
+    settings = _merged("config", choices)
     for group in (group for group in GROUPS if group in choices):
-        composed.merge_with(_merged(f"{group}/{choices[group]}", choices))
-    settings = cast(dict[str, Any], OmegaConf.to_container(composed))
+        _merge_into(settings, _merged(f"{group}/{choices[group]}", choices))
+    if choices["env"] == "atari":
+        _honour_ram_id(settings, overrides)
     if agent_class:
         # A recipe sets keys that the built-in agents share, and the class's own defaults win over the files'.
         section = section_of(agent_class)
@@ -74,13 +81,26 @@ def apply(settings: dict[str, Any], overrides: dict[str, Any], agent_class: type
             elif key in known or key in sections or any(f"{key}.".startswith(f"{name}.") for name in opened):
                 OmegaConf.update(tree, key, value, merge=False)
             else:
-                same_name = [name for name in known if name.endswith(f".{key}")]
-                hint = _owners(key) or suggest(key, same_name or {*known, *opened})
+                meant = keys_meant_by(key, [*known, *opened])
+                hint = _owners(key) or (
+                    f"Did you mean {' or '.join(meant)}?" if meant else suggest(key, {*known, *opened})
+                )
                 raise UserError(f"{key} is not a setting here. {hint}")
         resolved = cast(dict[str, Any], OmegaConf.to_container(tree, resolve=True))
     except OmegaConfBaseException as error:
         raise UserError(f"{error.full_key} is not valid: {str(error).splitlines()[0]}") from error
-    return parse(Config, resolved | {"agent": parse(section, resolved["agent"], "agent")})
+    config = parse(Config, resolved | {"agent": parse(section, resolved["agent"], "agent")})
+    values = flatten(dataclasses.asdict(config)) if overrides else {}
+    typed = {key: value != known.get(key) for key, value in values.items() if is_within(key, tuple(overrides))}
+    return dataclasses.replace(config, keys_typed=typed)
+
+
+def _honour_ram_id(settings: dict[str, Any], overrides: dict[str, Any]) -> None:
+    if _ids.observes_ram(game := overrides.get("env.game")):
+        try:
+            settings["env"]["color_mode"] = _ids.color_mode_of(game, overrides.get("env.color_mode"))
+        except ValueError as error:
+            raise UserError(f"env: {error}") from error
 
 
 def _take_own_agent(overrides: dict[str, Any]) -> Any:
@@ -102,35 +122,63 @@ def _take_own_agent(overrides: dict[str, Any]) -> Any:
 
 def _take_choices(overrides: dict[str, Any]) -> dict[str, str]:
     """Remove the choices of groups from `overrides`, and return them."""
-    choices = {group: overrides.pop(group) for group in GROUPS if group in overrides}
-    for group, choice in choices.items():
-        if choice not in group_options(group) and (group, choice) != ("recipe", None):
-            own = " Your own is a path that ends in .yaml." if group == "agent" else ""
-            raise UserError(f"{group}={choice} is not known. {suggest(str(choice), group_options(group))}{own}")
-    return {group: choice for group, choice in choices.items() if choice}
+    choices = {}
+    for group in (group for group in GROUPS if group in overrides):
+        options = group_options(group)
+        choice = spelt_as_one_of(overrides.pop(group), options)
+        if choice in options:
+            choices[group] = choice
+        elif group != "recipe" or not is_none(choice):
+            raise UserError(f"{group}={choice} is not known. {suggest(str(choice), options)}{_advice(group, choice)}")
+    return choices
+
+
+def _advice(group: str, choice: object) -> str:
+    if group == "env":
+        is_atari = not re.search(r"-v\d+$", str(choice)) or re.search(r"^ALE/|NoFrameskip|Deterministic", str(choice))
+        return (
+            f" For an Atari game, write env.game={choice}."
+            if is_atari
+            else f" For that id, write env=gym env.id={choice}."
+        )
+    return " Your own is a path that ends in .yaml." if group == "agent" else ""
 
 
 def _owners(key: str) -> str | None:
     """Return a sentence with the agents or envs that have `key`, if any has."""
     group = key.partition(".")[0]
     options = group_options(group) if group in ("agent", "env") else []
-    key = next((name for name in _OPEN if key.startswith(f"{name}.")), key)
-    absent = object()
-    owners = [
-        name for name in options if OmegaConf.select(_merged(f"{group}/{name}", {}), key, default=absent) is not absent
-    ]
+    settings = {name: _merged(f"{group}/{name}", {}) for name in options}
+    owners = [name for name in options if key.partition(".")[2].partition(".")[0] in settings[name].get(group, ())]
+    if len(owners) == len(options):
+        return None
     return f"It belongs to {' or '.join(f'{group}={name}' for name in owners)}." if owners else None
 
 
-def _merged(name: str, choices: dict[str, str]) -> DictConfig:
+def _merged(name: str, choices: dict[str, str]) -> dict[str, Any]:
     """Return a file of `conf`, over its `defaults` and under those of its `when` blocks that apply."""
-    own = cast(DictConfig, OmegaConf.create((files("conf") / f"{name}.yaml").read_text("utf-8")))
+    own = copy.deepcopy(_parsed((files("conf") / f"{name}.yaml").read_text("utf-8")))
     folder = name.rpartition("/")[0]
-    bases = [
-        _merged(base[1:] if base.startswith("/") else f"{folder}/{base}", choices) for base in own.pop("defaults", [])
-    ]
+    merged: dict[str, Any] = {}
+    bases = [base[1:] if base.startswith("/") else f"{folder}/{base}" for base in own.pop("defaults", [])]
     blocks = [block for condition, block in own.pop("when", {}).items() if _holds(condition, choices)]
-    return cast(DictConfig, OmegaConf.merge(*bases, own, *blocks))
+    for part in (*(_merged(base, choices) for base in bases), own, *blocks):
+        _merge_into(merged, part)
+    return merged
+
+
+@functools.cache
+def _parsed(text: str) -> dict[str, Any]:
+    return cast(dict[str, Any], OmegaConf.to_container(OmegaConf.create(text)))
+
+
+def _merge_into(settings: dict[str, Any], others: dict[str, Any]) -> None:
+    """OmegaConf's merge takes a hundred times as long, which a large sweep would feel."""
+    for key, value in others.items():
+        if isinstance(value, dict) and isinstance(settings.get(key), dict):
+            _merge_into(settings[key], value)
+        else:
+            settings[key] = value
 
 
 def _holds(condition: str, choices: dict[str, str]) -> bool:

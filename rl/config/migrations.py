@@ -3,16 +3,17 @@
 from pathlib import Path
 from typing import Any, NamedTuple
 
+from envs._ids import observes_ram, without_ram
 from rl.errors import UserError
 
-# The version of `config.yaml`, and of the `policy.pt` beside it.
-FORMAT = 2
+# The version of `config.yaml`, and of the `policy.pt` and `env.pt` beside it.
+FORMAT = 3
 
 
 class AddedKey(NamedTuple):
     format: int  # The first that has it.
     section: str
-    names: tuple[str, ...]  # The choices for that section that have it.
+    names: tuple[str, ...] | None  # The choices for that section that have it. None: all.
     key: str
     old_value: Any  # What gives the behaviour of the formats before.
 
@@ -22,6 +23,8 @@ ADDED_KEYS = (
     AddedKey(2, "agent", ("dqn", "rainbow", "btr"), "_target_", old_value="rl.QAgent"),
     AddedKey(2, "agent", ("a2c",), "_target_", old_value="rl.A2CAgent"),
     AddedKey(2, "agent", ("pqn",), "_target_", old_value="rl.PQNAgent"),
+    AddedKey(3, "learner", None, "deterministic", old_value=False),
+    AddedKey(3, "eval", None, "max_episode_steps", old_value=None),
 )
 
 
@@ -32,5 +35,20 @@ def migrate(settings: dict[str, Any], path: Path) -> None:
         raise UserError(f"{path} has format {found}, and this version reads 1 to {FORMAT}. Upgrade resident-rl.")
     for added in ADDED_KEYS:
         section = settings.get(added.section)
-        if found < added.format and isinstance(section, dict) and section.get("name") in added.names:
+        if found < added.format and isinstance(section, dict) and section.get("name") in (added.names or [None]):
             section.setdefault(added.key, added.old_value)
+    if found < 3:
+        _drop_what_was_ignored(settings)
+
+
+def _drop_what_was_ignored(settings: dict[str, Any]) -> None:
+    """Before format 3 these had no effect, so a stored run must go on without them."""
+    env, network = settings.get("env"), settings.get("network")
+    if isinstance(env, dict) and observes_ram(env.get("game")) and env.get("color_mode") != "ram":
+        env["game"] = without_ram(env["game"])
+    if not isinstance(network, dict):
+        return
+    if network.get("spectral_norm") and not network.get("impala_channels"):
+        network["spectral_norm"] = False
+    if network.get("layer_norm") and (network.get("impala_channels") or network.get("shared_hidden") is False):
+        network["layer_norm"] = "plain"

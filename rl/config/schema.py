@@ -1,13 +1,18 @@
 """Turn plain data into typed dataclasses, with errors that name the key."""
 
 import dataclasses
+import functools
 import math
+import re
 import typing
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
+from decimal import Decimal
 from types import NoneType, UnionType
 from typing import Annotated, Any, Literal, NamedTuple, Union, get_args, get_origin
 
 from rl.errors import UserError, suggest
+
+_SUFFIXES = {"K": 1, "M": 2, "G": 3, "B": 3}
 
 
 class Rule(NamedTuple):
@@ -35,8 +40,10 @@ def parse(kind: Any, value: Any, key: str = "") -> Any:
     if origin in (Union, UnionType):
         return _parse_union(args, value, key)
     if origin is Literal:
-        if value not in args:
-            raise UserError(f"{key}={value} is not known. {suggest(str(value), args)}")
+        value = spelt_as_one_of(value, args)
+        if not any(value == each and isinstance(value, bool) == isinstance(each, bool) for each in args):
+            options = [str(each).lower() if isinstance(each, bool) else str(each) for each in args]
+            raise UserError(f"{key}={value} is not known. {suggest(str(value), options)}")
         return value
     if (origin or kind) in (list, tuple):
         if not isinstance(value, list | tuple):
@@ -49,6 +56,17 @@ def parse(kind: Any, value: Any, key: str = "") -> Any:
     return _parse_scalar(kind, value, key) if kind in (int, float, bool, str) else value
 
 
+def spelt_as_one_of(value: Any, options: Iterable[Any]) -> Any:
+    """Return the option that `value` is but for case, or else `value`."""
+    options = list(options)
+    alike = [each for each in options if isinstance(each, str) and each.lower() == str(value).lower()]
+    return alike[0] if alike and isinstance(value, str) and value not in options else value
+
+
+def is_none(value: Any) -> bool:
+    return value is None or (isinstance(value, str) and value.lower() == "none")
+
+
 def flatten(data: dict[str, Any], prefix: str = "") -> dict[str, Any]:
     """Return the leaves of nested dicts by dotted key."""
     leaves: dict[str, Any] = {}
@@ -58,9 +76,10 @@ def flatten(data: dict[str, Any], prefix: str = "") -> dict[str, Any]:
 
 
 def _parse_union(options: tuple[Any, ...], value: Any, key: str) -> Any:
-    if value is None and NoneType in options:
-        return None
     kinds = [option for option in options if option is not NoneType]
+    takes_text = any(kind in (str, Any) or get_origin(kind) is Literal for kind in kinds)
+    if NoneType in options and (value is None or (is_none(value) and not takes_text)):
+        return None
     if len(kinds) == 1:
         return parse(kinds[0], value, key)
     if not all(map(dataclasses.is_dataclass, kinds)):
@@ -74,8 +93,7 @@ def _parse_union(options: tuple[Any, ...], value: Any, key: str) -> Any:
 
 
 def _parse_section(kind: Any, value: Any, key: str) -> Any:
-    hints = typing.get_type_hints(kind, include_extras=True)
-    fields = {field.name: hints[field.name] for field in dataclasses.fields(kind)}
+    fields = _field_types(kind)
     prefix = f"{key}." if key else ""
     if not isinstance(value, dict):
         raise _refusal(key, value, f"a section with the keys {', '.join(prefix + name for name in fields)}")
@@ -88,7 +106,15 @@ def _parse_section(kind: Any, value: Any, key: str) -> Any:
     return kind(**{name: parse(fields[name], value[name], prefix + name) for name in fields if name in value})
 
 
+@functools.cache
+def _field_types(kind: Any) -> dict[str, Any]:
+    hints = typing.get_type_hints(kind, include_extras=True)
+    return {field.name: hints[field.name] for field in dataclasses.fields(kind)}
+
+
 def _parse_scalar(kind: type, value: Any, key: str) -> Any:
+    if kind in (int, float) and isinstance(value, str) and (short := re.fullmatch(r"([\d.]*\d)([kKMGB])", value)):
+        value = float(Decimal(short[1]) * 1000 ** _SUFFIXES[short[2].upper()]) if value.count(".") < 2 else value
     is_number = type(value) is int or (type(value) is float and math.isfinite(value))
     if kind is int and is_number and value == int(value):
         return int(value)
@@ -97,10 +123,10 @@ def _parse_scalar(kind: type, value: Any, key: str) -> Any:
     if kind in (bool, str) and isinstance(value, kind):
         return value
     wording = {
-        int: "a whole number, such as 1000, 1_000 or 1e3",
+        int: "a whole number, such as 1000, 1_000, 1e3 or 1k",
         float: "a finite number, such as 0.25 or 1e-4",
         bool: "true or false",
-        str: "text",
+        str: "text, in quotes if it looks like a number",
     }
     raise _refusal(key, value, wording[kind] + (", with no quotes" if isinstance(value, str) else ""))
 

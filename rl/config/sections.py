@@ -1,18 +1,30 @@
 """The type and range of every setting but the agent's. Values and meanings are in the YAML files of `conf`."""
 
-from dataclasses import dataclass
+from dataclasses import InitVar, dataclass
 from typing import Annotated, Any, Literal
 
 from rl.config.agent_section import AgentSection
 from rl.config.schema import Rule
-from rl.config.types import Count, Device, NonNegative, Positive, PositiveCount, Probability, Schedule
+from rl.config.types import (
+    BatchSize,
+    Count,
+    Device,
+    NonNegative,
+    Positive,
+    PositiveCount,
+    Probability,
+    Schedule,
+    Small,
+    Width,
+    at_most,
+)
 from rl.errors import UserError
 
 
 @dataclass(frozen=True)
 class AtariConfig:
     name: Literal["atari"]
-    num_envs: PositiveCount
+    num_envs: BatchSize
     game: str
     frameskip: PositiveCount
     frame_stack: PositiveCount
@@ -36,13 +48,21 @@ class AtariConfig:
         """The settings without which a score cannot be compared with another."""
         sticky = f"sticky actions {self.repeat_prob:g}" if self.repeat_prob else "no sticky actions"
         noops = f"up to {self.max_noop_steps} no-ops" if self.max_noop_steps else "no no-ops"
-        return f"{sticky}, {noops}, frame skip {self.frameskip}, at most {self.max_episode_frames:,} frames"
+        usual = [sticky, noops, f"frame skip {self.frameskip}", f"at most {self.max_episode_frames:,} frames"]
+        others = {
+            f"mode {self.mode}": self.mode is not None,
+            f"difficulty {self.difficulty}": self.difficulty,
+            "all 18 actions": self.full_action_space,
+            "FIRE at the start": self.fire_reset,
+            "ALE's own resets": self.exact_resets,
+        }
+        return ", ".join([*usual, *(text for text, holds in others.items() if holds)])
 
 
 @dataclass(frozen=True)
 class CartPoleConfig:
     name: Literal["cartpole"]
-    num_envs: PositiveCount
+    num_envs: BatchSize
     max_episode_steps: PositiveCount
     device: Device | None
 
@@ -54,7 +74,7 @@ class CartPoleConfig:
 @dataclass(frozen=True)
 class GymConfig:
     name: Literal["gym"]
-    num_envs: PositiveCount
+    num_envs: BatchSize
     id: str | None
     factory: str | None
     kwargs: dict[str, Any]
@@ -67,15 +87,22 @@ class GymConfig:
 
     @property
     def protocol(self) -> str:
-        return f"at most {self.max_episode_steps:,} steps" if self.max_episode_steps else "the env's own time limit"
+        return self.protocol_with(None)
+
+    def protocol_with(self, default_limit: int | None) -> str:
+        """default_limit: what the made env was given, for want of a limit of its own."""
+        limit = self.max_episode_steps or default_limit
+        arguments = [f"{name}={value}" for name, value in self.kwargs.items()]
+        wrappers = [str(each) for each in self.wrappers]
+        return ", ".join([f"at most {limit:,} steps" if limit else "the env's own time limit", *arguments, *wrappers])
 
 
 @dataclass(frozen=True)
 class Convolution:
-    channels: PositiveCount
-    kernel: PositiveCount
-    stride: PositiveCount
-    padding: Count
+    channels: Small
+    kernel: Small
+    stride: Small
+    padding: Annotated[Count, at_most(2**8)]
 
 
 @dataclass(frozen=True)
@@ -84,11 +111,11 @@ class NetworkConfig:
     normalize_input: bool
     still_gain: Probability
     convolutions: list[Convolution] | None
-    impala_channels: list[PositiveCount]
+    impala_channels: list[Small]
     spectral_norm: bool
-    layer_norm: bool
-    vector_units: list[PositiveCount]
-    hidden_units: PositiveCount
+    layer_norm: Literal[False, True, "plain"]
+    vector_units: list[Width]
+    hidden_units: Width
     shared_hidden: bool
     encoder: dict[str, Any]
 
@@ -100,7 +127,7 @@ class NetworkConfig:
 @dataclass(frozen=True)
 class OptimizerConfig:
     name: Literal["adam", "radam", "rmsprop", "centered_rmsprop"]
-    learning_rate: NonNegative
+    learning_rate: Annotated[NonNegative, at_most(1000)]
     rate_factor: Schedule
     epsilon: Positive
     square_decay: Annotated[float, Rule(lambda x: 0 <= x < 1, "at least 0 and less than 1")]
@@ -129,6 +156,7 @@ class LearnerConfig:
     compile: bool
     tf32: bool
     bf16: bool
+    deterministic: bool
 
 
 @dataclass(frozen=True)
@@ -143,11 +171,12 @@ class LogConfig:
 
 @dataclass(frozen=True)
 class EvalConfig:
-    episodes: Count
+    episodes: Annotated[Count, at_most(2**20)]
     every_steps: Count
-    num_envs: PositiveCount
+    num_envs: BatchSize
     epsilon: Probability
     clip_steps: Count
+    max_episode_steps: PositiveCount | None
 
 
 @dataclass(frozen=True)
@@ -176,8 +205,22 @@ class Config:
     log: LogConfig
     eval: EvalConfig
     checkpoint: CheckpointConfig
+    # The keys that the user typed, each with whether that changed its value. They are neither stored nor compared.
+    keys_typed: InitVar[dict[str, bool] | None] = None
 
-    def __post_init__(self) -> None:
+    @property
+    def typed(self) -> set[str]:
+        return set(vars(self)["keys_typed"])
+
+    @property
+    def given(self) -> set[str]:
+        """The keys whose values the user changed."""
+        return {key for key, changed in vars(self)["keys_typed"].items() if changed}
+
+    def __post_init__(self, keys_typed: dict[str, bool] | None) -> None:
+        vars(self)["keys_typed"] = keys_typed or {}
+        if self.replay is None and getattr(self.agent.agent_class, "needs_replay", False):
+            raise UserError("replay=null is not valid: this agent learns from a replay.")
         if self.network.normalize_input and self.replay is None and self.agent.arguments.get("warmup_steps") == 0:
             raise UserError(
                 "network.normalize_input=true needs observations to measure. "

@@ -14,12 +14,14 @@ _log = logging.getLogger(__name__)
 class Graphed:
     """Calls `function` eagerly a few times, then captures it and replays it. Every call takes effect exactly once."""
 
-    def __init__(self, function: Callable[[], None], device: torch.device, what: str = "iteration") -> None:
+    def __init__(
+        self, function: Callable[[], None], device: torch.device, what: str = "iteration", *, quiet: bool = False
+    ) -> None:
         self._function, self._device, self._what = function, device, what
         # Capture cannot use the default stream, and libraries set up their workspaces for each stream.
         self._stream = torch.cuda.Stream(device)
         self._graph: torch.cuda.CUDAGraph | None = None
-        self._calls = 0
+        self._calls, self._quiet = 0, quiet
 
     @property
     def captured(self) -> bool:
@@ -58,10 +60,11 @@ class Graphed:
             generator.graphsafe_set_state(random_state)
             # Ending a broken capture raises as well, and hides the cause.
             _log.warning(
-                "CUDA graph capture failed, so training goes on eagerly, which is slower. "
+                "CUDA graph capture failed, so the %s goes on eagerly, which is slower. "
                 "learner.cuda_graph=false skips the attempt. The cause: %s",
+                self._what,
                 error.__context__ or error,
             )
         else:
             self._graph = graph
-            _log.info("Captured the %s as one CUDA graph.", self._what)
+            _log.log(logging.DEBUG if self._quiet else logging.INFO, "Captured the %s as one CUDA graph.", self._what)

@@ -15,11 +15,11 @@ class Means:
         self.names = tuple(names)
         # The sum for each name, then their count.
         self.totals = torch.zeros(len(names) + 1, dtype=torch.float64, device=device)
+        self._one = torch.ones((), device=device)
 
-    def add(self, sums: Sequence[Tensor], count: Tensor | int = 1) -> None:
-        """Count `count` more values of each name, whose sums are given in the order of `names`."""
-        self.totals[:-1].add_(torch.stack([value.detach() for value in sums]))
-        self.totals[-1].add_(count)
+    def add(self, values: Sequence[Tensor]) -> None:
+        """Count one more value of each name, in the order of `names`."""
+        self.totals += torch.stack([*(value.detach() for value in values), self._one])
 
 
 def drain(*groups: Means, ranks: Ranks = ALONE) -> list[tuple[dict[str, float], int]]:

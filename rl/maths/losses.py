@@ -14,17 +14,16 @@ def project_distribution(probs: Tensor, *, at: Tensor, atoms: Tensor) -> Tensor:
     """
     require_same_shape(probs=probs, at=at)
     # A dense product rather than a scatter, whose order of addition varies on CUDA.
-    last = len(atoms) - 1
-    position = ((at - atoms[0]) * (last / (atoms[-1] - atoms[0]))).clamp(0, last)
-    distance = (position.unsqueeze(2) - torch.arange(last + 1, device=at.device, dtype=at.dtype)).abs_()
-    share = distance.neg_().add_(1).clamp_(min=0)
-    return share.mul_(probs.unsqueeze(2)).sum(dim=1)
+    spacing = atoms[1] - atoms[0]
+    distance = (at.clamp(atoms[0], atoms[-1]).unsqueeze(2) - atoms).abs_()
+    share = (spacing - distance).clamp_(min=0)
+    return (probs.unsqueeze(1) @ share).squeeze(1) / spacing
 
 
 def categorical_kl(logits: Tensor, *, target: Tensor) -> Tensor:
     """Return the [B] divergence KL(target || softmax(logits)). logits, target: [B, Z]."""
     require_same_shape(logits=logits, target=target)
-    return (torch.xlogy(target, target) - target * logits.log_softmax(dim=1)).sum(dim=1)
+    return torch.xlogy(target, target).addcmul(target, logits.log_softmax(dim=1), value=-1).sum(dim=1)
 
 
 def quantile_huber_loss(quantiles: Tensor, *, fractions: Tensor, target: Tensor) -> Tensor:

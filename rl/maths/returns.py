@@ -6,19 +6,19 @@ from torch import Tensor
 from rl.maths.shapes import require_same_shape
 
 
-def n_step_return(reward: Tensor, *, terminal: Tensor, acted: Tensor, discount: float) -> tuple[Tensor, Tensor, Tensor]:
+def n_step_return(reward: Tensor, *, terminal: Tensor, acted: Tensor, powers: Tensor) -> tuple[Tensor, Tensor, Tensor]:
     """Sum windows of n rows, stopping after a terminal or before a row with no action.
 
     reward, terminal, acted: [B, n]. The first row of each window has an action.
+    powers: [n + 1], the discount to the power of 0 to n.
     Returns, each [B]: the discounted sum over the k steps taken; the bootstrap's discount, which is discount**k, or 0
-    after a terminal; and k.
+    after a terminal; and k - 1, the column of the last step.
     """
-    terminals_before = terminal.cumsum(dim=1) - terminal.long()
-    taken = (terminals_before + (~acted).cumsum(dim=1)) == 0
-    powers = discount ** torch.arange(reward.shape[1], device=reward.device)
-    steps = taken.sum(dim=1)
-    goes_on = ~(terminal & taken).any(dim=1)
-    return (reward.where(taken, 0.0) * powers).sum(dim=1), discount**steps * goes_on, steps
+    goes_on = acted[:, 1:] > terminal[:, :-1]
+    last = goes_on.cumprod(dim=1).sum(dim=1, keepdim=True)
+    total = (reward * powers[:-1]).cumsum(dim=1).gather(1, last)
+    discount = powers[1:][last].masked_fill_(terminal.gather(1, last), 0)
+    return total.squeeze(1), discount.squeeze(1), last.squeeze(1)
 
 
 def generalized_advantages(
@@ -60,5 +60,5 @@ def q_lambda_returns(reward: Tensor, *, best_q: Tensor, next_best_q: Tensor, dis
 def _decayed_sums(errors: Tensor, decay: Tensor) -> Tensor:
     sums = [errors[-1]]
     for t in reversed(range(len(errors) - 1)):
-        sums.append(errors[t] + decay[t] * sums[-1])
+        sums.append(errors[t].addcmul(decay[t], sums[-1]))
     return torch.stack(sums[::-1])

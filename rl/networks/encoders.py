@@ -1,19 +1,20 @@
 """The layers that come before a network's output streams."""
 
 import math
-from collections.abc import Callable
 from functools import partial
 from typing import Any
 
+import numpy as np
 import torch
 from torch import Tensor, nn
+from torch.nn.utils.parametrizations import spectral_norm
 
 from envs._making import accepts, resolve
 from envs.observations import Obs, zeros
 from rl.config.sections import NetworkConfig
 from rl.errors import UserError
 from rl.networks.impala import build_impala
-from rl.networks.layers import MotionConv2d
+from rl.networks.layers import ChannelNorm, InputConv2d, require_room_for
 from rl.storage.spaces import Spaces
 
 # Fitted convolutions cut a picture into at most this many patches a side, unless it has no more pixels than a board.
@@ -84,13 +85,6 @@ class OwnTrunk(nn.Module):
         return self.module(obs)
 
 
-class _ChannelNorm(nn.LayerNorm):
-    """Layer normalisation over the channels of each pixel."""
-
-    def forward(self, x: Tensor) -> Tensor:
-        return super().forward(x.permute(0, 2, 3, 1)).permute(0, 3, 1, 2)
-
-
 def _joined(parts: list[Tensor]) -> Tensor:
     return parts[0] if len(parts) == 1 else torch.cat(parts, dim=1)
 
@@ -98,6 +92,7 @@ def _joined(parts: list[Tensor]) -> Tensor:
 def _dense(config: NetworkConfig, features: int, widths: list[int]) -> tuple[nn.Sequential, int]:
     layers = nn.Sequential()
     for width in widths:
+        require_room_for(features * width)
         layers.extend(
             [nn.Linear(features, width), *([nn.LayerNorm(width)] if config.layer_norm else []), nn.ReLU(True)]
         )
@@ -108,11 +103,10 @@ def _dense(config: NetworkConfig, features: int, widths: list[int]) -> tuple[nn.
 def _convolutions(config: NetworkConfig, shape: torch.Size, frames: int) -> tuple[nn.Module, int]:
     """Return the layers for a [C, H, W] picture of `frames` stacked frames, and how many features they give."""
     channels, *size = shape
-    first: Callable[..., nn.Conv2d] = nn.Conv2d
-    if frames > 1 and config.still_gain != 1:
-        first = partial(MotionConv2d, frames=frames, still_gain=config.still_gain)
+    first = partial(InputConv2d, frames=frames, still_gain=config.still_gain)
     if config.impala_channels:
-        return build_impala(channels, config.impala_channels, spectral=config.spectral_norm, first=first)
+        norms = {"spectral": config.spectral_norm, "layer_norm": config.layer_norm is True}
+        return build_impala(channels, config.impala_channels, first=first, **norms)
     plan: list[tuple[Any, ...]]  # Channels, kernel, stride and padding.
     if config.convolutions is not None:
         plan = [(conv.channels, conv.kernel, conv.stride, conv.padding) for conv in config.convolutions]
@@ -126,8 +120,13 @@ def _convolutions(config: NetworkConfig, shape: torch.Size, frames: int) -> tupl
         ]
     layers = nn.Sequential()
     for arguments in plan:
+        require_room_for(channels * arguments[0] * math.prod(np.broadcast_to(arguments[1], 2).tolist()))
         conv = (nn.Conv2d if layers else first)(channels, *arguments)
-        layers.extend([conv, *([_ChannelNorm(conv.out_channels)] if config.layer_norm else []), nn.ReLU(True)])
+        if config.spectral_norm:
+            spectral_norm(conv)
+        # The first layer's output may be a view, which autograd copies if it is changed in place.
+        relu = nn.ReLU(inplace=bool(layers))
+        layers.extend([conv, *([ChannelNorm(conv.out_channels)] if config.layer_norm else []), relu])
         geometry: Any = zip(size, conv.kernel_size, conv.stride, conv.padding, strict=True)
         channels, size = conv.out_channels, [(side + 2 * pad - k) // step + 1 for side, k, step, pad in geometry]
         if min(size) < 1:

@@ -1,73 +1,90 @@
 """The layers that torch does not have."""
 
 import math
-from enum import Enum
+from collections.abc import Iterator
 from itertools import pairwise
 from typing import Any
 
 import torch
 from torch import Tensor, nn
 
+from rl.device.memory import require_memory
+from rl.networks.noise import Layer, NoisyLinear
 
-class MotionConv2d(nn.Conv2d):
-    """A convolution of `frames` stacked frames, in which their mean counts only `still_gain` times.
+
+class InputConv2d(nn.Conv2d):
+    """The convolution that meets a picture of `frames` stacked frames, whose mean counts only `still_gain` times.
 
     Still things, such as a score or a wall of bricks, cover far more pixels than a ball, and would drown it out.
     """
 
+    damping: Tensor | None
+
     def __init__(self, *arguments: Any, frames: int, still_gain: float, **options: Any) -> None:
         super().__init__(*arguments, **options)
-        self._frames, self._damping = frames, 1 - still_gain
+        damping = None
+        if frames > 1 and still_gain != 1:
+            over_frames = torch.eye(frames) - (1 - still_gain) / frames
+            damping = torch.kron(over_frames, torch.eye(self.in_channels // frames))
+        self.register_buffer("damping", damping, persistent=False)
 
     def forward(self, x: Tensor) -> Tensor:
-        # The same as damping the input, which is far larger than the weights.
-        weight = self.weight.unflatten(1, (self._frames, -1))
-        weight = weight - self._damping * weight.mean(dim=1, keepdim=True)
-        return self._conv_forward(x, weight.flatten(1, 2), self.bias)
+        weight = self.weight
+        if self.damping is not None:
+            # The same as damping the input, which is far larger than the weights.
+            weight = (weight.permute(0, 2, 3, 1) @ self.damping).permute(0, 3, 1, 2)
+        if x.is_cpu and x.is_contiguous() and self._strides_fit(x.shape[3]):
+            return self._convolve_planes(x, weight)
+        return self._conv_forward(x.contiguous(memory_format=torch.channels_last), weight, self.bias)
+
+    def _strides_fit(self, width: int) -> bool:
+        stride = self.stride[1]
+        return stride >= 4 and self.padding == (0, 0) and width % stride == self.kernel_size[1] % stride == 0
+
+    def _convolve_planes(self, x: Tensor, weight: Tensor) -> Tensor:
+        """A CPU is quick only with channels last, and slow to put them there.
+
+        So the pixels of one stride, which already lie side by side, serve as channels, and the planes as depth.
+        """
+        down, across = self.stride
+        x, weight = (each.unflatten(3, (-1, across)).movedim(4, 1) for each in (x, weight))
+        return nn.functional.conv3d(x, weight, self.bias, stride=(1, down, 1)).squeeze(2)
 
 
-class Noise(Enum):
-    """How noisy layers draw on one forward pass. Every pass draws afresh."""
+class ChannelNorm(nn.LayerNorm):
+    """Layer normalisation over the channels of each pixel."""
 
-    OFF = "off"
-    PER_BATCH = "per batch"
-    PER_ROW = "per row"
+    def forward(self, x: Tensor) -> Tensor:
+        return super().forward(x.permute(0, 2, 3, 1)).permute(0, 3, 1, 2)
 
 
-class NoisyLinear(nn.Linear):
-    """A linear layer with learned, factorised Gaussian noise on its parameters (Fortunato et al., 2018)."""
-
-    def __init__(self, inputs: int, outputs: int, noise_scale: float) -> None:
-        super().__init__(inputs, outputs)
-        sigma = noise_scale / math.sqrt(inputs)
-        self.weight_sigma = nn.Parameter(torch.full((outputs, inputs), sigma))
-        self.bias_sigma = nn.Parameter(torch.full((outputs,), sigma))
-
-    def forward(self, x: Tensor, noise: Noise = Noise.OFF) -> Tensor:
-        mean = super().forward(x)
-        if noise is Noise.OFF:
-            return mean
-        rows = x.shape[-2] if noise is Noise.PER_ROW else 1
-        draw = torch.randn(rows, self.in_features + self.out_features, device=x.device)
-        into, out_of = draw.abs().sqrt().copysign(draw).split([self.in_features, self.out_features], dim=1)
-        # Scaling inputs and outputs equals perturbing the weights by their outer product, and lets each row differ.
-        return mean + nn.functional.linear(x * into, self.weight_sigma, self.bias_sigma) * out_of
+def require_room_for(weights: int) -> None:
+    """Refuse a layer that cannot be made. Beside its weights it has their gradient and two moments."""
+    if weights > 2**24:
+        remedy = (
+            "Lower network.hidden_units, network.vector_units or the convolutions' channels, or shrink the observation."
+        )
+        require_memory(16 * weights, torch.device("cpu"), what=f"A layer of {weights:,} weights", remedy=remedy)
 
 
 class Head(nn.Module):
     """Linear layers of the given widths with ReLU between them; noisy if there is a `noise_scale`."""
 
-    def __init__(self, widths: list[int], noise_scale: float | None = None) -> None:
+    def __init__(self, widths: list[int], noise_scale: float | None = None, *, layer_norm: bool = False) -> None:
         super().__init__()
+        for inputs, outputs in pairwise(widths):
+            require_room_for(inputs * outputs)
+        self.norms = nn.ModuleList(nn.LayerNorm(width) if layer_norm else nn.Identity() for width in widths[1:-1])
         self.layers = nn.ModuleList(
             nn.Linear(inputs, outputs) if noise_scale is None else NoisyLinear(inputs, outputs, noise_scale)
             for inputs, outputs in pairwise(widths)
         )
 
-    def forward(self, x: Tensor, noise: Noise = Noise.OFF) -> Tensor:
+    def forward(self, x: Tensor, noisy: Iterator[Layer] | None = None) -> Tensor:
+        """noisy: for each layer in turn, the same with its noise."""
         for depth, layer in enumerate(self.layers):
-            x = x.relu() if depth else x
-            x = layer(x, noise) if isinstance(layer, NoisyLinear) else layer(x)
+            x = self.norms[depth - 1](x).relu() if depth else x
+            x = layer(x) if noisy is None else next(noisy)(x)
         return x
 
 

@@ -1,5 +1,6 @@
 """The networks that agents train. Ours have a `scaler`, which learns nothing, and a `body`."""
 
+from collections.abc import Iterator
 from typing import Any
 
 import torch
@@ -8,10 +9,14 @@ from torch import Tensor, nn
 from envs.observations import Obs, leaves
 from rl.config.sections import NetworkConfig
 from rl.networks.encoders import Encoder, OwnTrunk
-from rl.networks.layers import Head, Noise, QuantileEmbedding
+from rl.networks.layers import Head, QuantileEmbedding
+from rl.networks.noise import BatchNoise, Layer, Noise, NoisyLinear, RowNoise, draw_for_batches, draw_for_rows
 from rl.networks.scaling import Scaler
 from rl.networks.values import QuantileValue, ScalarValue
 from rl.storage.spaces import Spaces
+
+# Up to so many actions, one small matrix product takes the place of the dueling streams' several operators.
+_FEW_ACTIONS = 32
 
 
 class Policy(nn.Module):
@@ -46,6 +51,8 @@ class Torso(nn.Module):
 class QBody(nn.Module):
     """Scaled input -> [B, A, size] outputs, through one stream or the two of Wang et al. (2016)."""
 
+    centring: Tensor | None
+
     def __init__(
         self,
         config: NetworkConfig,
@@ -60,18 +67,39 @@ class QBody(nn.Module):
         self.encoder = encoder
         self.embedding = QuantileEmbedding(encoder.features) if isinstance(value, QuantileValue) else None
         self._size = 1 if self.embedding else value.size  # Of one pass through a stream.
-        widths = _stream_widths(config, encoder.features)
-        self.action_stream = Head([*widths, actions * self._size], noise_scale)
-        self.state_stream = Head([*widths, self._size], noise_scale) if dueling else None
+        widths, normed = _stream_widths(config, encoder.features), config.layer_norm is True
+        self.action_stream = Head([*widths, actions * self._size], noise_scale, layer_norm=normed)
+        self.state_stream = Head([*widths, self._size], noise_scale, layer_norm=normed) if dueling else None
+        self.noisy_layers = [layer for layer in self.modules() if isinstance(layer, NoisyLinear)]
+        centring = torch.eye(actions) - 1 / actions if dueling and actions <= _FEW_ACTIONS else None
+        self.register_buffer("centring", centring, persistent=False)
 
-    def forward(self, x: Any, noise: Noise = Noise.OFF, fractions: Tensor | None = None) -> Tensor:
+    def forward(
+        self, x: Any, noise: Noise | BatchNoise | RowNoise = Noise.OFF, fractions: Tensor | None = None
+    ) -> Tensor:
+        """noise: how to draw it, or what was drawn for `noisy_layers`."""
         features = self.encoder(x)
+        noisy = self._with_noise(noise, len(features))
         if self.embedding is not None:
             features = self.embedding(features, fractions)
-        outputs = self.action_stream(features, noise).float().unflatten(-1, (-1, self._size))
+        outputs = self.action_stream(features, noisy).float().unflatten(-1, (-1, self._size))
         if self.state_stream is not None:
-            outputs = self.state_stream(features, noise).unsqueeze(-2) + outputs - outputs.mean(dim=-2, keepdim=True)
+            outputs = self._duel(self.state_stream(features, noisy).float().unsqueeze(-2), outputs)
         return outputs if self.embedding is None else outputs.squeeze(3).permute(1, 2, 0)
+
+    def _with_noise(self, noise: Noise | BatchNoise | RowNoise, rows: int) -> Iterator[Layer] | None:
+        layers = self.noisy_layers
+        if noise is Noise.OFF or not layers:
+            return None
+        if isinstance(noise, Noise):
+            noise = draw_for_rows(layers, rows) if noise is Noise.PER_ROW else draw_for_batches(layers, 1)[0]
+        return iter(noise.apply(layers))
+
+    def _duel(self, value: Tensor, advantages: Tensor) -> Tensor:
+        """[..., 1, size], [..., A, size] -> the value plus the advantages, less their mean."""
+        if self.centring is None or advantages.ndim > 3:
+            return advantages + (value - advantages.mean(dim=-2, keepdim=True))
+        return value.baddbmm(self.centring.expand(len(value), -1, -1), advantages).float()
 
 
 class QNetwork(Policy):
@@ -107,8 +135,8 @@ class ActorCriticBody(nn.Module):
     def __init__(self, config: NetworkConfig, encoder: Encoder, actions: int) -> None:
         super().__init__()
         self.encoder, features = encoder, encoder.features
-        self.actor = Head([*_stream_widths(config, features), actions])
-        self.critic = Head([*_stream_widths(config, features), 1])
+        self.actor = Head([*_stream_widths(config, features), actions], layer_norm=config.layer_norm is True)
+        self.critic = Head([*_stream_widths(config, features), 1], layer_norm=config.layer_norm is True)
         # The initialisation of OpenAI Baselines. The small last layer starts the policy near uniform.
         gains = {self.actor.layers[-1]: 0.01, self.critic.layers[-1]: 1.0}
         users = set(encoder.trunk.modules()) if isinstance(encoder.trunk, OwnTrunk) else set()

@@ -9,14 +9,16 @@ from gymnasium.spaces import Box, Discrete, MultiDiscrete, Space
 from torch import Tensor, nn
 
 from envs.observations import Obs, leaves, picture_axes, tensor_dtype
+from rl.errors import UserError
 from rl.storage.spaces import Spaces
 
+_MOST_CATEGORIES = 2**20
 # Joins the batches of all ranks.
 Gather = Callable[[Tensor], Tensor]
 
 
 class BoxScaler(nn.Module):
-    """(x - mean) / scale, as a channels-last picture [B, C, H, W] or a vector [B, D].
+    """(x - mean) / scale, as a picture [B, C, H, W] or a vector [B, D].
 
     Until `calibrate` is called, bytes are divided by their upper bound and all else passes as it is.
     """
@@ -64,17 +66,9 @@ class BoxScaler(nn.Module):
             )
             return pixels.to(torch.float32, copy=True, memory_format=torch.contiguous_format).permute(0, 3, 1, 2)
         planes = obs.movedim((height, width), (-2, -1)).flatten(1, -3)
-        return _interleave(planes).float().permute(0, 3, 1, 2)
-
-
-def _interleave(planes: Tensor) -> Tensor:
-    """Return [B, C, H, W] as a contiguous copy [B, H, W, C]."""
-    rows, channels, *size = planes.shape
-    if planes.device.type != "cpu":
-        return planes.permute(0, 2, 3, 1).clone(memory_format=torch.contiguous_format)
-    # Shuffling the channels of one long pixel is the same transpose, and several times faster on a CPU.
-    pixel = planes.reshape(rows, 1, 1, -1).permute(0, 3, 1, 2)
-    return nn.functional.channel_shuffle(pixel, channels).view(rows, *size, channels)
+        # Convolutions want channels last. On a CPU the first one has a quicker way than this copy.
+        layout = torch.contiguous_format if planes.is_cpu else torch.channels_last
+        return planes.to(torch.float32, copy=True, memory_format=layout)
 
 
 class OneHot(nn.Module):
@@ -86,6 +80,11 @@ class OneHot(nn.Module):
     def __init__(self, space: Discrete[Any] | MultiDiscrete[Any]) -> None:
         super().__init__()
         sizes, starts = np.ravel(space.n if isinstance(space, Discrete) else space.nvec), np.ravel(space.start)
+        if (total := sum(sizes.tolist())) > _MOST_CATEGORIES:
+            raise UserError(
+                f"An observation has {total:,} categories, and one-hot input takes {_MOST_CATEGORIES:,}. "
+                "Give it as a Box, or bring a network.encoder with an embedding."
+            )
         places = [(i, int(starts[i]) + offset) for i, size in enumerate(sizes) for offset in range(size)]
         for name, column in zip(("element", "value"), torch.tensor(places).T, strict=True):
             self.register_buffer(name, column.contiguous(), persistent=False)

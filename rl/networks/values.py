@@ -35,7 +35,7 @@ class ScalarValue(nn.Module):
         """
         q, next_q = taken.squeeze(1), following.squeeze(1)
         require_same_shape(taken=q, following=next_q, reward=reward, discount=discount)
-        target = reward + discount * next_q
+        target = reward.addcmul(discount, next_q)
         return nn.functional.huber_loss(q, target, reduction="none"), (q.detach() - target).abs()
 
 
@@ -50,7 +50,7 @@ class CategoricalValue(ScalarValue):
         self.register_buffer("atoms", torch.linspace(low, high, size), persistent=False)
 
     def expectation(self, outputs: Tensor) -> Tensor:
-        return (outputs.softmax(dim=-1) * self.atoms).sum(dim=-1)
+        return outputs.softmax(dim=-1) @ self.atoms
 
     def mix(self, outputs: Tensor, log_policy: Tensor) -> Tensor:
         return (outputs.log_softmax(dim=2) + log_policy.unsqueeze(2)).logsumexp(dim=1)
@@ -58,7 +58,7 @@ class CategoricalValue(ScalarValue):
     def loss(
         self, taken: Tensor, *, following: Tensor, reward: Tensor, discount: Tensor, fractions: Tensor | None = None
     ) -> tuple[Tensor, Tensor]:
-        shifted = reward.unsqueeze(1) + discount.unsqueeze(1) * self.atoms
+        shifted = reward.unsqueeze(1).addcmul(discount.unsqueeze(1), self.atoms)
         target = project_distribution(following.softmax(dim=1), at=shifted, atoms=self.atoms)
         divergence = categorical_kl(taken, target=target)
         # Rounding can take a divergence of nearly 0 below it.

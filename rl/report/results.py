@@ -4,25 +4,15 @@ from collections import defaultdict
 from dataclasses import dataclass
 from typing import Any
 
-from rl.config.schema import flatten
+from rl.config.identity import essential, is_within
+from rl.config.schema import parse
+from rl.config.sections import AtariConfig
 from rl.errors import UserError
 from rl.runs.run_dir import RunDir
 from rl.runs.sweep_dir import SweepDir
 
-# Runs that differ only in these, or in their sections, are of one method.
-_NOT_METHOD = (
-    *("seed", "env.game", "env.id", "env.factory", "device", "threads", "env.device", "env.consoles_per_warp"),
-    *(
-        "env.translate",
-        "agent.search_path",
-        "log",
-        "checkpoint",
-        "distributed",
-        "learner.cuda_graph",
-        "eval.every_steps",
-        "eval.clip_steps",
-    ),
-)
+# Runs that differ only in these and in bookkeeping are of one method.
+_NOT_METHOD = ("seed", "env.game", "env.id", "env.factory")
 
 
 @dataclass(frozen=True)
@@ -33,13 +23,16 @@ class Result:
     seed: int
     steps: int
     score: float
+    protocol: str
+    truncated: int | None  # How many of its games a limit cut short, if it is known.
+    success_rate: float | None
+    tag: str = "episode/return"  # Of its training scores.
 
 
 @dataclass(frozen=True)
 class Results:
     finished: list[Result]
     left_out: dict[str, str]  # Why, by the run's name.
-    protocol: str
 
     def grouped(self) -> dict[str, dict[str, list[Result]]]:
         """Return the results by method and then by game."""
@@ -52,33 +45,21 @@ class Results:
 def read_results(sweep: SweepDir) -> Results:
     if not (directories := sweep.runs()):
         raise UserError(f"{sweep.path} holds no runs. Give the directory that the sweep printed when it started.")
-    runs, left_out, protocols = [], {}, defaultdict(list)
+    runs, left_out = [], {}
     for directory in directories:
-        summary, name = directory.read_summary(), directory.path.name
-        if not directory.config.exists():
-            left_out[name] = "missing"
-        elif not summary:
-            left_out[name] = "unfinished"
-        elif summary["eval_return"] is None:
-            left_out[name] = "not evaluated"
-        else:
-            runs.append((directory, flatten(directory.read_config()), summary))
-            protocols[summary["eval_protocol"]].append(name)
+        try:
+            summary = directory.read_summary()
+            if reason := _why_unscored(directory, summary):
+                left_out[directory.path.name] = reason
+            else:
+                runs.append((directory, directory.read_config(), summary))
+        except UserError as error:
+            left_out[directory.path.name] = str(error)
     if not runs:
         reasons = "".join(f"\n  {name}: {reason}" for name, reason in left_out.items())
         raise UserError(f"No run in {sweep.path} has a final score yet.{reasons}")
-    if len(protocols) > 1:
-        kinds = "".join(
-            f"\n  {protocol}: {len(names)} run(s), such as {names[0]}" for protocol, names in protocols.items()
-        )
-        raise UserError(
-            f"These runs were evaluated under different protocols. Give each its own sweep directory.{kinds}"
-        )
-    methods = _name_methods([settings for _, settings, _ in runs])
-    finished = [
-        Result(directory, method, summary["task"], settings["seed"], summary["steps"], summary["eval_return"])
-        for (directory, settings, summary), method in zip(runs, methods, strict=True)
-    ]
+    methods = _name_methods([essential(settings) for _, settings, _ in runs])
+    finished = [_result(*run, method) for run, method in zip(runs, methods, strict=True)]
     seen: dict[tuple[str, str, int], Result] = {}
     for result in finished:
         if (first := seen.setdefault((result.method, result.game, result.seed), result)) is not result:
@@ -86,19 +67,48 @@ def read_results(sweep: SweepDir) -> Results:
                 f"{first.directory.path} and {result.directory.path} have the same settings and seed, so they would "
                 "count one run twice. Move one of them away."
             )
-    return Results(finished, left_out, *protocols)
+    return Results(finished, left_out)
+
+
+def _why_unscored(directory: RunDir, summary: dict[str, Any]) -> str | None:
+    if summary:
+        return "not evaluated" if summary["eval_return"] is None else None
+    if cause := directory.read_failure():
+        return f"failed: {cause}"
+    return "unfinished" if directory.config.exists() else "missing"
+
+
+def _result(directory: RunDir, settings: dict[str, Any], summary: dict[str, Any], method: str) -> Result:
+    protocol = summary["eval_protocol"]
+    if settings["env"]["name"] == "atari" and "eval_truncated" not in summary:
+        protocol = parse(AtariConfig, settings["env"]).protocol  # Earlier formats left out the mode, among others.
+    return Result(
+        directory=directory,
+        method=method,
+        game=summary["task"],
+        seed=settings["seed"],
+        steps=summary["steps"],
+        score=summary["eval_return"],
+        protocol=f"{protocol}; epsilon {settings['eval']['epsilon']:g}",
+        truncated=summary.get("eval_truncated"),
+        success_rate=summary.get("eval_success_rate"),
+    )
 
 
 def _name_methods(runs: list[dict[str, Any]]) -> list[str]:
     """Name each run by its agent, and by the settings in which that agent's runs differ."""
-    names = []
-    for run in runs:
-        peers = [other for other in runs if other["agent.name"] == run["agent.name"]]
-        keys = [key for key in run if not any(f"{key}.".startswith(f"{name}.") for name in _NOT_METHOD)]
-        differing = [key for key in keys if any(key not in other or other[key] != run[key] for other in peers)]
-        # A group's name stands for the many values that it sets, as long as it alone tells the methods apart.
-        groups = [key for key in differing if key in ("recipe", "network.name")]
-        alike = [other for other in peers if all(other[key] == run[key] for key in groups)]
-        rest = [key for key in differing if any(key not in other or other[key] != run[key] for other in alike)]
-        names.append(" ".join([run["agent.name"], *(f"{key}={run[key]}" for key in groups + rest)]))
-    return names
+    methods = [{key: value for key, value in run.items() if not is_within(key, _NOT_METHOD)} for run in runs]
+    distinct = {repr(method): method for method in methods}
+    names = {text: _name_method(method, list(distinct.values())) for text, method in distinct.items()}
+    return [names[repr(method)] for method in methods]
+
+
+def _name_method(own: dict[str, Any], methods: list[dict[str, Any]]) -> str:
+    def differing(others: list[dict[str, Any]]) -> list[str]:
+        return [key for key in own if any(key not in other or other[key] != own[key] for other in others)]
+
+    peers = [other for other in methods if other["agent.name"] == own["agent.name"]]
+    # A group's name stands for the many values that it sets, as long as it alone tells the methods apart.
+    groups = [key for key in differing(peers) if key in ("recipe", "network.name")]
+    alike = [other for other in peers if all(other[key] == own[key] for key in groups)]
+    return " ".join([own["agent.name"], *(f"{key}={own[key]}" for key in groups + differing(alike))])

@@ -1,12 +1,15 @@
 """The report's tables, as rows and as Markdown."""
 
+from collections import defaultdict
 from typing import Any
 
 import numpy as np
 
+from rl.maths.digits import format_score
 from rl.report.results import Results
 from rl.report.scores import RANDOM_AND_HUMAN, human_normalized
 from rl.report.statistics import interquartile_mean, median, stratified_interval
+from rl.report.text import in_markdown
 
 Rows = list[dict[str, Any]]
 
@@ -17,6 +20,7 @@ def run_rows(results: Results) -> Rows:
             **{name: getattr(result, name) for name in ("method", "game", "seed", "steps", "score")},
             "human_normalized": human_normalized(result.game, result.score),
             "run": result.directory.path.name,
+            **{name: getattr(result, name) for name in ("success_rate", "truncated", "protocol")},
         }
         for result in results.finished
     ]
@@ -50,9 +54,10 @@ def aggregate_rows(results: Results) -> Rows:
 
 
 def markdown(results: Results, games: Rows, aggregates: Rows) -> str:
-    lines = ["# Results", "", f"Final evaluations. Protocol: {results.protocol}.", ""]
+    lines = ["# Results", "", *_protocol_lines(results), ""]
     if results.left_out:
-        lines += ["**Left out:**", "", *(f"- `{name}`: {reason}" for name, reason in results.left_out.items()), ""]
+        reasons = (f"- {in_markdown(name)}: {in_markdown(reason)}" for name, reason in results.left_out.items())
+        lines += ["**Left out:**", "", *reasons, ""]
     if aggregates:
         lines += ["## Human-normalised score", ""]
         lines += ["| Method | Statistic | Games | Runs | Value | 95% stratified bootstrap interval |", "|---" * 6 + "|"]
@@ -63,15 +68,29 @@ def markdown(results: Results, games: Rows, aggregates: Rows) -> str:
             )
         lines.append("")
     if unrated := sorted({row["game"] for row in games if row["human_normalized"] is None}):
-        lines += [f"With no reference scores, and so in no aggregate: {', '.join(unrated)}.", ""]
+        lines += [f"With no reference scores, and so in no aggregate: {in_markdown(', '.join(unrated))}.", ""]
     lines += ["## Games", "", "| Game | Method | Seeds | Mean score | Deviation over seeds | Human-normalised |"]
     lines.append("|---" * 6 + "|")
     for row in sorted(games, key=lambda row: row["game"]):
-        forms = {"mean": ",.1f", "deviation": ",.1f", "human_normalized": ".1%"}
-        numbers = ("" if row[key] is None else format(row[key], form) for key, form in forms.items())
-        lines.append(_line(row["game"], row["method"], row["seeds"], *numbers))
+        deviation, share = row["deviation"], row["human_normalized"]
+        mean = format_score(row["mean"], beside=deviation, grouped=True)
+        spread = "" if deviation is None else format_score(deviation, beside=deviation, grouped=True)
+        lines.append(
+            _line(row["game"], row["method"], row["seeds"], mean, spread, "" if share is None else f"{share:.1%}")
+        )
     return "\n".join(lines) + "\n"
 
 
+def _protocol_lines(results: Results) -> list[str]:
+    methods = defaultdict(set)
+    for result in results.finished:
+        methods[result.protocol].add(result.method)
+    if len(methods) == 1:
+        return [f"Final evaluations. Protocol: {in_markdown(*methods)}."]
+    header = ["Final evaluations. **Their protocols differ**, and scores compare only within one.", ""]
+    rows = (_line(method, protocol) for protocol in methods for method in sorted(methods[protocol]))
+    return [*header, "| Method | Protocol |", "|---|---|", *rows]
+
+
 def _line(*cells: object) -> str:
-    return "| " + " | ".join(map(str, cells)) + " |"
+    return "| " + " | ".join(map(in_markdown, cells)) + " |"

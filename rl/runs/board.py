@@ -15,6 +15,7 @@ from torch.utils.tensorboard.summary import hparams
 from rl.config.schema import flatten
 from rl.config.sections import Config
 from rl.runs.clips import encode_gif
+from rl.runs.files import writing
 
 
 class Board:
@@ -26,7 +27,8 @@ class Board:
     def __init__(self, directory: Path, *, step: int) -> None:
         # TensorBoard reads the files in the order of their names, which a clock would not guarantee.
         number = len(list(directory.glob("events.out.tfevents.*")))
-        self._records = RecordWriter((directory / f"events.out.tfevents.{number:06d}.{os.getpid()}").open("ab"))
+        with writing():
+            self._records = RecordWriter((directory / f"events.out.tfevents.{number:06d}.{os.getpid()}").open("ab"))
         self._write(file_version="brain.Event:2")
         # TensorBoard purges nothing at the first start that it meets, so a new run marks its start too.
         self._write(step=step + 1, session_log=SessionLog(status=SessionLog.START))
@@ -40,8 +42,9 @@ class Board:
             key: value if isinstance(value, int | float | str) else str(value)
             for key, value in flatten(dataclasses.asdict(config)).items()
         }
-        for summary in hparams(settings, {"eval/return": 0, "episode/return": 0}):
-            self._write(summary=summary)
+        # Given the summary of an experiment, TensorBoard shows only the columns of the first run that has one.
+        _experiment, start, _end = hparams(settings, {})
+        self._write(summary=start)
 
     def add_clip(self, tag: str, clip: list[Image.Image], step: int) -> None:
         width, height = clip[0].size
@@ -49,8 +52,10 @@ class Board:
         self._write(step=step, summary=Summary(value=[Summary.Value(tag=tag, image=image)]))
 
     def close(self) -> None:
-        self._records.close()
+        with writing():
+            self._records.close()
 
     def _write(self, **fields: Any) -> None:
-        self._records.write(Event(wall_time=time.time(), **fields).SerializeToString())
-        self._records.flush()
+        with writing():
+            self._records.write(Event(wall_time=time.time(), **fields).SerializeToString())
+            self._records.flush()

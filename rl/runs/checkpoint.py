@@ -19,9 +19,11 @@ from rl.errors import EnvError, UserError
 from rl.runs.files import DamagedFileError, load_tensors, publish, save_tensors, verify_tensors
 from rl.training.trainer import Trainer
 
-FORMAT = 2
+FORMAT = 3
 # Saving and loading hold a few parts in memory, whatever the size of the replay.
 _PART_BYTES = 2**24
+# An empty file, in a checkpoint whose replay could not be written.
+_NO_REPLAY = "no_replay"
 
 _log = logging.getLogger(__name__)
 
@@ -31,27 +33,44 @@ def list_checkpoints(directory: Path) -> list[Path]:
     return sorted(path for path in directory.glob("step_*") if re.fullmatch(r"step_\d{12}", path.name))
 
 
-def save_checkpoint(directory: Path, trainer: Trainer) -> Path:
-    """Write a checkpoint of the present step. Older ones are removed only once it is whole."""
+def has_lost_replay(checkpoint: Path) -> bool:
+    return (checkpoint / _NO_REPLAY).exists()
+
+
+def save_checkpoint(directory: Path, trainer: Trainer, *, in_a_hurry: bool = False) -> Path:
+    """Write a checkpoint of the present step. Older ones are removed only once it is whole.
+
+    If its replay cannot be written, or there is no time for that, the rest is kept, and so are the older ones.
+    """
     config, ranks = trainer.config.checkpoint, trainer.ranks
     path, scratch = directory / f"step_{trainer.steps:012d}", directory / "partial"
     if ranks.leads:
         shutil.rmtree(scratch, ignore_errors=True)
     if ranks.any(path.exists()):
         return path
+    rows = trainer.replay_rows() if config.replay else {}
+    failure: BaseException | None = None
     try:
         (own := _own_part(scratch, ranks)).mkdir(parents=True, exist_ok=True)
-        parts = _write_rows(own, trainer.replay_rows()) if trainer.replays and config.replay else 0
-        state = trainer.state_dict(with_replay=config.replay)
-        save_tensors(own / "state.pt", {"format": FORMAT, "ranks": ranks.size, "replay_parts": parts, "trainer": state})
-        ranks.wait()
-        if not ranks.leads:
-            return path
-        publish(scratch, path)
+        state = {"trainer": trainer.state_dict(with_replay=config.replay), "replay_parts": len(_part_starts(rows))}
+        save_tensors(own / "state.pt", {"format": FORMAT, "ranks": ranks.size, **state})
+        try:
+            _write_rows(own, {} if in_a_hurry else rows)
+        except (OSError, KeyboardInterrupt) as error:
+            failure = error
+        if lacks_replay := ranks.any(bool(rows) and (in_a_hurry or failure is not None)):
+            for part in own.glob("replay_*"):
+                part.unlink()
+            (own / _NO_REPLAY).touch()
+            ranks.wait()
+        if ranks.leads:
+            publish(scratch, path)
     finally:
         if ranks.leads:
             shutil.rmtree(scratch, ignore_errors=True)
-    for old in list_checkpoints(directory)[: -config.keep]:
+    if failure:
+        raise failure
+    for old in list_checkpoints(directory)[: -config.keep] if ranks.leads and not lacks_replay else ():
         # Renamed first, so that a kill cannot leave half a checkpoint under a real name.
         shutil.rmtree(old.replace(scratch))
     return path
@@ -108,6 +127,8 @@ def _count_ranks(checkpoint: Path) -> int | None:
 def _open(path: Path) -> dict[str, Any]:
     """Return the contents of `state.pt`, once every file of the checkpoint has passed its checksums."""
     saved = _open_state(path)
+    if has_lost_replay(path):
+        saved["replay_parts"], saved["trainer"]["replays"] = 0, {}
     for part in _part_paths(path, saved):
         verify_tensors(part)
     return saved
@@ -134,6 +155,8 @@ def _migrated(saved: dict[str, Any]) -> dict[str, Any]:
             agent["rollout"] = ring
         replay = state.pop("replay")
         state["replays"] = {} if replay is None else {"replay": replay}
+    if saved["format"] < 3:
+        state["host_random"], state["collector"]["wrappers"] = None, []
     return state
 
 
@@ -145,15 +168,20 @@ def _part_paths(checkpoint: Path, saved: dict[str, Any]) -> list[Path]:
     return [_part_path(checkpoint, number) for number in range(saved["replay_parts"])]
 
 
-def _write_rows(checkpoint: Path, columns: dict[str, Tensor]) -> int:
+def _part_starts(columns: dict[str, Tensor]) -> range:
+    if not columns:
+        return range(0)
     rows_per_part = max(1, _PART_BYTES // sum(column[0].nbytes for column in columns.values()))
-    starts = range(0, max(map(len, columns.values())), rows_per_part)
+    return range(0, max(map(len, columns.values())), rows_per_part)
+
+
+def _write_rows(checkpoint: Path, columns: dict[str, Tensor]) -> None:
+    starts = _part_starts(columns)
     for number, start in enumerate(starts):
         # Copies, because saving a view writes all of its storage.
-        part = {name: column[start : start + rows_per_part].to("cpu", copy=True) for name, column in columns.items()}
+        part = {name: column[start : start + starts.step].to("cpu", copy=True) for name, column in columns.items()}
         save_tensors(_part_path(checkpoint, number), part)
         return_freed_host_memory()
-    return len(starts)
 
 
 def _read_rows(parts: list[Path], columns: dict[str, Tensor]) -> None:

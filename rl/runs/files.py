@@ -1,18 +1,37 @@
 """Writes that survive a kill or a power cut, and reads that notice damage."""
 
+import errno
 import io
 import os
 import pickle
 import zipfile
 import zlib
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
 import torch
 
+_LABEL = b"crc32:"
+_COMMENT_BYTES = len(_LABEL) + 8
+_FOLDER = 0x10
+
 
 class DamagedFileError(Exception):
     """A file is missing, cut short or altered."""
+
+
+class WriteError(OSError):
+    """A run's own file could not be written, as against any other failure of the system."""
+
+
+@contextmanager
+def writing() -> Iterator[None]:
+    try:
+        yield
+    except OSError as error:
+        raise WriteError(error.errno, error.strerror or str(error)) from error
 
 
 def write_atomically(path: Path, data: bytes | memoryview) -> None:
@@ -34,6 +53,9 @@ def publish(source: Path, destination: Path) -> None:
     directory = os.open(destination.parent, os.O_RDONLY)
     try:
         os.fsync(directory)
+    except OSError as error:
+        if error.errno not in (errno.EINVAL, errno.ENOTSUP):  # Some network file systems cannot sync a directory.
+            raise
     finally:
         os.close(directory)
 
@@ -42,20 +64,35 @@ def save_tensors(path: Path, data: Any) -> None:
     # Writing to a file itself, torch reports a full disk as "unexpected pos".
     buffer = io.BytesIO()
     torch.save(data, buffer)
+    # The archive's own checksums leave out its headers. Its comment, whose length comes last, gets one of everything.
+    buffer.seek(-2, io.SEEK_END)
+    buffer.write(_COMMENT_BYTES.to_bytes(2, "little"))
+    buffer.write(_comment(buffer.getbuffer()))
     write_atomically(path, buffer.getbuffer())
 
 
 def verify_tensors(path: Path) -> None:
-    """Test the checksums that `torch.save` writes and `torch.load` ignores."""
+    """Test the checksums, which `torch.load` ignores."""
     try:
-        with zipfile.ZipFile(path) as archive:
-            altered = archive.testzip()
+        data = memoryview(path.read_bytes())
+        content, comment = data[:-_COMMENT_BYTES], bytes(data[-_COMMENT_BYTES:])
+        is_intact = comment == _comment(content) if comment.startswith(_LABEL) else _members_are_intact(path)
     except PermissionError:
         raise
     except (OSError, EOFError, ValueError, RuntimeError, zipfile.BadZipFile, zlib.error) as error:
         raise DamagedFileError(f"{path} cannot be read ({error})") from error
-    if altered:
+    if not is_intact:
         raise DamagedFileError(f"{path} fails its checksum")
+
+
+def _comment(content: memoryview) -> bytes:
+    return b"%b%08x" % (_LABEL, zlib.crc32(content))
+
+
+def _members_are_intact(path: Path) -> bool:
+    """For a file of an earlier format. Torch reads a member that is marked as a folder as arbitrary bytes."""
+    with zipfile.ZipFile(path) as archive:
+        return archive.testzip() is None and not any(member.external_attr & _FOLDER for member in archive.infolist())
 
 
 def load_tensors(path: Path) -> Any:

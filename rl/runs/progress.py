@@ -5,6 +5,8 @@ from collections import deque
 
 from tqdm import tqdm
 
+from rl.maths.digits import format_score
+
 _RECENT_EPISODES = 16
 
 
@@ -37,7 +39,7 @@ class Progress:
         while sum(n for _, n in self._recent) - self._recent[0][1] >= _RECENT_EPISODES:
             self._recent.popleft()
         score = sum(mean * n for mean, n in self._recent) / sum(n for _, n in self._recent)
-        self._bar.set_postfix_str(f"score {score:.1f}", refresh=False)
+        self._bar.set_postfix_str(f"score {format_score(score)}", refresh=False)
 
     def close(self) -> None:
         self._bar.close()

@@ -7,60 +7,63 @@ from contextlib import closing, nullcontext
 from time import perf_counter
 from typing import Any
 
+from envs.bridge._carrying import write_wrappers
 from envs.protocol import DeviceEnv
 from rl.errors import EnvError, UserError
 from rl.runs.board import Board
-from rl.runs.checkpoint import list_checkpoints, save_checkpoint
+from rl.runs.files import WriteError, writing
 from rl.runs.progress import Progress
 from rl.runs.run_dir import RunDir
-from rl.runs.signals import stop_requests
-from rl.training.evaluate import Evaluation, evaluate
+from rl.runs.saving import Saver
+from rl.runs.signals import Requests, stop_requests
+from rl.training.evaluate import Evaluation
+from rl.training.protocol import evaluate_as_configured, protocol_of
 from rl.training.trainer import Trainer
 
 _log = logging.getLogger(__name__)
 
 
 def run(trainer: Trainer, eval_env: DeviceEnv | None, directory: RunDir, *, task: str) -> dict[str, Any] | None:
-    """Train to `total_steps` and return the summary, or save and return None when a signal asks to stop.
+    """Train to `total_steps` and return the summary, or save and return None when asked to stop.
 
-    Every rank calls this. Rank 0 alone has an `eval_env`, logs and gets the summary.
+    Whatever else ends the run saves it too, unless it has diverged. Every rank calls this. Rank 0 alone has an
+    `eval_env`, logs and gets the summary.
     """
-    leads, config = trainer.ranks.leads, trainer.config
-    try:
-        with (
-            stop_requests() as signalled,
-            closing(Board(directory.path, step=trainer.steps)) if leads else nullcontext() as board,
-            closing(Progress(steps=trainer.steps, total_steps=config.total_steps, shown=leads)) as progress,
-        ):
-            if board:
-                board.add_config(config)
-            this = _Run(trainer, eval_env, directory, board, progress, lambda: trainer.ranks.any(signalled()))
-            try:
-                return this.finish(task)
-            except EnvError:
-                # The other ranks are somewhere in an iteration, and cannot join a save.
-                if trainer.ranks.size > 1:
-                    raise
-                this.save()
-                if not signalled():
-                    raise
-                _log.info("Stopped, and the signal ended the envs too. Continue with resume=%s", directory.path)
+    leads, config, saver = trainer.ranks.leads, trainer.config, Saver(trainer, directory)
+
+    def ended(cause: str, remedy: str) -> UserError:
+        return UserError(
+            f"{cause.rstrip('.')}. {saver.describe()} {remedy}, and go on with {directory.resume_argument}"
+        )
+
+    with stop_requests() as requests:
+        try:
+            with (
+                closing(Board(directory.path, step=trainer.steps)) if leads else nullcontext() as board,
+                closing(Progress(steps=trainer.steps, total_steps=config.total_steps, shown=leads)) as progress,
+            ):
+                if board:
+                    board.add_config(config)
+                return _Run(trainer, eval_env, directory, saver, board, progress, requests).finish(task)
+        except FloatingPointError as error:
+            cause = f"Training diverged by step {trainer.steps:,}: {error}"
+            raise ended(cause, "Lower optimizer.learning_rate") from error
+        except WriteError as error:
+            saver.rescue()
+            cause = f"Could not write to {directory.path}: {error.strerror}"
+            raise ended(cause, "Make room, or set checkpoint.replay=false") from error
+        except EnvError as error:
+            if saver.rescue() and requests.received:
+                _log.info("Stopped, and the signal ended the envs too. Continue with %s", directory.resume_argument)
                 return None
-    except EnvError as error:
-        _log.warning("%s", "".join(traceback.format_exception(error.__cause__)).rstrip())
-        raise _ended(f"{str(error).rstrip('.')}.", directory, remedy="Mend the env") from error
-    except FloatingPointError as error:
-        cause = f"Training diverged by step {trainer.steps:,}: {error}."
-        raise _ended(cause, directory, remedy="Lower optimizer.learning_rate") from error
-    except OSError as error:
-        cause = f"Could not write to {directory.path}: {error.strerror}."
-        raise _ended(cause, directory, remedy="Make room, or set checkpoint.replay=false") from error
-
-
-def _ended(cause: str, directory: RunDir, *, remedy: str) -> UserError:
-    saved = list_checkpoints(directory.checkpoints)
-    state = f"Checkpoint {saved[-1].name} is intact" if saved else "There is no checkpoint yet"
-    return UserError(f"{cause} {state}. {remedy}, and go on with resume={directory.path}")
+            if error.__cause__:
+                _log.warning("%s", "".join(traceback.format_exception(error.__cause__)).rstrip())
+            raise ended(str(error), "Mend the env") from error
+        except BaseException as error:
+            saver.rescue(in_a_hurry=isinstance(error, KeyboardInterrupt))
+            if leads:
+                _log.warning("The run ends early. %s Go on with %s", saver.describe(), directory.resume_argument)
+            raise
 
 
 class _Run:
@@ -69,12 +72,15 @@ class _Run:
         trainer: Trainer,
         eval_env: DeviceEnv | None,
         directory: RunDir,
+        saver: Saver,
         board: Board | None,
         progress: Progress,
-        should_stop: Callable[[], bool],
+        requests: Requests,
     ) -> None:
         self._trainer, self._config, self._eval_env = trainer, trainer.config, eval_env
-        self._directory, self._board, self._progress, self._should_stop = directory, board, progress, should_stop
+        self._directory, self._saver, self._board = directory, saver, board
+        self._progress, self._requests = progress, requests
+        self._protocol = protocol_of(self._config, trainer.env)
         # Speed counts the steps of this process, and leaves out the time of evaluations and checkpoints.
         self._first_step = trainer.steps
         self._training_seconds = 0.0
@@ -87,14 +93,14 @@ class _Run:
             # The last step is evaluated below, after it is safely saved.
             if self._is_due(config.eval.every_steps) and not self._is_over():
                 self._evaluate()
-            if self._is_due(config.checkpoint.every_steps) and not self._is_over():
-                self.save()
+            if (self._is_due(config.checkpoint.every_steps) or self._is_asked_to_save()) and not self._is_over():
+                self._save()
         self._progress.close()
         _log.info("Saving step %d", trainer.steps)
-        self.save()
+        self._save()
         evaluation = None if self._should_stop() else self._evaluate()
         if self._should_stop():
-            _log.info("Stopped. Continue with resume=%s", self._directory.path)
+            _log.info("Stopped. Continue with %s", self._directory.resume_argument)
             return None
         if not trainer.ranks.leads:
             return None
@@ -108,10 +114,20 @@ class _Run:
             "steps_per_second": speed,
             "eval_return": evaluation.mean if evaluation else None,
             "eval_returns": evaluation.returns if evaluation else [],
-            "eval_protocol": config.env.protocol,
+            "eval_truncated": evaluation.truncated if evaluation else None,
+            "eval_success_rate": evaluation.success_rate if evaluation else None,
+            "eval_protocol": self._protocol,
         }
-        self._directory.write_summary(summary)
+        with writing():
+            self._directory.write_summary(summary)
         return summary
+
+    def _should_stop(self) -> bool:
+        return self._trainer.ranks.any(self._requests.should_stop())
+
+    def _is_asked_to_save(self) -> bool:
+        """Only Submitit's notice asks, and its jobs have one rank."""
+        return self._requests.save and self._trainer.ranks.size == 1
 
     def _is_over(self) -> bool:
         return self._trainer.steps >= self._config.total_steps or self._should_stop()
@@ -128,13 +144,13 @@ class _Run:
         while True:
             trainer.iterate()
             self._progress.advance_to(trainer.steps)
-            if self._is_over() or any(map(self._is_due, periods)):
+            if self._is_over() or self._is_asked_to_save() or any(map(self._is_due, periods)):
                 break
         scalars, episodes = trainer.report()
         seconds = perf_counter() - start_time
         self._training_seconds += seconds
         scalars["speed/steps_per_second"] = (trainer.steps - start_step) / seconds
-        scalars["time/seconds"] = perf_counter() - self._began
+        scalars["time/seconds"] = trainer.seconds = perf_counter() - self._began
         if self._board:
             self._board.add_scalars(scalars, trainer.steps)
         if episodes:
@@ -146,30 +162,20 @@ class _Run:
     def _evaluate_here(self, should_stop: Callable[[], bool]) -> Evaluation | None:
         if self._eval_env is None or self._board is None:
             return None
-        config, steps = self._config, self._trainer.steps
-        result = evaluate(
-            self._trainer.policy,
-            self._eval_env,
-            episodes=config.eval.episodes,
-            epsilon=config.eval.epsilon,
-            seed=config.seed,
-            clip_steps=config.eval.clip_steps,
-            should_stop=should_stop,
-        )
+        trainer = self._trainer
+        write_wrappers(self._eval_env, trainer.collector.learned_by_wrappers(), frozen=True)
+        result = evaluate_as_configured(self._config, trainer.policy, self._eval_env, should_stop)
         if result:
             self._eval_env.raise_if_faulted()
-            self._board.add_scalars({"eval/return": result.mean}, steps)
+            scalars = {"eval/return": result.mean, "eval/success_rate": result.success_rate}
+            self._board.add_scalars({tag: value for tag, value in scalars.items() if value is not None}, trainer.steps)
             if result.clip:
-                self._board.add_clip("eval/clip", result.clip, steps)
-            _log.info("Evaluation at step %d: %s; %s", steps, result, config.env.protocol)
+                self._board.add_clip("eval/clip", result.clip, trainer.steps)
+            protocol = f"{self._protocol}; epsilon {self._config.eval.epsilon:g}"
+            _log.info("Evaluation at step %d: %s; %s", trainer.steps, result, protocol)
         return result
 
-    def save(self) -> None:
+    def _save(self) -> None:
+        self._requests.save = False
         self._trainer.seconds = perf_counter() - self._began
-        weights = self._trainer.weights()
-        # The last update can spoil the weights before any loss shows it.
-        if not all(tensor.isfinite().all() for tensor in weights.values()):
-            raise FloatingPointError("a weight is not finite")
-        save_checkpoint(self._directory.checkpoints, self._trainer)
-        if self._trainer.ranks.leads:
-            self._directory.write_policy(weights)
+        self._saver.save()

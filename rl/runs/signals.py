@@ -1,29 +1,96 @@
-"""Ctrl-C, SIGTERM and a scheduler's SIGUSR2 as a request to stop."""
+"""Every signal that would end the process, as a request to save and stop."""
 
+import os
 import signal
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
+from typing import Any
 
+_ALWAYS = (signal.SIGINT, signal.SIGTERM, signal.SIGUSR2)
+# These are left alone if they are ignored, as under `nohup`, or if a user's code has a handler for them.
+_IF_DEADLY = (signal.SIGHUP, signal.SIGQUIT, signal.SIGUSR1, signal.SIGALRM, signal.SIGXCPU)
 # Not two, because launchers often pass on a signal that the process has already had.
-_SIGNALS_TO_ABORT = 3
+_SIGNALS_TO_HURRY = 3
+
+
+class Requests:
+    """What has been asked of this process, so that its work can end at a point of its choosing."""
+
+    def __init__(self) -> None:
+        self.received: list[int] = []
+        self.save = False  # Save, and go on.
+        self.on_signal: Callable[[], None] = lambda: None
+        self._other_reasons: list[Callable[[], bool]] = []
+
+    def should_stop(self) -> bool:
+        return any(reason() for reason in tuple(self._other_reasons)) or bool(self.received)
+
+    def _receive(self, number: int, _: object) -> None:
+        self.received.append(number)
+        self.on_signal()
+        if number in _ALWAYS and sum(each in _ALWAYS for each in self.received) >= _SIGNALS_TO_HURRY:
+            raise KeyboardInterrupt
+
+    def _receive_notice(self, *_: object) -> None:
+        self.save = True
+
+
+_active: list[Requests] = []
 
 
 @contextmanager
-def stop_requests() -> Iterator[Callable[[], bool]]:
-    """Yield a function that tells whether a signal has come, so that work can end at a point of its choosing."""
-    received: list[int] = []
+def stop_requests(also: Callable[[], bool] = lambda: False) -> Iterator[Requests]:
+    """Take over the signals, unless an enclosing block has. Within this one, `also` can ask to stop too."""
+    with nullcontext(_active[0]) if _active else _taking_signals() as requests:
+        requests._other_reasons.append(also)
+        try:
+            yield requests
+        finally:
+            requests._other_reasons.remove(also)
 
-    def receive(number: int, _: object) -> None:
-        received.append(number)
-        if len(received) >= _SIGNALS_TO_ABORT:
-            raise KeyboardInterrupt
 
-    previous = {number: signal.signal(number, receive) for number in (signal.SIGINT, signal.SIGTERM, signal.SIGUSR2)}
+@contextmanager
+def _taking_signals() -> Iterator[Requests]:
+    requests = Requests()
+    previous = {number: signal.getsignal(number) for number in (*_ALWAYS, *_IF_DEADLY)}
+    for number, handler in previous.items():
+        if number == signal.SIGTERM and _is_submitits(handler):
+            # Slurm sends it before a preemption. A job that ended now would count as done, and not be requeued.
+            signal.signal(number, requests._receive_notice)
+        elif number in _ALWAYS or handler in (signal.SIG_DFL, _do_nothing) or _is_submitits(handler):
+            signal.signal(number, requests._receive)
+    _active.append(requests)
     try:
-        yield lambda: bool(received)
+        yield requests
     finally:
+        _active.clear()
         for number, handler in previous.items():
-            signal.signal(number, handler)
+            if handler is not None:
+                signal.signal(number, handler)
     # Submitit requeues a job from its handler, which can now run without loss.
-    if signal.SIGUSR2 in received and callable(previous[signal.SIGUSR2]):
-        signal.raise_signal(signal.SIGUSR2)
+    for number in {signal.SIGUSR1, signal.SIGUSR2}.intersection(requests.received):
+        if callable(previous[number]):
+            signal.raise_signal(number)
+
+
+def outlive_signals() -> None:
+    """For a worker between its jobs. Were a signal to end it, joblib would kill the others as they save."""
+    for number in (*_ALWAYS, *_IF_DEADLY):
+        if signal.getsignal(number) in (signal.SIG_DFL, signal.default_int_handler):
+            signal.signal(number, _do_nothing)
+
+
+def is_alive(process: int) -> bool:
+    try:
+        os.kill(process, 0)
+    except ProcessLookupError:
+        return False
+    return True
+
+
+def _do_nothing(*_: object) -> None:
+    """Unlike SIG_IGN, a child process does not inherit this."""
+
+
+def _is_submitits(handler: Any) -> bool:
+    return str(getattr(handler, "__module__", "")).startswith("submitit.")

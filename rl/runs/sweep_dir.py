@@ -1,15 +1,15 @@
 """The directory that a sweep writes: a run directory for each job, and a note of each job that was asked for."""
 
-import fcntl
 import itertools
 import json
 import socket
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from pathlib import Path
 
 from rl.errors import UserError
 from rl.runs.files import write_atomically
+from rl.runs.locks import lock
 from rl.runs.run_dir import RunDir
 
 FORMAT = 1
@@ -24,8 +24,7 @@ class SweepDir:
     def plan(self, names: list[str]) -> None:
         """Note jobs, beside those of earlier commands, so that a report can tell which never started."""
         self.launcher.mkdir(parents=True, exist_ok=True)
-        with (self.launcher / "plan.lock").open("a") as lock:
-            fcntl.flock(lock, fcntl.LOCK_EX)
+        with lock(self.launcher / "plan.lock", wait=True):
             manifest = {"format": FORMAT, "runs": sorted({*self._planned(), *names})}
             write_atomically(self._manifest, (json.dumps(manifest, indent=2) + "\n").encode())
 
@@ -35,15 +34,17 @@ class SweepDir:
         return [RunDir(self.path / name) for name in sorted(names)]
 
     @contextmanager
-    def slot(self) -> Iterator[int]:
-        """Hold the lowest number that no other job of this sweep holds on this machine."""
+    def slot(self, *, otherwise: int) -> Iterator[int]:
+        """Hold the lowest number that no other job of this sweep holds on this machine, if there are locks."""
         for number in itertools.count():
-            with (self.launcher / f"slot-{socket.gethostname()}-{number}.lock").open("a") as lock:
+            with ExitStack() as stack:
                 try:
-                    fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
+                    is_held = stack.enter_context(
+                        lock(self.launcher / f"slot-{socket.gethostname()}-{number}.lock", wait=False)
+                    )
                 except BlockingIOError:
                     continue
-                yield number
+                yield number if is_held else otherwise
                 return
 
     def _planned(self) -> list[str]:

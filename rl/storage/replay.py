@@ -26,7 +26,15 @@ from rl.storage.transition import Transition, require_device
 # Masses are fixed-point numbers. The ceiling keeps the total of 2**28 rows within int64.
 _UNIT_MASS = 2**20
 _MAX_MASS = 2**34
-_BYTES_BESIDE_FRAME = 8 + 4 + 1 + 1 + 4 + 8  # action, reward, terminal, acted, age, mass
+# A row's outcome is one record of bytes, so that one operator writes it and one reads it. Two spare bytes align it.
+_OUTCOME = {
+    "action": (slice(0, 8), torch.int64),
+    "reward": (slice(8, 12), torch.float32),
+    "terminal": (slice(12, 13), torch.bool),
+    "acted": (slice(13, 14), torch.bool),
+}
+_OUTCOME_BYTES = 16
+_BYTES_BESIDE_FRAME = _OUTCOME_BYTES + 4 + 8  # With the age and the mass.
 
 
 class Batch(NamedTuple):
@@ -54,7 +62,7 @@ class Replay:
     ) -> None:
         self._rows, self._num_envs = capacity // num_envs, num_envs
         self._stacked, self._stack, device = spaces.frame_stack is not None, spaces.frame_stack or 1, spaces.device
-        self.n_step, self._discount, self._priority_exponent = n_step, discount, priority_exponent
+        self.n_step, self._priority_exponent = n_step, priority_exponent
         least_rows = self._stack + n_step + 2
         if self._rows < least_rows:
             raise UserError(
@@ -74,79 +82,100 @@ class Replay:
             lambda leaf: torch.zeros(size, *leaf.shape[self._stacked :], dtype=tensor_dtype(leaf), device=device),
             spaces.obs,
         )
-        self._age = torch.zeros(size, dtype=torch.int32, device=device)  # Earlier frames of the episode, up to a stack.
-        self._action = torch.zeros(size, dtype=torch.int64, device=device)
-        self._reward = torch.zeros(size, device=device)
-        self._terminal = torch.zeros(size, dtype=torch.bool, device=device)
-        self._acted = torch.zeros(size, dtype=torch.bool, device=device)
+        self._age = torch.zeros(size, dtype=torch.int32, device=device)  # Earlier frames of the episode.
+        self._outcomes = torch.zeros(size, _OUTCOME_BYTES, dtype=torch.uint8, device=device)
+        self._acted = _fields(self._outcomes)["acted"]
         self._tree = SumTree(size, device)
         self._size, self._device = size, self._age.device
         # Flat positions that never wrap, so they also tell how much is filled. They start one row before the first.
         self._cursor = torch.arange(-num_envs, 0, device=device)
-        self._top_mass = torch.full((), _UNIT_MASS, device=device)
-        self._saw_bad_priority = torch.zeros((), dtype=torch.bool, device=device)
+        # What a step gives the rows that it completes, which is the highest mass so far, and those that it orphans.
+        self._new_masses = torch.zeros(2, 2 * num_envs, dtype=torch.int64, device=device)
+        self._top_mass = self._new_masses[0].fill_(_UNIT_MASS)
+        self._priorities_were_finite = torch.ones((), dtype=torch.bool, device=device)
+        self.has_priorities = self.had_importance_exponent = False
+
         self._lags = torch.arange(self._stack - 1, -1, -1, device=device)
-        self._window = torch.arange(n_step, device=device) * num_envs
+        self._window = torch.arange(n_step + 1, device=device) * num_envs
+        self._powers = discount ** torch.arange(n_step + 1, device=device)
+        self._always = torch.ones(num_envs, dtype=torch.bool, device=device)
+        self._spare = torch.zeros(num_envs, 2, dtype=torch.uint8, device=device)
+        # The rows that a step touches, counted from the cursor. Each pair is for the step's two observations: the
+        # final one and the next, which is one row further after a truncation, and otherwise covers the first.
+        written, completed, orphaned = 1, 1 - n_step, self._stack
+        touched = [0, written, written, completed, completed, orphaned, orphaned]
+        self._touched = num_envs * torch.tensor(touched, device=device).unsqueeze(1)
+        self._further = num_envs * torch.tensor([0, 0, 1, 0, 1, 0, 1], device=device).unsqueeze(1)
 
     def begin(self, obs: Obs) -> None:
         """Start a new episode in every env. An episode under way ends as if truncated."""
         require_device(self._device, obs=obs)
-        self._cursor += self._num_envs
-        self._write_observation(self._cursor, obs, torch.zeros_like(self._cursor, dtype=torch.int32))
-        self._move_sampled_range(self._cursor)
+        rows = self._advance(self._cursor + self._touched)
+        self._write_observation(rows[2], obs, self._age.new_zeros(self._num_envs))
+        self._move_sampled_range(rows)
 
     def add(self, step: Transition) -> None:
         """Store the step taken from the last observation given."""
         require_device(self._device, **step._asdict())
-        here = self._cursor % self._size
-        self._action.scatter_(0, here, step.action)
-        self._reward.scatter_(0, here, step.reward)
-        self._terminal.scatter_(0, here, step.terminal)
-        self._acted.scatter_(0, here, True if step.valid is None else step.valid)
-        age = (self._age[here] + 1).clamp(max=self._stack - 1)
-        # Without a truncation, the second write covers the first.
-        following = self._cursor + self._num_envs
-        self._write_observation(following, step.final_obs, age)
-        self._cursor.copy_(following + (step.reset & ~step.terminal) * self._num_envs)
-        self._write_observation(self._cursor, step.next_obs, age * ~step.reset)
-        self._move_sampled_range(following)
+        truncated = step.reset > step.terminal
+        rows = self._advance((self._cursor + self._touched).addcmul_(self._further, truncated))
+        here, final, following = rows[:3]
+
+        acted = self._always if step.valid is None else step.valid
+        outcome = (step.action.long(), step.reward.float(), step.terminal.bool(), acted.bool())
+        record = [field.contiguous().unsqueeze(1).view(torch.uint8) for field in outcome]
+        self._outcomes.index_copy_(0, here, torch.cat([*record, self._spare], dim=1))
+        age = self._age[here].add_(1)
+        self._write_observation(final, step.final_obs, age)
+        self._write_observation(following, step.next_obs, age.masked_fill_(step.reset, 0))
+        self._move_sampled_range(rows)
 
     def sample(self, batch_size: int, *, importance_exponent: Tensor | float = 1.0) -> Batch:
         """Draw one transition from each of `batch_size` equal shares of the mass. Needs n steps to have been added."""
         offsets = torch.rand(batch_size, dtype=torch.float64, device=self._device)
-        index = self._tree.find((offsets + torch.arange(batch_size, device=self._device)) / batch_size)
-        window = (index.unsqueeze(1) + self._window) % self._size
-        reward, discount, steps = n_step_return(
-            self._reward[window], terminal=self._terminal[window], acted=self._acted[window], discount=self._discount
+        starts = torch.linspace(0, 1 - 1 / batch_size, batch_size, dtype=torch.float64, device=self._device)
+        return self.at_quantiles(starts.add_(offsets, alpha=1 / batch_size), importance_exponent=importance_exponent)
+
+    def at_quantiles(self, quantiles: Tensor, *, importance_exponent: Tensor | float = 1.0) -> Batch:
+        """Return the transitions at float64 quantiles of the mass, [B]."""
+        index = self._tree.find(quantiles)
+        self.had_importance_exponent |= isinstance(importance_exponent, Tensor) or importance_exponent != 1
+        window = (index.unsqueeze(1) + self._window).remainder_(self._size)
+        outcomes = _fields(self._outcomes[window[:, :-1]])
+        reward, discount, last = n_step_return(
+            outcomes["reward"], terminal=outcomes["terminal"], acted=outcomes["acted"], powers=self._powers
         )
+        later = window[:, 1:].gather(1, last.unsqueeze(1)).squeeze(1)
+        both, size = self._read_observation(torch.cat([index, later])), len(index)
         mass = self._tree.leaves[index]
         return Batch(
-            obs=self._read_observation(index),
-            action=self._action[index],
+            obs=map_obs(lambda x: x[:size], both),
+            action=outcomes["action"][:, 0],
             reward=reward,
             discount=discount,
-            next_obs=self._read_observation((index + steps * self._num_envs) % self._size),
+            next_obs=map_obs(lambda x: x[size:], both),
             weight=(mass.min() / mass) ** importance_exponent,
             slot=index,
         )
 
     def update_priorities(self, index: Tensor, error: Tensor) -> None:
         """Give sampled rows the priority `error`, [B], before the next `add`. One that is not finite is left out."""
-        mass = (error**self._priority_exponent * _UNIT_MASS).round()
-        usable = mass.isfinite() & error.isfinite()
-        self._saw_bad_priority |= ~usable.all()
-        mass = mass.where(usable, 0.0).clamp(1, _MAX_MASS).long().where(usable, self._tree.leaves[index])
+        self.has_priorities = True
+        mass = error.detach().pow(self._priority_exponent).mul_(_UNIT_MASS).clamp_(1, _MAX_MASS)
+        usable = mass.add(error.detach(), alpha=0) > 0  # 0 times what is not finite is NaN.
+        self._priorities_were_finite &= usable.all()
+        mass = mass.long().where(usable, self._tree.leaves[index])
         self._tree.set(index, mass)
         self._top_mass.clamp_(min=mass.max())
 
     def raise_if_faulted(self) -> None:
         """Report a priority that was left out. This waits for the device."""
-        if self._saw_bad_priority:
+        if not self._priorities_were_finite:
             raise FloatingPointError("a replay priority was not finite")
 
     def state_dict(self) -> dict[str, Tensor]:
         """Return the small part of the state. The rest is `filled_rows`."""
-        return {"cursor": self._cursor, "top_mass": self._top_mass}
+        return {"cursor": self._cursor, "top_mass": self._top_mass[0].clone()}
 
     def load_state_dict(self, state: dict[str, Tensor]) -> None:
         """Restore the small part. Then write into `filled_rows` and call `rebuild`."""
@@ -159,10 +188,7 @@ class Replay:
         columns = {
             **leaves(self._frames, "frame"),
             "age": self._age,
-            "action": self._action,
-            "reward": self._reward,
-            "terminal": self._terminal,
-            "acted": self._acted,
+            **_fields(self._outcomes),
             "mass": self._tree.leaves,
         }
         return {name: column[:filled] for name, column in columns.items()}
@@ -171,25 +197,31 @@ class Replay:
         """Make sampling follow the masses written through `filled_rows`."""
         self._tree.rebuild()
 
-    def _write_observation(self, position: Tensor, obs: Obs, age: Tensor) -> None:
-        index = position % self._size
+    def _advance(self, positions: Tensor) -> Tensor:
+        """Move the cursor, given the [7, N] positions that a step touches, and return them as indices."""
+        self._cursor.copy_(positions[2])
+        return positions.remainder_(self._size)
+
+    def _write_observation(self, index: Tensor, obs: Obs, age: Tensor) -> None:
         map_obs(
             lambda frames, new: frames.index_copy_(0, index, new[:, -1] if self._stacked else new), self._frames, obs
         )
         self._age.scatter_(0, index, age)
-        self._acted.scatter_(0, index, False)
 
     def _read_observation(self, index: Tensor) -> Obs:
         if not self._stacked:
             return map_obs(lambda frames: frames.index_select(0, index), self._frames)
         lags = self._lags.minimum(self._age[index].unsqueeze(1))
-        rows = (index.unsqueeze(1) - lags * self._num_envs) % self._size
+        rows = index.unsqueeze(1).sub(lags, alpha=self._num_envs).remainder_(self._size)
         return map_obs(lambda frames: frames.index_select(0, rows.flatten()).unflatten(0, rows.shape), self._frames)
 
-    def _move_sampled_range(self, first_written: Tensor) -> None:
-        """Account for the one or two rows from `first_written` to the cursor."""
-        written = torch.cat([first_written, self._cursor])
-        completed = (written - self.n_step * self._num_envs) % self._size
-        orphaned = (written + (self._stack - 1) * self._num_envs) % self._size
-        mass = torch.cat([self._acted[completed] * self._top_mass, torch.zeros_like(orphaned)])
-        self._tree.set(torch.cat([completed, orphaned]), mass)
+    def _move_sampled_range(self, rows: Tensor) -> None:
+        """Of the [7, N] rows that a step touches, the completed ones get mass and the orphaned ones lose theirs."""
+        self._acted.scatter_(0, rows[1:3].flatten(), False)
+        changed = rows[3:].flatten()
+        self._tree.set(changed, self._acted[changed] * self._new_masses.flatten())
+
+
+def _fields(outcomes: Tensor) -> dict[str, Tensor]:
+    """Return views, each [...], of records [..., bytes]."""
+    return {name: outcomes[..., place].view(dtype).squeeze(-1) for name, (place, dtype) in _OUTCOME.items()}

@@ -4,7 +4,7 @@ import math
 from typing import Any, NamedTuple, Self
 
 import torch
-from gymnasium.spaces import Discrete, Space
+from gymnasium.spaces import Discrete, MultiDiscrete, Space
 from gymnasium.vector import VectorEnv
 
 from envs.observations import leaves, require_supported, tensor_dtype
@@ -31,3 +31,15 @@ class Spaces(NamedTuple):
     @property
     def obs_bytes(self) -> int:
         return sum(math.prod(leaf.shape) * tensor_dtype(leaf).itemsize for leaf in leaves(self.obs).values())
+
+    @property
+    def outline(self) -> str:
+        """All that a policy depends on, as text."""
+        parts = [f"{name} {_outline(leaf)}" for name, leaf in leaves(self.obs).items()]
+        return f"{', '.join(parts)} and {self.num_actions} actions"
+
+
+def _outline(leaf: Space[Any]) -> str:
+    if isinstance(leaf, Discrete | MultiDiscrete):
+        return f"of {(leaf.n if isinstance(leaf, Discrete) else leaf.nvec).tolist()} categories"
+    return f"{leaf.dtype} {list(leaf.shape or ())}"

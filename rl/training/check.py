@@ -19,7 +19,7 @@ from rl.agents.parts import find_parts, state_of
 from rl.config.compose import build_config
 from rl.config.schema import flatten
 from rl.device.graph import EAGER_CALLS
-from rl.training.library import make_trainer
+from rl.training.library import default_tuning, make_trainer
 from rl.training.trainer import Trainer
 from rl.training.watching import Watcher
 
@@ -33,7 +33,7 @@ def check_agent(
     env: DeviceEnv | None = None,
     settings: Mapping[str, Any] | None = None,
     *,
-    tuned_for: str = "gym",
+    tuned_for: str | None = None,
     iterations: int = 4,
 ) -> None:
     """Run the warm-up and a few iterations, and raise `AgentError` if anything is wrong.
@@ -41,6 +41,7 @@ def check_agent(
     The arguments are those of `make_trainer`. `env` is CartPole by default; it must be one that can be saved.
     """
     env = env or CartPoleEnv(8)
+    tuned_for = tuned_for or default_tuning(env)
     eager = flatten(dict(settings or {})) | {"learner.cuda_graph": False, "learner.compile": False}
     named = {key: value for key, value in eager.items() if key.startswith("agent.")}
     agent_class = build_config(named | {"agent": agent, "env": tuned_for}).agent.agent_class

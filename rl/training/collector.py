@@ -1,16 +1,22 @@
 """The training envs, as the trainer steps them."""
 
+from contextlib import nullcontext, suppress
 from typing import Any
 
 import torch
 from torch import Tensor
 
+from envs._layers import title_of
+from envs._tally import Tally
+from envs.bridge._carrying import Learned, bridge_of, read_wrappers, write_wrappers
 from envs.observations import map_obs
 from envs.protocol import DeviceEnv
 from rl.device.distributed import ALONE, Ranks
 from rl.device.metrics import Means
-from rl.errors import wrapping_env_errors
+from rl.errors import EnvError, wrapping_env_errors
+from rl.storage.spaces import Spaces
 from rl.storage.transition import Transition, require_device
+from rl.training.finite import FiniteCheck
 
 
 class Collector:
@@ -30,54 +36,93 @@ class Collector:
         self._clip_rewards, self._reward_scale = clip_rewards, reward_scale
         self._terminal_on_life_loss = terminal_on_life_loss
         self.total_envs = env.num_envs * ranks.size
-        with wrapping_env_errors():
+        self._title = title_of(env)
+        with wrapping_env_errors(self._title):
             obs, _ = env.reset(seed=seed)
         require_device(env.device, obs=obs)
         self.obs = map_obs(torch.clone, obs)
         self.steps = torch.zeros((), dtype=torch.int64, device=env.device)  # Of all ranks.
         self.episodes = Means(["episode/return", "episode/length"], env.device)
-        self._return = torch.zeros(env.num_envs, dtype=torch.float64, device=env.device)
-        self._length = torch.zeros_like(self._return)
+        self.successes = Means(["successes"], env.device)  # In each step that had `is_success`.
+        self.needs_finite_obs = True
+        self._finite = FiniteCheck(self._title, obs, env.device)
+        self._finite.note(obs)
+        self._learned: Learned = []
+        self._tally = Tally(env.num_envs, env.device)
         self._env_failed = False
 
     def step(self, action: Tensor) -> Transition:
         """Play `action` from `obs`, which is then overwritten with the next observation."""
-        with wrapping_env_errors():
+        with wrapping_env_errors(self._title):
             obs, reward, terminated, truncated, info = result = self.env.step(action)
         require_device(self.steps.device, obs=obs, reward=reward, terminated=terminated, truncated=truncated)
-        step, ended = Transition.of(action, result), terminated | truncated
+        step = Transition.of(action, result)
+        self._check(step)
         map_obs(Tensor.copy_, self.obs, obs)
         self.steps += self.total_envs
-        self._return += reward
-        self._length += 1 if step.valid is None else step.valid
-        self.episodes.add([(self._return * ended).sum(), (self._length * ended).sum()], ended.sum())
-        self._return *= ~ended
-        self._length *= ~ended
+        finished = self._tally.add(result, step.reset)
+        self.episodes.totals.addmv_(self._tally.table, finished.double())
+        self._tally.clear(finished)
+        if "is_success" in info:
+            self.successes.add([(info["is_success"] * finished).sum()])
         if self._terminal_on_life_loss and "life_lost" in info:
             step = step._replace(terminal=step.terminal | info["life_lost"])
         reward = reward.clamp(-1, 1) if self._clip_rewards else reward
-        return step._replace(reward=self._reward_scale * reward)
+        return step._replace(reward=reward if self._reward_scale == 1 else self._reward_scale * reward)
+
+    def require_finite(self, *, has_diverged: bool = False) -> None:
+        """Raise `EnvError` if a value that is not finite has reached the agent. This waits for the device."""
+        self._finite.require_rewards(torch.cat([self._tally.score, self.episodes.totals]))
+        if self.needs_finite_obs or has_diverged:
+            self._finite.raise_if_noted()
+
+    def learned_by_wrappers(self) -> Learned:
+        """An env that has failed may not answer. Its last answer then stands."""
+        with suppress(EnvError) if self._env_failed else nullcontext(), wrapping_env_errors(self._title):
+            self._learned = read_wrappers(self.env)
+        return self._learned
+
+    def env_record(self) -> dict[str, Any] | None:
+        """Return what evaluation must know of a Gymnasium env, beside its settings."""
+        return (
+            {"spaces": Spaces.of(self.env).outline, "wrappers": self.learned_by_wrappers()}
+            if bridge_of(self.env)
+            else None
+        )
 
     def restart(self, *, seed: int) -> None:
         """Abandon the episodes under way."""
-        with wrapping_env_errors():
+        with wrapping_env_errors(self._title):
             map_obs(Tensor.copy_, self.obs, self.env.reset(seed=seed)[0])
-        self._return.zero_()
-        self._length.zero_()
+        self._tally.clear()
 
-    def abandon_env(self, *, steps: int) -> None:
-        """Go back to the count `steps`, and save no more of an env that has failed."""
+    def abandon_iteration(self, *, steps: int) -> None:
+        """Go back to the count `steps`, and save no more of the env: it has failed, or is ahead of the agent."""
         self.steps.fill_(steps)
         self._env_failed = True
 
     def state_dict(self) -> dict[str, Any]:
-        return {"env": {} if self._env_failed else self.env.state_dict(), **self._tensors()}
+        env = {} if self._env_failed else self.env.state_dict()
+        return {"env": env, "wrappers": self.learned_by_wrappers(), **self._tensors()}
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
         if state["env"]:
             self.env.load_state_dict(state["env"])
+        self._learned = state["wrappers"]
+        write_wrappers(self.env, self._learned, frozen=False)
         for name, tensor in self._tensors().items():
             map_obs(Tensor.copy_, tensor, state[name])
 
+    def _check(self, step: Transition) -> None:
+        self._finite.note(step.next_obs)
+        if self.env.capturable or self.steps.is_meta:
+            return
+        # The host waits for such an env anyway. Found now, the value spoils nothing, and the run can be saved.
+        if step.final_obs is not step.next_obs:
+            self._finite.note(step.final_obs)
+        if self.needs_finite_obs:
+            self._finite.raise_if_noted(forget=True)
+        self._finite.require_rewards(step.reward)
+
     def _tensors(self) -> dict[str, Any]:
-        return {"obs": self.obs, "steps": self.steps, "return": self._return, "length": self._length}
+        return {"obs": self.obs, "steps": self.steps, "return": self._tally.score, "length": self._tally.length}

@@ -1,22 +1,39 @@
 """Score a policy on whole episodes."""
 
+import logging
 import math
 from collections.abc import Callable
-from typing import Any, NamedTuple
+from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 import torch
 from gymnasium.vector import VectorEnv
 from PIL import Image
 
-from rl.device.seeds import derive_seed
+from envs._layers import title_of
+from envs.observations import map_obs
+from envs.protocol import Step
+from rl.device.graph import Graphed
+from rl.device.seeds import default_generator, derive_seed, generators_seeded
 from rl.errors import wrapping_env_errors
+from rl.maths.digits import format_score
 from rl.networks.policies import Policy
+from rl.training.finite import FiniteCheck, may_mend_observations
+from rl.training.scoreboard import Scoreboard
+
+# Asking whether all games are over makes the host wait for the device.
+_STEPS_BETWEEN_LOOKS = 32
+
+_log = logging.getLogger(__name__)
 
 
-class Evaluation(NamedTuple):
+@dataclass
+class Evaluation:
     returns: list[float]  # Raw scores of whole games.
     clip: list[Image.Image]  # The start of the first env's first episode, one image a step.
+    truncated: int = 0  # How many of the games a limit cut short.
+    success_rate: float | None = None  # If the env gives `is_success`.
 
     @property
     def mean(self) -> float:
@@ -32,12 +49,17 @@ class Evaluation(NamedTuple):
         edges = np.linspace(0, math.pi / 2, 100_001)
         mass = np.cumsum(np.cos((edges[:-1] + edges[1:]) / 2) ** (count - 2))
         t = math.sqrt(count - 1) * math.tan(np.interp(0.95 * mass[-1], mass, edges[1:]))
-        return t * float(np.std(self.returns, ddof=1)) / math.sqrt(count)
+        return t * float(np.std(np.subtract(self.returns, self.returns[0]), ddof=1)) / math.sqrt(count)
 
     def __str__(self) -> str:
-        if self.margin is None:
-            return f"{self.mean:.1f} in 1 episode"
-        return f"{self.mean:.1f} +/- {self.margin:.1f} (95% confidence) over {len(self.returns)} episodes"
+        if (margin := self.margin) is None:
+            text = f"{format_score(self.mean)} in 1 episode"
+        else:
+            mean, half = (format_score(each, beside=margin) for each in (self.mean, margin))
+            text = f"{mean} +/- {half} (95% confidence) over {len(self.returns)} episodes"
+        if self.truncated:
+            text += f", {self.truncated} cut short by a time limit"
+        return text if self.success_rate is None else f"{text}, success rate {self.success_rate:.1%}"
 
 
 def evaluate(
@@ -48,40 +70,91 @@ def evaluate(
     epsilon: float,
     seed: int,
     clip_steps: int = 0,
+    max_episode_steps: int | None = None,
+    cuda_graph: bool = True,
     should_stop: Callable[[], bool] = lambda: False,
 ) -> Evaluation | None:
     """Play `episodes` in `env`, which gives tensors and resets in the same step. Returns None if told to stop.
 
-    Each env plays a fixed share: the first episodes to finish anywhere would favour the short ones. The global random
-    streams and the policy are left as they were.
+    The global random streams and the policy are left as they were.
     """
-    with wrapping_env_errors():
-        obs, _ = env.reset(seed=derive_seed(seed, "evaluation envs"))
-    generator = torch.Generator(getattr(env, "device", "cpu")).manual_seed(derive_seed(seed, "evaluation actions"))
-    owed = np.array([len(share) for share in np.array_split(range(episodes), env.num_envs)])
-    scores = np.zeros(env.num_envs)
-    result = Evaluation([], [])
-    filming = env.render_mode == "rgb_array"
-    was_training = policy.training
+    device, was_training = torch.device(getattr(env, "device", "cpu")), policy.training
+    board = Scoreboard(env.num_envs, device, games=episodes, limit=max_episode_steps)
     policy.eval()
     try:
-        while owed.any():
-            if should_stop():
-                return None
-            actions = policy.act(obs, epsilon=epsilon, generator=generator)
-            with wrapping_env_errors():
-                if filming and len(result.clip) < clip_steps:
-                    screens: Any = env.render()
-                    screen = screens[0].cpu() if isinstance(screens[0], torch.Tensor) else screens[0]
-                    result.clip.append(Image.fromarray(np.asarray(screen)).quantize())
-                obs, reward, terminated, truncated, _ = env.step(actions)
-            scores += reward.cpu().numpy()
-            ended = (terminated | truncated).cpu().numpy()
-            counted = ended & (owed > 0)
-            result.returns.extend(scores[counted].tolist())
-            owed -= counted
-            scores[ended] = 0
-            filming = filming and not ended[0]
+        with generators_seeded(derive_seed(seed, "evaluation actions"), device):
+            play = _Play(policy, env, board, epsilon=epsilon, seed=derive_seed(seed, "evaluation envs"))
+            clip = play.to_the_end(clip_steps, cuda_graph=cuda_graph, should_stop=should_stop)
     finally:
         policy.train(was_training)
-    return result
+    if clip is None:
+        return None
+    scores, truncated, abandoned, successes = board.games()
+    if abandoned.any():
+        _log.warning(
+            "%d of %d games had not ended after %s steps, and are scored as they stood. Set eval.max_episode_steps, "
+            "or give the env a limit of its own.",
+            *(abandoned.sum(), episodes, f"{max_episode_steps:,}"),
+        )
+    success_rate = float(successes.mean()) if board.has_successes else None
+    return Evaluation(scores.tolist(), clip, int(truncated.sum()), success_rate)
+
+
+class _Play:
+    """A step of it, like an iteration of training, neither reads from the device nor moves its state."""
+
+    def __init__(self, policy: Policy, env: Any, board: Scoreboard, *, epsilon: float, seed: int) -> None:
+        self._policy, self._env, self._board, self._epsilon = policy, env, board, epsilon
+        self._device, self._title = board.tally.table.device, title_of(env)
+        self._generator = default_generator(self._device)
+        with wrapping_env_errors(self._title):
+            self._obs = map_obs(torch.clone, env.reset(seed=seed)[0])
+        self._finite = FiniteCheck(self._title, self._obs, self._device)
+        self._is_strict = not may_mend_observations(policy)
+
+    def step(self) -> None:
+        self._finite.note(self._obs)
+        actions = self._policy.act(self._obs, epsilon=self._epsilon, generator=self._generator)
+        with wrapping_env_errors(self._title):
+            step = Step(*self._env.step(actions))
+        map_obs(torch.Tensor.copy_, self._obs, step.obs)
+        self._board.add(step)
+
+    def to_the_end(
+        self, clip_steps: int, *, cuda_graph: bool, should_stop: Callable[[], bool]
+    ) -> list[Image.Image] | None:
+        """Return the clip, or None if told to stop."""
+        step, steps_between_looks = self.step, 1
+        if getattr(self._env, "capturable", False):
+            steps_between_looks = _STEPS_BETWEEN_LOOKS
+            if cuda_graph and self._device.type == "cuda":
+                step = Graphed(self.step, self._device, "evaluation", quiet=True)
+        clip: list[Image.Image] = []
+        is_over, filming = False, self._env.render_mode == "rgb_array"
+        while not is_over:
+            if should_stop():
+                return None
+            screens: list[torch.Tensor] = []
+            for _ in range(steps_between_looks):
+                if filming and len(clip) + len(screens) < clip_steps:
+                    screens.append(self._screen())
+                step()
+            is_over, is_stuck, first_is_over = self._board.progress()
+            clip += [Image.fromarray(np.asarray(screen.cpu())).quantize() for screen in screens]
+            filming = filming and not first_is_over
+            self._require_finite()
+            if is_stuck and not is_over:
+                with wrapping_env_errors(self._title):
+                    map_obs(torch.Tensor.copy_, self._obs, self._env.reset()[0])
+                self._board.restart()
+        return clip[: self._board.first_game_steps()]
+
+    def _screen(self) -> torch.Tensor:
+        with wrapping_env_errors(self._title):
+            screen = self._env.render()[0]
+            return screen.clone() if isinstance(screen, torch.Tensor) else torch.from_numpy(np.array(screen))
+
+    def _require_finite(self) -> None:
+        self._finite.require_rewards(self._board.scores)
+        if self._is_strict:
+            self._finite.raise_if_noted()

@@ -1,6 +1,7 @@
 """Agents and replay for plain Python."""
 
 import dataclasses
+import logging
 from collections.abc import Mapping
 from os import PathLike
 from typing import Any
@@ -8,10 +9,15 @@ from typing import Any
 from envs.protocol import DeviceEnv
 from rl.agents.base import Agent
 from rl.config.compose import build_config
+from rl.config.identity import is_within
 from rl.config.schema import flatten
 from rl.storage.replay import Replay
 from rl.storage.spaces import Spaces
 from rl.training.trainer import Trainer
+
+_OF_THE_COMMAND = ("threads", "run_dir", "resume", "distributed", "log", "eval", "checkpoint")
+
+_log = logging.getLogger(__name__)
 
 
 def make_trainer(
@@ -19,24 +25,32 @@ def make_trainer(
     agent: str | PathLike[str] | type[Agent] = "rainbow",
     settings: Mapping[str, Any] | None = None,
     *,
-    tuned_for: str = "gym",
+    tuned_for: str | None = None,
 ) -> Trainer:
     """Return an agent in `env`, on its device. It writes no files. Use `iterate()`, `report()`, `steps` and `policy`.
 
     agent: a built-in one's name, a subclass of `Agent`, or the path of its YAML file.
     settings: as on the command line, with dotted or nested keys. `network.encoder._target_` may be the class itself.
-    tuned_for: the `env=` whose defaults to start from: "gym", "atari" or "cartpole".
+    tuned_for: the `env=` whose defaults to start from: "gym", "atari" or "cartpole". By default "atari" for an
+        `AtariEnv`, and otherwise "gym".
     """
     _require_device_env(env)
-    overrides = flatten(dict(settings or {})) | {"agent": agent, "env": tuned_for}
+    overrides = flatten(dict(settings or {})) | {"agent": agent, "env": tuned_for or default_tuning(env)}
     if ignored := [key for key in overrides if key.startswith("env.") or key == "device"]:
         raise ValueError(f"{ignored[0]} cannot apply to an env that is already made. Set it where you make the env.")
     # OmegaConf holds only plain values.
     encoder = {key: overrides.pop(key) for key in list(overrides) if key.startswith("network.encoder.")}
     config = build_config(overrides)
+    for key in sorted(config.given):
+        if is_within(key, _OF_THE_COMMAND):
+            _log.warning("%s has no effect: it is the command's, and make_trainer only trains.", key)
     options = {key.removeprefix("network.encoder."): value for key, value in encoder.items()}
     network = dataclasses.replace(config.network, encoder=options or config.network.encoder)
     return Trainer(dataclasses.replace(config, network=network), env)
+
+
+def default_tuning(env: DeviceEnv) -> str:
+    return "atari" if env.metadata.get("atari") else "gym"
 
 
 def make_replay(
@@ -44,8 +58,8 @@ def make_replay(
 ) -> Replay:
     """Return a replay for `env`, on its device. Use `begin`, `add`, `sample` and `update_priorities`."""
     _require_device_env(env)
-    if n_step < 1 or not 0 <= discount <= 1 or not 0 <= priority_exponent <= 1:
-        raise ValueError("n_step must be 1 or more, and discount and priority_exponent from 0 to 1.")
+    if not 1 <= n_step <= 4096 or not 0 <= discount <= 1 or not 0 <= priority_exponent <= 1:
+        raise ValueError("n_step must be from 1 to 4096, and discount and priority_exponent from 0 to 1.")
     options = {"discount": discount, "priority_exponent": priority_exponent}
     return Replay(Spaces.of(env), capacity=int(capacity), num_envs=env.num_envs, n_step=n_step, **options)
 

@@ -3,6 +3,8 @@
 import logging
 import math
 from collections.abc import Callable, Mapping
+from contextlib import suppress
+from functools import partial
 from typing import Any, NamedTuple
 
 import torch
@@ -12,11 +14,13 @@ from envs.protocol import DeviceEnv
 from rl.agents.parts import find_parts, load_state, shared_tensors, state_of
 from rl.agents.updater import Updater
 from rl.config.sections import Config
+from rl.device.choice import choose_kernels
 from rl.device.distributed import ALONE, Ranks
 from rl.device.graph import Graphed
 from rl.device.metrics import Means, drain
-from rl.device.seeds import derive_seed
-from rl.errors import EnvError, UserError
+from rl.device.ownership import Owner
+from rl.device.seeds import default_generator, derive_seed, restore_host_states, seed_generators, storable_host_states
+from rl.errors import UserError
 from rl.networks.policies import Policy
 from rl.networks.scaling import Scaler
 from rl.storage.replay import Replay
@@ -24,6 +28,8 @@ from rl.storage.rollout import Rollout
 from rl.storage.spaces import Spaces
 from rl.training.building import build_agent, make_context
 from rl.training.collector import Collector
+from rl.training.finite import may_mend_observations
+from rl.training.unused import warn_of_unused, warn_of_unused_priorities
 
 _log = logging.getLogger(__name__)
 
@@ -34,10 +40,13 @@ class Report(NamedTuple):
 
 
 class Trainer:
-    """Training without files. It seeds and draws from torch's global generators, so run one trainer at a time."""
+    """Training without files. While it works, the global generators are its own: several trainers can take turns."""
 
     def __init__(self, config: Config, env: DeviceEnv, ranks: Ranks = ALONE) -> None:
         self.config, self.env, self.device, self.ranks = config, env, env.device, ranks
+        self._owner = Owner(self.device, partial(choose_kernels, config.learner, self.device))
+        self.activate()
+        seed_generators(self._seed("first episodes"), self.device)
         self.collector = collector = Collector(
             env,
             seed=self._seed("envs"),
@@ -46,7 +55,7 @@ class Trainer:
             reward_scale=config.agent.reward_scale,
             terminal_on_life_loss=config.agent.terminal_on_life_loss,
         )
-        torch.manual_seed(self._seed("torch"))
+        seed_generators(self._seed("torch"), self.device)
         shape = {"num_envs": env.num_envs, "truncation_gap": env.truncation_gap}
         context = make_context(config, Spaces.of(env), steps=collector.steps, ranks=ranks, **shape)
         # Ranks may share memory, so each must see what the others have left of it.
@@ -54,6 +63,7 @@ class Trainer:
             self.agent = build_agent(config, context)
         ranks.broadcast_tensors(shared_tensors(self.agent))
         self.replays = find_parts(self.agent, Replay)
+        collector.needs_finite_obs = not may_mend_observations(self.policy)
         self._begin_episodes()
 
         self.steps_per_iteration = self.agent.vector_steps * collector.total_envs
@@ -64,6 +74,8 @@ class Trainer:
         self._learning_starts = self.warmup_steps
         self._scalers = self._find_scalers() if config.network.normalize_input else []
         self._metrics: Means | None = None  # The first update names them.
+        self._has_successes, self._warned = False, set[str]()
+        warn_of_unused(config, self.agent)
         self._graphed = self._new_graph()
         if isinstance(env.unwrapped, DeviceEnv):
             holds_steps = self._graphed is not None and env.capturable
@@ -79,13 +91,24 @@ class Trainer:
         """Whether the warm-up is over, so that the next iteration updates the network."""
         return self.steps >= self._learning_starts
 
+    def learns_by(self, total_steps: int) -> bool:
+        """Whether an iteration that begins before that step updates the network."""
+        warmup_iterations = max(0, -(-(self._learning_starts - self.steps) // self.steps_per_iteration))
+        return self.steps + warmup_iterations * self.steps_per_iteration < total_steps
+
     @property
     def captured(self) -> bool:
         """Whether iterations, or with an env on the host their updates, are now replays of a CUDA graph."""
         return self._graphed is not None and self._graphed.captured
 
+    def activate(self) -> None:
+        """Take over the global generators from whichever trainer has them."""
+        self._owner.activate()
+
     def iterate(self) -> None:
         """Queue one iteration on the device, without waiting for it."""
+        self.activate()
+        is_first_update = self.learning and self._metrics is None
         try:
             if not self.learning:
                 for scaler in self._scalers if self.steps < self.warmup_steps else ():
@@ -96,12 +119,15 @@ class Trainer:
             else:
                 self.collect()
                 (self._graphed or self.learn)()
-        except EnvError:
-            self.collector.abandon_env(steps=self.steps)
+        except BaseException:
+            with suppress(RuntimeError):  # The device itself may have failed.
+                self.collector.abandon_iteration(steps=self.steps)
             for rollout in find_parts(self.agent, Rollout).values():
                 rollout.rewind()
             raise
         self.steps += self.steps_per_iteration
+        if is_first_update:
+            warn_of_unused_priorities(self.config, list(self.replays.values()))
 
     @torch.no_grad()
     def collect(self) -> None:
@@ -116,15 +142,27 @@ class Trainer:
 
     def report(self) -> Report:
         """Wait for the device and fetch the statistics. Raises `FloatingPointError` if training has diverged."""
-        metrics = self._metrics or Means([], self.device)
-        (learned, _), (played, episodes) = drain(metrics, self.collector.episodes, ranks=self.ranks)
+        collector = self.collector
+        collector.require_finite()
+        groups = (self._metrics or Means([], self.device), collector.episodes, collector.successes)
+        (learned, _), (played, episodes), (goals, goal_steps) = drain(*groups, ranks=self.ranks)
         self.env.raise_if_faulted()
-        for tag, value in learned.items():
-            if not math.isfinite(value):
-                raise FloatingPointError(f"{tag} is {value}")
+        self._require_finite({tag: math.isfinite(value) for tag, value in learned.items()})
         for replay in self.replays.values():
             replay.raise_if_faulted()
+        self._has_successes |= goal_steps > 0
+        if self._has_successes and episodes:
+            played["episode/success_rate"] = round(goals.get("successes", 0) * goal_steps) / episodes
+        for topic, concern in self.agent._concerns().items() if learned and self.ranks.leads else ():
+            if topic not in self._warned:
+                self._warned.add(topic)
+                _log.warning(concern)
         return Report(learned | played, episodes)
+
+    def require_sound(self) -> None:
+        """Raise if the state is not worth saving. The last update can spoil the weights before any loss shows it."""
+        self.collector.require_finite()
+        self._require_finite({"a weight": all(each.isfinite().all() for each in self.policy.state_dict().values())})
 
     def count_updates(self) -> int | None:
         """Return the gradient steps so far, if the agent's updaters count them. This waits for the device."""
@@ -145,6 +183,7 @@ class Trainer:
 
     def state_dict(self, *, with_replay: bool) -> dict[str, Any]:
         """Return all state but `replay_rows`. Most of the tensors are live: save them before the next iteration."""
+        self.activate()
         return {
             "steps": self.steps,
             "seconds": self.seconds,
@@ -153,11 +192,13 @@ class Trainer:
             "collector": self.collector.state_dict(),
             "replays": {name: replay.state_dict() for name, replay in self.replays.items() if with_replay},
             "device_type": self.device.type,
-            "random": torch.cuda.get_rng_state(self.device) if self.device.type == "cuda" else torch.get_rng_state(),
+            "random": default_generator(self.device).get_state(),
+            "host_random": storable_host_states(),
         }
 
     def load_state_dict(self, state: dict[str, Any], read_rows: Callable[[dict[str, Tensor]], None]) -> None:
         """Continue a new trainer from `state`. `read_rows` fills the tensors it is given with the `replay_rows`."""
+        self.activate()
         self.steps, self.seconds, self._learning_starts = state["steps"], state["seconds"], state["learning_starts"]
         load_state(self.agent, state["agent"])
         self.collector.load_state_dict(state["collector"])
@@ -172,6 +213,9 @@ class Trainer:
             read_rows(self.replay_rows())
             for replay in self.replays.values():
                 replay.rebuild()
+        seed_generators(self._seed(f"torch at {self.steps}"), self.device)
+        if state["host_random"]:
+            restore_host_states(state["host_random"])
         if lost_replay or not state["collector"]["env"]:
             _log.warning("The episodes that were under way start again.")
             self.collector.restart(seed=self._seed(f"envs at {self.steps}"))
@@ -179,13 +223,17 @@ class Trainer:
 
         if state["device_type"] != self.device.type:
             _log.warning("The checkpoint is from %s, so torch's random streams are seeded anew.", state["device_type"])
-            torch.manual_seed(self._seed(f"torch at {self.steps}"))
-        elif self.device.type == "cuda":
-            torch.cuda.set_rng_state(state["random"], self.device)
+            default_generator(self.device).manual_seed(self._seed(f"torch at {self.steps}"))
         else:
-            torch.set_rng_state(state["random"])
+            default_generator(self.device).set_state(state["random"])
         # An earlier graph would go on using the optimizer's old tensors.
         self._graphed = self._new_graph()
+
+    def _require_finite(self, checks: dict[str, bool]) -> None:
+        for what, is_finite in checks.items():
+            if not is_finite:
+                self.collector.require_finite(has_diverged=True)
+                raise FloatingPointError(f"{what} is not finite")
 
     def _collect_and_learn(self) -> None:
         self.collect()

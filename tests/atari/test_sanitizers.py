@@ -11,7 +11,7 @@ from tests.learning.helpers import LONG, long
 
 
 @pytest.mark.parametrize(
-    "options", [pytest.param([_host._NATIVE], id="native"), pytest.param([], id="portable", marks=long)]
+    "options", [pytest.param(_host.NATIVE, id="native"), pytest.param([], id="portable", marks=long)]
 )
 def test_random_roms_and_snapshots_run_clean_under_the_sanitizers(options):
     runtime = _host._run([*_host._compiler(), "-print-file-name=libasan.so"]).strip()

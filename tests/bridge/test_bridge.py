@@ -11,7 +11,7 @@ from gymnasium import spaces
 from gymnasium.vector import AutoresetMode, SyncVectorEnv
 
 import rl
-from envs._making import _InWorker
+from envs._outermost import InWorker
 from envs.bridge import from_gymnasium
 from envs.bridge._arrays import read_forwards
 from envs.observations import leaves
@@ -327,4 +327,4 @@ def test_an_observation_unlike_its_space_is_refused(obs, message):
 
 def test_a_worker_refuses_to_send_a_device_array_through_the_host():
     with pytest.raises(ValueError, match="vectorization=sync"):
-        _InWorker(Counter()).observation({"image": SimpleNamespace(__dlpack_device__=lambda: (2, 0))})
+        InWorker(Counter()).sendable({"image": SimpleNamespace(__dlpack_device__=lambda: (2, 0))})

@@ -4,7 +4,6 @@ from torch import nn
 
 from rl.agents.updater import copy_if
 from rl.device.metrics import drain
-from rl.networks.layers import Noise
 from rl.storage.replay import Batch
 from rl.training.collector import Collector
 from tests.learning.helpers import AGENTS, ScriptedEnv, make_trainer, same_weights, small, warmed_up
@@ -88,18 +87,19 @@ def test_a_target_copy_includes_batch_norm_statistics(device):
 
 def test_every_pass_of_either_network_draws_its_own_noise_and_the_noise_is_learned():
     trainer = warmed_up(make_trainer(small("rainbow")))
-    layers = [body.action_stream.layers[-1] for body in (trainer.agent.policy.body, trainer.agent.target)]
+    heads = [body.action_stream for body in (trainer.agent.policy.body, trainer.agent.target)]
+    layers = [head.layers[-1] for head in heads]
     sigma, passes = layers[0].weight_sigma.clone(), []
 
-    def record(layer, inputs, output):
-        x, noise = inputs
-        passes.append((noise, (output - layer.forward(x))[0].sign().tolist()))
+    def record(head, inputs, output):
+        signs = (output - head.forward(inputs[0])).sign()
+        passes.append((bool((signs[0] @ signs[1:].T).abs().min() > 90), signs[0].tolist()))
 
-    for layer in layers:
-        layer.register_forward_hook(record)
+    for head in heads:
+        head.register_forward_hook(record)
     warmed_up(trainer, 2)
     # Two steps of acting; then the target's values, the online choice and the online prediction.
-    assert [noise for noise, _ in passes] == 2 * ([Noise.PER_ROW] * 2 + [Noise.PER_BATCH] * 3)
+    assert [shared_by_the_batch for shared_by_the_batch, _ in passes] == 2 * ([False] * 2 + [True] * 3)
     signs = torch.tensor([signs for _, signs in passes])
     # Two passes with the same draw would have equal or opposite signs on all 102 outputs.
     assert (signs @ signs.T).fill_diagonal_(0).abs().max() < 60

@@ -10,7 +10,7 @@ import rl
 from rl.cli.settings import load_config
 from rl.config.compose import group_options
 from rl.config.schema import flatten
-from rl.networks.layers import NoisyLinear
+from rl.networks.noise import NoisyLinear
 from tests.learning.helpers import ScriptedEnv, make_trainer, same_weights, small, warmed_up
 
 

@@ -62,10 +62,11 @@ def test_n_step_windows_stop_at_a_terminal_and_before_a_final_observation(device
     reward = torch.tensor([[1.0, 2.0, 4.0]] * 3, device=device)
     terminal = torch.tensor([[0, 0, 0], [0, 1, 0], [0, 0, 1]], device=device).bool()
     acted = torch.tensor([[1, 1, 1], [1, 1, 1], [1, 1, 0]], device=device).bool()
-    total, discount, steps = n_step_return(reward, terminal=terminal, acted=acted, discount=0.5)
+    powers = 0.5 ** torch.arange(4, device=device)
+    total, discount, last = n_step_return(reward, terminal=terminal, acted=acted, powers=powers)
     # 1 + 1 + 1 + 16 / 8;  1 + 1;  1 + 1 + 16 / 4, where the terminal flag of the row with no action is stale.
     assert (total + 16 * discount).tolist() == [5.0, 2.0, 6.0]
-    assert steps.tolist() == [3, 2, 2]
+    assert (last + 1).tolist() == [3, 2, 2]
 
 
 def test_advantages_equal_the_sum_that_defines_them():

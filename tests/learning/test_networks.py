@@ -2,7 +2,8 @@ import pytest
 import torch
 
 from rl.cli.settings import load_config
-from rl.networks.layers import Noise, NoisyLinear
+from rl.networks.layers import InputConv2d
+from rl.networks.noise import Noise, NoisyLinear, draw_for_batches, draw_for_rows
 from rl.networks.policies import mix_in_random, sample_actions
 from rl.networks.scaling import BoxScaler
 from rl.storage.spaces import Spaces
@@ -35,25 +36,49 @@ def test_a_dueling_head_subtracts_the_mean_over_actions_for_each_atom_and_each_s
 
 
 def test_a_noisy_layer_is_a_linear_one_with_factorised_noise_on_its_parameters():
-    layer, x = NoisyLinear(100, 3, noise_scale=0.5), torch.randn(2, 100)
-    assert torch.equal(layer.weight_sigma, torch.full((3, 100), 0.05))
+    layers, x = [NoisyLinear(100, 3, noise_scale=0.5), NoisyLinear(100, 2, noise_scale=0.1)], torch.randn(2, 100)
+    assert torch.equal(layers[0].weight_sigma, torch.full((3, 100), 0.05))
     torch.manual_seed(0)
-    found = layer(x, Noise.PER_BATCH)
+    passes = draw_for_batches(layers, 2)
     torch.manual_seed(0)
-    draw = torch.randn(103)
-    into, out_of = (draw.sign() * draw.abs().sqrt()).split([100, 3])
-    weight, bias = layer.weight + layer.weight_sigma * out_of.outer(into), layer.bias + layer.bias_sigma * out_of
-    torch.testing.assert_close(found, x @ weight.T + bias)
+    rows = draw_for_rows(layers, 2)
+    torch.manual_seed(0)
+    for number, draw in enumerate(torch.randn(2, 205)):
+        factors = iter((draw.sign() * draw.abs().sqrt()).split([100, 3, 100, 2]))
+        for layer, by_batch, by_row in zip(layers, passes[number].apply(layers), rows.apply(layers), strict=True):
+            into, out_of = next(factors), next(factors)
+            weight = layer.weight + layer.weight_sigma * out_of.outer(into)
+            expected = x @ weight.T + layer.bias + layer.bias_sigma * out_of
+            torch.testing.assert_close(by_batch(x), expected)
+            torch.testing.assert_close(by_row(x)[number], expected[number])
 
 
 @pytest.mark.parametrize(
     ("noise", "rows", "calls"), [(Noise.OFF, 1, 1), (Noise.PER_BATCH, 1, 2), (Noise.PER_ROW, 8, 2)]
 )
 def test_noise_is_off_or_shared_by_a_batch_or_drawn_for_each_row(noise, rows, calls):
-    layer, x = NoisyLinear(1, 1, noise_scale=0.5), torch.ones(8, 1)
-    first, second = layer(x, noise), layer(x, noise)
-    assert len(first.unique()) == rows
+    body, x = policy_for(Spaces(box((1,)), 2)).body, [torch.ones(8, 1)]
+    first, second = (body(x, noise)[:, 0, 0] for _ in range(2))
+    assert ((first - first[0]).abs() > 1e-6).sum() == rows - 1
     assert len({first[0].item(), second[0].item()}) == calls
+
+
+@pytest.mark.parametrize("actions", [3, 40])
+def test_the_dueling_streams_join_alike_for_few_actions_and_for_many(actions):
+    body, x = policy_for(Spaces(box((3,)), actions)).body, [torch.rand(5, 3)]
+    value, advantages = (head(body.encoder(x)).view(5, -1, 51) for head in (body.state_stream, body.action_stream))
+    torch.testing.assert_close(body(x), value + advantages - advantages.mean(dim=1, keepdim=True))
+
+
+@pytest.mark.parametrize(("kernel", "stride", "width"), [(6, 6, 84), (8, 4, 84), ((3, 8), (2, 4), 20), (5, 5, 84)])
+def test_the_first_convolution_and_its_gradients_are_torchs(kernel, stride, width):
+    ours = InputConv2d(4, 5, kernel, stride, frames=4, still_gain=1).double()
+    theirs = torch.nn.Conv2d(4, 5, kernel, stride).double()
+    theirs.load_state_dict(ours.state_dict())
+    x, results = torch.randn(3, 4, 30, width, dtype=torch.float64), []
+    for layer in (ours, theirs):
+        results.append([layer(x), *torch.autograd.grad(layer(x).sin().sum(), list(layer.parameters()))])
+    torch.testing.assert_close(*results)
 
 
 def test_calibration_gives_the_per_pixel_mean_and_four_deviations_of_the_rest():
@@ -65,7 +90,7 @@ def test_calibration_gives_the_per_pixel_mean_and_four_deviations_of_the_rest():
         scaler.calibrate(batch)
     centred = obs - obs.float().mean(dim=0)
     torch.testing.assert_close(scaler(obs), centred / (4 * centred.std(correction=0)))
-    assert scaler(obs).is_contiguous(memory_format=torch.channels_last)
+    assert scaler.to("meta")(obs.to("meta")).is_contiguous(memory_format=torch.channels_last)
 
 
 def test_each_element_of_a_float_vector_gets_its_own_scale():

@@ -3,11 +3,11 @@ import os
 
 import pytest
 
+from envs._machine import free_host_memory
 from rl.cli import train as command
 from rl.cli.settings import load_config
 from rl.cli.wiring import thread_count
 from rl.config.schema import flatten
-from rl.device.memory import free_host_memory
 from rl.errors import UserError
 from rl.runs.run_dir import RunDir
 from tests.learning.helpers import AGENTS, run_here, small

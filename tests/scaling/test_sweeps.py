@@ -11,7 +11,7 @@ import pytest
 from PIL import Image
 
 from envs.atari._build import cached
-from rl.cli import report, sweep
+from rl.cli import job, report, sweep
 from rl.cli.settings import load_config
 from rl.errors import UserError
 from rl.report.scores import RANDOM_AND_HUMAN
@@ -112,16 +112,16 @@ def test_the_game_lists_expand_to_benchmark_games(name, count):
 def test_jobs_that_run_at_once_get_different_gpus_and_a_share_of_the_cores(tmp_path, monkeypatch):
     directory, config = SweepDir(tmp_path), load_config([])
     directory.plan([])
-    monkeypatch.setattr(sweep.torch, "cuda", mock.Mock(device_count=lambda: 2))
-    with directory.slot() as first:
-        with directory.slot() as second, directory.slot() as third:
-            assert [sweep._device(config, slot) for slot in (first, second, third)] == ["cuda:0", "cuda:1", "cuda:0"]
-        with directory.slot() as again:
+    monkeypatch.setattr(job.torch, "cuda", mock.Mock(device_count=lambda: 2))
+    with directory.slot(otherwise=9) as first:
+        with directory.slot(otherwise=9) as second, directory.slot(otherwise=9) as third:
+            assert [job._device(config, slot) for slot in (first, second, third)] == ["cuda:0", "cuda:1", "cuda:0"]
+        with directory.slot(otherwise=9) as again:
             assert again == second
     monkeypatch.delenv("OMP_NUM_THREADS")
     monkeypatch.setattr(os, "sched_getaffinity", lambda _: range(12))
     joblib = mock.Mock(_target_="x.JoblibLauncher", n_jobs=4)
-    assert [sweep.thread_count(config, processes=sweep._at_once(joblib, jobs)) for jobs in (2, 50)] == [6, 3]
+    assert [job.thread_count(config, processes=sweep._at_once(joblib, jobs)) for jobs in (2, 50)] == [6, 3]
 
 
 @pytest.mark.parametrize(

@@ -1,5 +1,6 @@
 """What the first release stored still opens whole. `write.py` made the archive, at commit 5cd9983."""
 
+import itertools
 import json
 import tarfile
 from pathlib import Path
@@ -10,10 +11,13 @@ import torch
 import rl
 from rl.cli import evaluate, report
 from rl.cli.settings import load_config
+from rl.networks import noise
 from rl.runs.run_dir import RunDir
 from rl.runs.sweep_dir import SweepDir
 from tests.learning.helpers import run_here, saved_weights, start_training
 from tests.stored import write
+
+DEFAULTS_THEN = {"rainbow": ["optimizer.learning_rate=5e-4", "optimizer.rate_factor.steps=1e6"]}
 
 
 @pytest.fixture
@@ -26,6 +30,14 @@ def stored(tmp_path):
 @pytest.fixture
 def expected(stored):
     return torch.load(stored / "expected.pt", weights_only=True)
+
+
+@pytest.fixture
+def noise_drawn_as_then(monkeypatch):
+    """The release drew for each layer of each pass in turn. So the same random numbers reach the same places."""
+    draw = noise._draw_factors
+    monkeypatch.setattr(noise, "_draw_factors", lambda layers, *rest: [draw([layer], *rest)[0] for layer in layers])
+    monkeypatch.setattr(rl.QAgent, "_draw_noises", lambda _: itertools.repeat(rl.Noise.PER_BATCH))
 
 
 def test_a_snapshot_plays_on_as_it_did(stored, expected):
@@ -41,7 +53,7 @@ def test_a_policy_gives_the_scores_that_it_gave(stored, expected, agent):
 
 
 @pytest.mark.parametrize("agent", write.AGENTS)
-def test_a_run_resumes_to_the_weights_that_it_reached(stored, expected, agent):
+def test_a_run_resumes_to_the_weights_that_it_reached(stored, expected, agent, noise_drawn_as_then):
     before = saved_weights(stored / agent)
     run_here(f"resume={stored / agent}", f"total_steps={write.RESUMED_STEPS}")
     torch.testing.assert_close(saved_weights(stored / agent), expected[agent]["resumed"])
@@ -50,8 +62,10 @@ def test_a_run_resumes_to_the_weights_that_it_reached(stored, expected, agent):
 
 
 @pytest.mark.parametrize("agent", write.AGENTS)
-def test_the_same_command_trains_the_same_weights(stored, agent):
-    run_here(*write.arguments_of(agent), "eval.episodes=0", f"run_dir={stored / 'again'}")
+def test_the_same_command_trains_the_same_weights(stored, agent, noise_drawn_as_then):
+    run_here(
+        *write.arguments_of(agent), *DEFAULTS_THEN.get(agent, []), "eval.episodes=0", f"run_dir={stored / 'again'}"
+    )
     torch.testing.assert_close(saved_weights(stored / "again"), saved_weights(stored / agent))
 
 

@@ -1,5 +1,10 @@
 // The CPU entry point. A thread takes an env through all phases of a launch, while its screens are still in cache.
 #include <sys/mman.h>
+#ifndef _OPENMP
+#include <atomic>
+#include <thread>
+#include <vector>
+#endif
 
 #include "bus.h"
 #include "observe_rows.h"
@@ -41,10 +46,29 @@ bool in_range(const Batch& batch, const i64* actions) {
 }
 
 // A large batch's results are fresh memory on every step, and faulting it in page by page costs as much as a frame.
-void prefer_huge_pages(u8* results, u64 size) {
+void prefer_huge_pages([[maybe_unused]] u8* results, [[maybe_unused]] u64 size) {
+#ifdef MADV_HUGEPAGE
   constexpr u64 HUGE_PAGE = 2 << 20;
   const u64 before = -reinterpret_cast<u64>(results) % HUGE_PAGE;
   if (results && size >= 4 * HUGE_PAGE) madvise(results + before, size - before, MADV_HUGEPAGE);
+#endif
+}
+
+void run_envs(const Batch& batch, const RowSteps& steps) {
+#ifdef _OPENMP
+  // These are the very threads that torch uses, so the two never compete for a core.
+#pragma omp parallel for schedule(dynamic) num_threads(batch.width) if (batch.width > 1 && batch.count > 1)
+  for (u32 env = 0; env < batch.count; env++) run_env(batch, steps, env);
+#else
+  std::atomic<u32> next{0};
+  const auto work = [&] {
+    for (u32 env = next++; env < batch.count; env = next++) run_env(batch, steps, env);
+  };
+  std::vector<std::thread> helpers;
+  while (helpers.size() + 1 < lesser(batch.width, batch.count)) helpers.emplace_back(work);
+  work();
+  for (std::thread& helper : helpers) helper.join();
+#endif
 }
 
 }  // namespace
@@ -55,9 +79,6 @@ extern "C" __attribute__((visibility("default"))) int launch(const Batch* argume
   if (!in_range(batch, batch.actions) || !in_range(batch, batch.second_actions)) return 1;
   const u64 size = u64(batch.count) * batch.game->frame_stack * batch.game->frame_size;
   prefer_huge_pages(batch.obs, size), prefer_huge_pages(batch.final_obs, size);
-  const RowSteps steps(*batch.game);
-  // OpenMP, so that these are the very threads that torch uses and the two never compete for a core.
-#pragma omp parallel for schedule(dynamic) num_threads(batch.width) if (batch.width > 1 && batch.count > 1)
-  for (u32 env = 0; env < batch.count; env++) run_env(batch, steps, env);
+  run_envs(batch, RowSteps(*batch.game));
   return 0;
 }

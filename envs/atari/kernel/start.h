@@ -20,6 +20,7 @@ struct Script {
   const Command* command;
   Episode episode{};
   u32 frames_left = 0, frames_run = 0, was = 0;
+  u32 reward = 0;
 
   // Carry out commands up to the next frame, and return whether there is one.
   INLINE bool prepare_frame() {
@@ -41,6 +42,7 @@ struct Script {
     console.dim_unfinished_frame();
     if (command->kind == Command::UNSEEN) return;
     evaluate(game.terms, console, episode.rules);
+    reward += u32(episode.rules.at[REWARD]);
     episode.frames += command->kind == Command::ACT || command->target;
   }
 
@@ -91,6 +93,8 @@ INLINE void run_script(const Batch& batch, u32 env, Console& console, Processor 
   }
   if (!wanted) return;
   if (script.frames_run > Script::MAX_FRAMES) batch.faults[ENDLESS_START] = 1;
+  // Frames within a game pay. Those of the start that follows a step do not.
+  if (batch.reward && !batch.actions) batch.reward[env] = float(i32(script.reward));
   console.store(script.saved->console);
   script.saved->episode = script.episode;
 }

@@ -1,0 +1,57 @@
+"""Warn of whatever makes a bridged env other than its user would expect."""
+
+import warnings
+from collections.abc import Iterator
+from typing import Any
+
+import gymnasium
+from gymnasium.vector import VectorEnv, VectorRewardWrapper
+from gymnasium.wrappers import NormalizeReward, vector
+
+from envs._layers import all_layers, layers
+from envs._making import Maker
+from envs._outermost import is_recorder
+from envs.protocol import DeviceEnv
+
+_CHANGE_REWARDS = (gymnasium.RewardWrapper, VectorRewardWrapper, NormalizeReward, vector.NormalizeReward)
+
+
+def advise(env: Any, maker: Maker, *, num_envs: int, vectorization: str) -> None:
+    for advice in (*_on_arguments(env, maker, num_envs, vectorization), *_on_wrappers(env, maker)):
+        warnings.warn(advice, stacklevel=3)
+
+
+def _on_arguments(env: Any, maker: Maker, num_envs: int, vectorization: str) -> Iterator[str]:
+    if maker.kwargs and not isinstance(maker.source, str) and not callable(maker.source):
+        yield f"The kwargs {list(maker.kwargs)} have no effect on an env that is already made."
+    if isinstance(env, VectorEnv) and num_envs not in (1, env.num_envs):
+        yield (
+            f"num_envs={num_envs} has no effect: this is a vector env of {env.num_envs}. "
+            "With vectorization=vector, a factory is told the number."
+        )
+    if isinstance(env, VectorEnv) and vectorization == "async":
+        yield "vectorization=async has no effect on a vector env."
+
+
+def _on_wrappers(env: Any, maker: Maker) -> Iterator[str]:
+    *wrappers, inner = layers(env)
+    if isinstance(inner, DeviceEnv) and not isinstance(env, DeviceEnv):
+        foreign = next(type(layer).__name__ for layer in wrappers if not isinstance(layer, DeviceEnv))
+        yield (
+            f"Under {foreign}, {type(inner).__name__} is no longer a device env: no CUDA graph holds it, a run does "
+            "not resume exactly, and a replay stores whole stacks of frames. Those of envs.wrappers keep all that."
+        )
+    if type(inner).__name__ == "AtariVectorEnv" and isinstance(maker.source, str):
+        if maker.kwargs.get("reward_clipping", True):
+            yield "ALE's vector env clips its rewards, and so the scores. Give it reward_clipping=false."
+        if maker.kwargs.get("episodic_life"):
+            yield "With episodic_life, scores are of single lives."
+    for layer in reversed(all_layers(env)):
+        if is_recorder(layer):
+            return
+        if isinstance(layer, _CHANGE_REWARDS):
+            yield (
+                f"Scores are sums of the rewards as {type(layer).__name__} changes them. For raw ones, put "
+                "RecordEpisodeStatistics under it: earlier in the list of wrappers."
+            )
+            return

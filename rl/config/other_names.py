@@ -1,0 +1,67 @@
+"""What CleanRL, Stable-Baselines3 and ALE call our settings."""
+
+from collections.abc import Iterable
+
+_OTHER_NAMES = {
+    "total_steps": "steps timesteps total_timesteps n_timesteps max_steps num_timesteps",
+    "device": "cuda gpu",
+    "run_dir": "exp_name log_dir logdir output_dir save_dir tensorboard_log",
+    "env.num_envs": "n_envs envs",
+    "env.game": "env_id env_name rom",
+    "env.id": "env_id env_name",
+    "env.kwargs": "env_kwargs",
+    "env.wrappers": "env_wrapper wrapper wrapper_class",
+    "env.repeat_prob": "repeat_action_probability sticky sticky_actions",
+    "env.frameskip": "frame_skip",
+    "env.frame_stack": "stack_num n_stack num_stack stack_size framestack",
+    "env.max_noop_steps": "noop_max",
+    "env.max_episode_frames": "max_num_frames_per_episode max_episode_length",
+    "env.color_mode": "obs_type grayscale",
+    "env.fire_reset": "use_fire_reset",
+    "agent.discount": "gamma",
+    "agent.clip_rewards": "clip_reward reward_clipping reward_clip",
+    "agent.terminal_on_life_loss": "episodic_life",
+    "agent.samples_per_insert": "train_freq train_frequency gradient_steps replay_ratio",
+    "agent.target_period_updates": "target_network_frequency target_update_interval target_update",
+    "agent.epsilon.start": "start_e exploration_initial_eps",
+    "agent.epsilon.end": "end_e exploration_final_eps",
+    "agent.epsilon.steps": "exploration_fraction",
+    "agent.atoms": "n_atoms num_atoms",
+    "agent.value_min": "v_min vmin",
+    "agent.value_max": "v_max vmax",
+    "agent.rollout_steps": "n_steps num_steps",
+    "agent.n_step": "n_steps multi_step",
+    "agent.entropy_weight": "ent_coef entropy_coef",
+    "agent.value_weight": "vf_coef value_coef",
+    "agent.normalize_advantages": "norm_adv normalize_advantage",
+    "agent.epochs": "update_epochs n_epochs",
+    "agent.batches": "num_minibatches",
+    "agent.warmup_steps": "learning_starts",
+    "replay.min_size": "learning_starts",
+    "replay.capacity": "buffer_size size",
+    "replay.priority_exponent": "alpha prioritized_replay_alpha",
+    "replay.importance_exponent": "beta prioritized_replay_beta",
+    "optimizer.learning_rate": "lr",
+    "optimizer.rate_factor": "anneal_lr lr_schedule",
+    "optimizer.epsilon": "eps rms_prop_eps adam_eps",
+    "optimizer.max_grad_norm": "grad_clip clip_grad_norm",
+    "network.vector_units": "net_arch",
+    "network.hidden_units": "hidden_size features_dim",
+    "learner.deterministic": "torch_deterministic",
+    "log.every_steps": "log_interval",
+    "eval.episodes": "n_eval_episodes eval_episodes",
+    "eval.every_steps": "eval_freq",
+    "eval.clip_steps": "capture_video",
+    "checkpoint.every_steps": "save_freq",
+}
+
+
+def keys_meant_by(key: str, known: Iterable[str]) -> list[str]:
+    """Return the keys among `known`, or their sections, that go by the last part of `key` there or here."""
+    name, known = key.rpartition(".")[2].replace("-", "_").lower(), list(known)
+    # Only `steps` with no section is the run's length. With one, it is a schedule's.
+    others = [
+        ours for ours, theirs in _OTHER_NAMES.items() if name in theirs.split() and (name != "steps" or key == name)
+    ]
+    meant = [ours for ours in others if any(f"{each}.".startswith(f"{ours}.") for each in known)]
+    return meant or [each for each in known if f".{each}".endswith(f".{name}")]

@@ -1,0 +1,76 @@
+"""Noisy nets (Fortunato et al., 2018). All the layers of a network get their noise together, in few operators."""
+
+import math
+from collections.abc import Callable, Sequence
+from enum import Enum
+from functools import partial
+from typing import NamedTuple
+
+import torch
+from torch import Tensor, nn
+
+Layer = Callable[[Tensor], Tensor]
+
+
+class Noise(Enum):
+    """How noisy layers draw on one forward pass. Every pass draws afresh."""
+
+    OFF = "off"
+    PER_BATCH = "per batch"
+    PER_ROW = "per row"
+
+
+class NoisyLinear(nn.Linear):
+    """A linear layer with a learned scale for the noise on each parameter. Called as it is, it has no noise."""
+
+    def __init__(self, inputs: int, outputs: int, noise_scale: float) -> None:
+        super().__init__(inputs, outputs)
+        sigma = noise_scale / math.sqrt(inputs)
+        self.weight_sigma = nn.Parameter(torch.full((outputs, inputs), sigma))
+        self.bias_sigma = nn.Parameter(torch.full((outputs,), sigma))
+
+
+class BatchNoise(NamedTuple):
+    """The noise of one pass, which its whole batch shares."""
+
+    epsilons: list[Tensor]  # For each layer, that of its weight and that of its bias.
+
+    def apply(self, layers: Sequence[NoisyLinear]) -> list[Layer]:
+        means = [each for layer in layers for each in (layer.weight, layer.bias)]
+        sigmas = [each for layer in layers for each in (layer.weight_sigma, layer.bias_sigma)]
+        noisy = torch._foreach_addcmul(means, sigmas, self.epsilons)  # type: ignore[arg-type]
+        return [partial(nn.functional.linear, weight=noisy[i], bias=noisy[i + 1]) for i in range(0, len(noisy), 2)]
+
+
+class RowNoise(NamedTuple):
+    """The noise of one pass, in which each row has its own."""
+
+    factors: list[tuple[Tensor, Tensor]]  # For each layer, [B, inputs] and [B, outputs].
+
+    def apply(self, layers: Sequence[NoisyLinear]) -> list[Layer]:
+        return [partial(_with_row_noise, layer, *factors) for layer, factors in zip(layers, self.factors, strict=True)]
+
+
+def draw_for_batches(layers: Sequence[NoisyLinear], passes: int) -> list[BatchNoise]:
+    epsilons = []
+    for into, out_of in _draw_factors(layers, passes, None):
+        epsilons += [out_of.unsqueeze(2) * into.unsqueeze(1), out_of]
+    return [BatchNoise([epsilon[number] for epsilon in epsilons]) for number in range(passes)]
+
+
+def draw_for_rows(layers: Sequence[NoisyLinear], rows: int, generator: torch.Generator | None = None) -> RowNoise:
+    return RowNoise(_draw_factors(layers, rows, generator))
+
+
+def _draw_factors(
+    layers: Sequence[NoisyLinear], rows: int, generator: torch.Generator | None
+) -> list[tuple[Tensor, Tensor]]:
+    sizes = [size for layer in layers for size in (layer.in_features, layer.out_features)]
+    draw = torch.randn(rows, sum(sizes), device=layers[0].weight.device, generator=generator)
+    factors = draw.abs().sqrt_().copysign_(draw).split(sizes, dim=1)
+    return list(zip(factors[::2], factors[1::2], strict=True))
+
+
+def _with_row_noise(layer: NoisyLinear, into: Tensor, out_of: Tensor, x: Tensor) -> Tensor:
+    """Scaling inputs and outputs equals perturbing the weights by their outer product."""
+    return layer(x).addcmul(nn.functional.linear(x * into, layer.weight_sigma, layer.bias_sigma), out_of)

@@ -1,0 +1,17 @@
+"""Keep a user's text as text, wherever a report puts it."""
+
+import html
+import re
+
+# An underscore within a word is no emphasis.
+_MARKDOWN = re.compile(r"[\\`*\[\]|$~]|(?<![^\W_])_|_(?![^\W_])|(?<=www)\.|:(?=//)")
+
+
+def in_markdown(text: object) -> str:
+    escaped = _MARKDOWN.sub(r"\\\g<0>", " ".join(str(text).splitlines()))
+    return html.escape(escaped, quote=False)
+
+
+def in_csv(cell: object) -> object:
+    """A spreadsheet takes a cell that begins so for a formula, and shows one with an apostrophe as text."""
+    return f"'{cell}" if isinstance(cell, str) and cell.lstrip().startswith(("=", "+", "-", "@")) else cell

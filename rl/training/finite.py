@@ -1,0 +1,42 @@
+"""Blame an env for the values that it gives and that are not finite, before they show as a diverged network."""
+
+import torch
+from torch import Tensor, nn
+
+from envs.observations import Obs, leaves
+from rl.errors import EnvError
+from rl.networks.encoders import OwnTrunk
+
+
+def may_mend_observations(policy: nn.Module) -> bool:
+    """A user's own encoder may expect such values, as from a sensor that sees nothing."""
+    return any(isinstance(module, OwnTrunk) for module in policy.modules())
+
+
+class FiniteCheck:
+    """Notes the fields that held such a value, without waiting for the device."""
+
+    def __init__(self, title: str, obs: Obs, device: torch.device) -> None:
+        self._title = title
+        self._floats = [name for name, leaf in leaves(obs).items() if leaf.is_floating_point()]
+        # Each stays 0 until it meets one: 0 times what is not finite is NaN.
+        self._marks = torch.zeros(len(self._floats), dtype=torch.float64, device=device)
+
+    def note(self, obs: Obs) -> None:
+        if self._floats:
+            found = leaves(obs)
+            self._marks.add_(torch.stack([found[name].sum(dtype=torch.float64) for name in self._floats]), alpha=0)
+
+    def raise_if_noted(self, *, forget: bool = False) -> None:
+        for name, mark in zip(self._floats, self._marks.tolist(), strict=True):
+            if mark != 0:
+                if forget:
+                    self._marks.zero_()
+                raise self._error(name)
+
+    def require_rewards(self, rewards: Tensor) -> None:
+        if not rewards.isfinite().all():
+            raise self._error("reward")
+
+    def _error(self, field: str) -> EnvError:
+        return EnvError(f"The env {self._title} gave a value of {field} that is NaN or infinite")

@@ -1,0 +1,48 @@
+"""Evaluate as a config asks, and say how."""
+
+from collections.abc import Callable
+from typing import Any
+
+from gymnasium.vector import VectorEnv
+
+from envs.bridge._carrying import bridge_of
+from envs.bridge._single import SingleEnvs
+from envs.bridge._workers import Workers
+from rl.config.sections import Config, GymConfig
+from rl.networks.policies import Policy
+from rl.training.evaluate import Evaluation, evaluate
+
+# A vector env cannot be given a limit, and may have none. No Atari game is longer, even without frame skip.
+VECTOR_STEP_LIMIT = 108_000
+
+
+def evaluate_as_configured(
+    config: Config, policy: Policy, env: VectorEnv[Any, Any, Any], should_stop: Callable[[], bool] = lambda: False
+) -> Evaluation | None:
+    return evaluate(
+        policy,
+        env,
+        episodes=config.eval.episodes,
+        epsilon=config.eval.epsilon,
+        seed=config.seed,
+        clip_steps=config.eval.clip_steps,
+        max_episode_steps=_step_limit(config, env),
+        cuda_graph=config.learner.cuda_graph,
+        should_stop=should_stop,
+    )
+
+
+def protocol_of(config: Config, env: VectorEnv[Any, Any, Any]) -> str:
+    """Return all of the env's settings and limits that change a score."""
+    settings, bridge, limit = config.env, bridge_of(env), _step_limit(config, env)
+    own = (
+        settings.protocol_with(bridge.default_limit if bridge else None)
+        if isinstance(settings, GymConfig)
+        else settings.protocol
+    )
+    return f"{own}, scored after at most {limit:,} steps" if limit else own
+
+
+def _step_limit(config: Config, env: VectorEnv[Any, Any, Any]) -> int | None:
+    is_limited = not isinstance(config.env, GymConfig) or isinstance(bridge_of(env), SingleEnvs | Workers)
+    return config.eval.max_episode_steps or (None if is_limited else VECTOR_STEP_LIMIT)

@@ -1,0 +1,156 @@
+"""Envs and wrappers with the habits of real projects. Workers import this file."""
+
+import random
+import sys
+
+import gymnasium
+import numpy as np
+from gymnasium.spaces import Box, Discrete
+
+
+class Pays(gymnasium.Env):
+    """Pays `rewards[action]` on each of `steps` steps, and shows `level` values of `shown`."""
+
+    action_space = Discrete(2)
+
+    def __init__(self, rewards=(5, 5), steps=10, level=1, shown=0.0):
+        self.rewards, self.steps, self.shown = rewards, steps, shown
+        self.observation_space = Box(-np.inf, np.inf, (level,))
+
+    def reset(self, *, seed=None, options=None):
+        self.count = 0
+        return self.observe(), {}
+
+    def step(self, action):
+        self.count += 1
+        return self.observe(), self.rewards[action], self.count == self.steps, False, self.info()
+
+    def observe(self):
+        return np.full(self.observation_space.shape, self.shown + self.count, np.float32)
+
+    def info(self):
+        return {}
+
+
+class Goal(Pays):
+    """Every fourth episode succeeds. If `terse`, it says nothing of the others."""
+
+    episodes = 0
+
+    def __init__(self, terse=False):
+        super().__init__(steps=2)
+        self.terse = terse
+
+    def reset(self, *, seed=None, options=None):
+        self.episodes = 1 if seed is not None else self.episodes + 1
+        return super().reset()
+
+    def info(self):
+        success = self.count == 2 and self.episodes % 4 == 0
+        return {"is_success": np.float32(success)} if success or not self.terse else {}
+
+
+class Spoilt(Pays):
+    """On its 45th step `field` is NaN, or it exits."""
+
+    played = 0
+
+    def __init__(self, field):
+        super().__init__()
+        self.field = field
+
+    def step(self, action):
+        obs, reward, *rest = super().step(action)
+        self.played += 1
+        if self.played == 45 and self.field == "exit":
+            sys.exit(0)
+        spoilt = self.field if self.played == 45 else None
+        return obs * np.nan if spoilt == "obs" else obs, np.nan if spoilt == "reward" else reward, *rest
+
+
+class Random(Pays):
+    """Shows draws from one source, among those that Gymnasium's seed does not reach."""
+
+    def __init__(self, source):
+        super().__init__(level=2)
+        self.source, self.numpy, self.legacy = source, np.random.default_rng(), np.random.RandomState()
+        self.python, self.action_space = random.Random(), Discrete(2)
+        self.made = np.random.rand() + np.random.default_rng().random() + self.np_random.random()
+
+    def seed(self, seed):
+        self.old = random.Random(seed)
+
+    def observe(self):
+        draws = {
+            "random": random.random,
+            "np.random": np.random.rand,
+            "torch": lambda: float(sys.modules["torch"].rand(())),
+            "default_rng": self.numpy.random,
+            "RandomState": self.legacy.rand,
+            "Random": self.python.random,
+            "a new generator": lambda: np.random.default_rng().random(),
+            "its space": lambda: self.observation_space.sample()[0],
+            "np_random": self.np_random.random,
+            "seed()": lambda: self.old.random(),
+            "the constructor": lambda: self.made,
+        }
+        return np.array([sum(draws[each]() for each in self.source.split("+")), self.count], np.float32)
+
+
+class Lives(gymnasium.Wrapper):
+    """Ends an episode at every third step, and then plays on, as `EpisodicLifeEnv` does."""
+
+    was_real_done = True
+
+    def step(self, action):
+        self.obs, reward, terminated, truncated, info = self.env.step(action)
+        self.was_real_done = terminated or truncated
+        return self.obs, reward, terminated or self.unwrapped.count % 3 == 0, truncated, info
+
+    def reset(self, **arguments):
+        return self.env.reset(**arguments) if self.was_real_done else (self.obs, {})
+
+
+class Centred(gymnasium.ObservationWrapper):
+    """A user's own running mean."""
+
+    def __init__(self, env):
+        super().__init__(env)
+        self.mean = np.zeros(1, np.float32)
+
+    def observation(self, obs):
+        self.mean = self.mean + 0.02 * (obs - self.mean)
+        return obs - self.mean
+
+
+class OldReset(Pays):
+    def reset(self):
+        return super().reset()[0]
+
+
+class BareReset(Pays):
+    def reset(self, **_):
+        return super().reset()[0]
+
+
+class OldStep(Pays):
+    def step(self, action):
+        obs, reward, done, _, info = super().step(action)
+        return obs, reward, done, info
+
+
+class OldClass:
+    def step(self, action): ...
+
+
+class OwnBug(Pays):
+    def step(self, action):
+        first, second = 1, 2, 3
+        return first, second
+
+
+def endless(num_envs):
+    return gymnasium.vector.SyncVectorEnv([lambda: Pays(steps=-1)] * num_envs)
+
+
+gymnasium.register("Spoilt-v0", Spoilt)
