@@ -23,8 +23,8 @@ def stepper(env: Any, num_envs: int, actions: int) -> Work:
     return step
 
 
-def ours(game: str, num_envs: int, threads: int) -> Work:
-    env = AtariEnv(game, num_envs, translate=True, num_threads=threads)
+def ours(game: str | list[str], num_envs: int, threads: int, **settings: Any) -> Work:
+    env = AtariEnv(game, num_envs, translate=True, num_threads=threads, **settings)
     env.reset(seed=0)
     return stepper(env, num_envs, len(env.action_names))
 
@@ -98,3 +98,16 @@ def scaling(threads: int) -> None:
     best = max(speed.values(), key=np.median)
     for count in (8, 4096):
         row(f"A batch of {count:,} against the best size", spread(speed[count] / best, "{:.0%}"))
+
+
+def many_games(num_envs: int, threads: int) -> None:
+    """`num_envs` of each game."""
+    games = ["pong", "breakout", "seaquest", "boxing", "qbert", "space_invaders"]
+    contestants = {game: ours(game, num_envs, threads, full_action_space=True) for game in games}
+    contestants["together"] = ours(games, len(games) * num_envs, threads)
+    for work in contestants.values():
+        for _ in range(200):
+            work()
+    speed = rates(contestants, rounds=15, seconds=0.2)
+    alone = len(games) / sum(1 / speed[game] for game in games)
+    row("Six games in one batch, against the six alone", spread(speed["together"] / alone, "{:.0%}"))

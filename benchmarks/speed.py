@@ -4,12 +4,12 @@ It needs `pip install ".[bench]"` and an idle machine.
 """
 
 import argparse
-import os
 from pathlib import Path
 
+from envs._machine import usable_cores
 from rl.cli import share_cores
 
-PARTS = ["peers", "scaling", "baselines", "rainbow", "replay"]
+PARTS = ["peers", "scaling", "games", "baselines", "rainbow", "overlap", "replay"]
 
 
 def main() -> None:
@@ -19,11 +19,12 @@ def main() -> None:
     from rl.report.scores import RANDOM_AND_HUMAN
 
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--parts", nargs="+", choices=PARTS, default=PARTS)
+    parser.add_argument("--parts", nargs="*", choices=PARTS, default=PARTS)
     parser.add_argument("--games", nargs="+", type=game_id, default=list(RANDOM_AND_HUMAN))
     parser.add_argument("--envs", type=int, default=16, help="for each emulator")
-    parser.add_argument("--threads", type=int, default=len(os.sched_getaffinity(0)))
+    parser.add_argument("--threads", type=int, default=usable_cores())
     parser.add_argument("--plot", type=Path, help="a PNG of each game's ratio")
+    parser.add_argument("--against", type=Path, metavar="CHECKOUT", help="also time its default Rainbow")
     arguments = parser.parse_args()
 
     print("| Measure | Median (range over rounds) |\n|---|---|")
@@ -31,10 +32,16 @@ def main() -> None:
         emulation.against_peers(arguments.games, arguments.envs, arguments.threads, arguments.plot)
     if "scaling" in arguments.parts:
         emulation.scaling(arguments.threads)
+    if "games" in arguments.parts:
+        emulation.many_games(arguments.envs, arguments.threads)
+    if arguments.against:
+        training.against_checkout(arguments.threads, arguments.against)
     if "baselines" in arguments.parts:
         training.against_stable_baselines(arguments.threads)
     if "rainbow" in arguments.parts:
         training.rainbow(arguments.threads)
+    if "overlap" in arguments.parts:
+        training.overlap(arguments.threads)
     if "replay" in arguments.parts:
         training.replay_size()
 

@@ -8,6 +8,8 @@ import sys
 import time
 from collections.abc import Callable
 from concurrent.futures import ProcessPoolExecutor
+from contextlib import ExitStack
+from pathlib import Path
 from typing import Any
 from unittest import mock
 
@@ -117,6 +119,51 @@ def rainbow(threads: int) -> None:
         row(f"{name} Rainbow: time outside network, optimizer and emulator", spread(overhead(trainer), "{:.1%}"))
 
 
+def overlap(threads: int) -> None:
+    cases = {"Rainbow": ["agent=rainbow"], "the paper's DQN": ["agent=dqn", "recipe=paper"]}
+    cases = {name: [*arguments, *SMALL_REPLAY] for name, arguments in cases.items()} | {"PQN": ["agent=pqn"]}
+    for name, arguments in cases.items():
+        trainers = {on: learning_trainer(threads, *arguments, f"learner.overlap={on}") for on in (False, True)}
+        speed = rates({on: iterating(trainer) for on, trainer in trainers.items()}, rounds=5, seconds=1.5)
+        row(f"`learner.overlap=true` against without: {name}", spread(speed[True] / speed[False]))
+
+
+# It uses the commands' own wiring, which every release has.
+_SERVER = """
+import sys
+from rl.cli import set_up_process
+set_up_process()
+from rl.cli.settings import load_config
+from rl.cli.wiring import build_trainer
+trainer = build_trainer(load_config(sys.argv[1:]))
+while not trainer.learning:
+    trainer.iterate()
+for _ in sys.stdin:
+    trainer.iterate()
+    print(trainer.steps_per_iteration, flush=True)
+"""
+
+
+def against_checkout(threads: int, other: Path) -> None:
+    """The default Rainbow here and in another checkout, each in a process of its own."""
+    command = [sys.executable, "-c", _SERVER, "agent=rainbow", "device=cpu", f"threads={threads}", *SMALL_REPLAY]
+
+    def iterate(server: Any) -> int:
+        print(file=server.stdin, flush=True)
+        return int(server.stdout.readline())
+
+    with ExitStack() as stack:
+        servers = {
+            name: stack.enter_context(subprocess.Popen(command, cwd=tree, stdin=-1, stdout=-1, text=True))
+            for name, tree in {"ours": Path(__file__).parents[1], "theirs": other}.items()
+        }
+        contestants = {name: functools.partial(iterate, server) for name, server in servers.items()}
+        rates(contestants, rounds=2, seconds=1.5)  # Until their heaps have stopped growing.
+        speed = rates(contestants, rounds=11, seconds=1.5)
+    figures = f"{np.median(speed['ours']):,.0f} against {np.median(speed['theirs']):,.0f} steps/s"
+    row("Default Rainbow against the other checkout's", f"{spread(speed['ours'] / speed['theirs'])}; {figures}")
+
+
 def overhead(trainer: Trainer) -> np.ndarray:
     """The network includes its input scaling, and the optimizer the backward pass."""
     agent, inside = trainer.agent, [0.0]
@@ -131,7 +178,7 @@ def overhead(trainer: Trainer) -> np.ndarray:
         return call
 
     parts = [(trainer.env, "step"), (agent.policy.scaler, "forward"), (agent.updater, "update")]
-    for owner, name in [*parts, (agent, "_online_outputs"), (agent, "_target_outputs")]:
+    for owner, name in [*parts, (agent, "_actor"), (agent, "_online_outputs"), (agent, "_target_outputs")]:
         setattr(owner, name, timed(getattr(owner, name)))
     shares = []
     for _ in range(8):

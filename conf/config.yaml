@@ -26,6 +26,7 @@ learner:
   tf32: false       # On CUDA, TensorFloat-32 products and convolutions.
   bf16: false       # Run the networks under bfloat16 autocast. Weights and losses stay float32.
   deterministic: false  # On CUDA, only kernels that repeat bit for bit. On a CPU all do.
+  overlap: false    # Collect the next steps, with weights one iteration old, while the learner updates.
 
 distributed:
   timeout_seconds: 600  # Under torchrun, how long a rank waits for a silent one before it stops.

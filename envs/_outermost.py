@@ -33,7 +33,7 @@ class Outermost(gymnasium.Wrapper):
         self._state = WrapperState(env)
         self._recorder = next((_Recorder(layer) for layer in reversed(layers(env)) if is_recorder(layer)), None)
         # The `EpisodicLifeEnv` of OpenAI Baselines, which Stable-Baselines3 and CleanRL have too.
-        self._lives: Any = next((layer for layer in layers(env) if "was_real_done" in vars(layer)), None)
+        self._lives: Any = next((layer for layer in layers(env) if hasattr(layer, "was_real_done")), None)
         self._last: tuple[bool, Mapping[str, Any]] | None = None
 
     def reset(self, *, seed: int | None = None, options: dict[str, Any] | None = None) -> tuple[Any, dict[str, Any]]:

@@ -44,6 +44,8 @@ class DeviceEnv(VectorEnv, ABC):
     capturable: bool = True
     # A lower bound on the steps from one truncation of an env to its next. A higher one saves a learner some work.
     truncation_gap: int = 1
+    # If the envs play several tasks, their names. Each has an equal block of the envs, and is scored apart.
+    tasks: tuple[str, ...] = ()
 
     @abstractmethod
     def reset(self, *, seed: int | None = None, options: dict[str, Any] | None = None) -> tuple[Obs, dict[str, Any]]:

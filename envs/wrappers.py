@@ -25,6 +25,7 @@ class _Wrapper(VectorWrapper, DeviceEnv):  # type: ignore[misc]
         super().__init__(env)
         self.device, self.frame_stack = env.device, env.frame_stack
         self.capturable, self.truncation_gap = env.capturable, env.truncation_gap
+        self.tasks = env.tasks
 
     def state_dict(self) -> dict[str, Any]:
         return self.env.state_dict()

@@ -9,6 +9,10 @@ class UserError(Exception):
     """A failure whose message names the cause and the remedy. The commands print it without a traceback."""
 
 
+class NoMemoryError(UserError):
+    """It may fit once other work has ended."""
+
+
 class EnvError(RuntimeError):
     """An env raised, gave a value that is not finite, or lost its worker. What it raised is chained."""
 

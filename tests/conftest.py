@@ -1,3 +1,4 @@
+import gc
 import os
 
 import pytest
@@ -6,6 +7,10 @@ import torch
 # Tests run in parallel processes, and spinning threads slow each other down badly.
 os.environ["OMP_NUM_THREADS"] = "1"
 torch.set_num_threads(1)
+
+
+def pytest_collection_finish():
+    gc.freeze()  # Or each full collection would visit all of torch.
 
 
 def pytest_runtest_setup(item):

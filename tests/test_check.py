@@ -18,7 +18,8 @@ def test_every_check_that_applies_passes(device, capsys, monkeypatch):
     report = capsys.readouterr().out
     assert f"No check(s) failed on {device}" in report
     assert report.count("skipped: it needs a GPU") == (2 if device.type == "cpu" else 0)
-    assert len(re.findall(r"[1-9][\d,]* steps/s", report)) == 3
+    assert len(re.findall(r"[1-9][\d,]* steps/s", report)) == (5 if device.type == "cpu" else 9)
+    assert re.search(r"3 games in a batch: [1-9].*pool of starts.*Evaluating", report, re.DOTALL)
     assert re.search(r"64 envs: [1-9][\d,]* frames/s, translated", report)
     assert re.search(r"interpreted.*[1-9][\d,]* frames/s|frames/s, interpreted", report)
     assert len(re.findall(r"ok, .*: 33 envs", report)) == (2 if device.type == "cpu" else 7)
@@ -26,7 +27,8 @@ def test_every_check_that_applies_passes(device, capsys, monkeypatch):
 
 def test_a_failure_is_reported_and_the_other_checks_still_run(monkeypatch, capsys):
     monkeypatch.setattr(check, "compare", lambda game, frames, **_: _parity.compare(game, 1, rules={"top": 30}))
-    monkeypatch.setattr(check, "_AGENTS", ())
+    monkeypatch.setattr(check.Check, "_training_speed", lambda self: [])
+    monkeypatch.setattr(check.Check, "_many", lambda self: [])
     monkeypatch.setattr(check, "_BATCH_SIZES", (64,))
     monkeypatch.setattr(check.Check, "_observations", lambda self: [])
     with pytest.raises(SystemExit, match="a check failed"):

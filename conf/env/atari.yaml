@@ -1,7 +1,7 @@
 env:
   name: atari
   num_envs: 16
-  game: pong
+  game: pong                  # Or a list, such as [pong,boxing], for one agent that plays them all.
   frameskip: 4                # Frames per step. The last two are max-pooled.
   frame_stack: 4
   repeat_prob: 0.25           # Sticky actions: the chance on each frame that the previous action stays.
@@ -18,3 +18,15 @@ env:
   translate: null             # Compile the ROM to native code; it cannot change results. null: if the run is long enough.
   consoles_per_warp: null     # CUDA only; it cannot change results. null: timed on the card.
   device: null                # Where the emulator runs. null: with the learner.
+
+when:
+  # Twice the envs and the batch of the other Q agents, which halves what an update costs beside its arithmetic.
+  agent=rainbow:
+    env:
+      num_envs: 32
+    agent:
+      batch_size: 128
+      target_period_updates: 64
+    optimizer:
+      learning_rate: 8e-4
+      rate_factor: {start: 1.0, end: 0.1, steps: 800_000}

@@ -39,23 +39,31 @@ class Consoles:
     def run_script(self, entry: int) -> None:
         self.run(Phase.RUN_SCRIPT, entry)
 
-    def run(self, phases: int, argument: int = 0, **inputs: Tensor) -> dict[str, Tensor]:
-        """Launch `phases` and return the new tensors that they fill. Without PLAY, every env counts as ended."""
-        count, results = self.count, {}
-        ended = self._new(count, dtype=torch.bool)
+    def new_results(self, phases: int, count: int) -> dict[str, Tensor]:
+        """Return the tensors that `phases` fill, for so many envs."""
+        results = {}
         if phases & Phase.PLAY:
             results["reward"] = self._new(count, dtype=torch.float32)
             results |= {flag: self._new(count, dtype=torch.bool) for flag in ("terminated", "truncated", "life_lost")}
-            inputs["spare_screens"] = self._new(count, self.setup.game.height, WIDTH)
-        else:
-            ended.fill_(True)
         if phases & (Phase.PLAY | Phase.BEGIN):
             results["lives"] = self._new(count, dtype=torch.int32)
         if phases & (Phase.OBSERVE | Phase.BEGIN):
-            results["obs"] = self._new(*self._obs_shape)
+            results["obs"] = self._new(count, *self._obs_shape[1:])
         if phases & Phase.OBSERVE:
-            results["final_obs"] = self._new(*self._obs_shape)
+            results["final_obs"] = self._new(count, *self._obs_shape[1:])
+        return results
 
+    def run(self, phases: int, argument: int = 0, **inputs: Tensor) -> dict[str, Tensor]:
+        """Launch `phases` and return the new tensors that they fill, unless `inputs` has those too.
+
+        Without PLAY, every env counts as ended.
+        """
+        results = {} if "obs" in inputs else self.new_results(phases, self.count)
+        ended = self._new(self.count, dtype=torch.bool)
+        if phases & Phase.PLAY:
+            inputs["spare_screens"] = self._new(self.count, self.setup.game.height, WIDTH)
+        else:
+            ended.fill_(True)
         own = {"game": self._game, "states": self.states, "screens": self.screens, "stacks": self.stacks}
         buffers = {**own, "faults": self.faults, "ended": ended, **inputs, **results}
         ordered = [buffers.get(name, self._nothing) for name in BUFFERS]

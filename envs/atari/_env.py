@@ -33,6 +33,7 @@ class AtariEnv(DeviceEnv):
     """`num_envs` Atari 2600 consoles on one device, with the standard preprocessing. See docs/atari.md.
 
     game: a name such as "pong" or "ALE/Pong-v5", or the path of a ROM file. An id with "-ram" observes RAM.
+        A list of games gives each an equal block of the envs, and all 18 actions.
     frameskip: frames per step. Above 1, an observation is the maximum of the last two.
     repeat_prob: the chance, on each frame, that the last action sticks. By default 0.25, whatever the id.
     max_noop_steps: an episode begins with 1 to this many no-op frames; 0 for none.
@@ -52,9 +53,16 @@ class AtariEnv(DeviceEnv):
 
     metadata = {**DeviceEnv.metadata, "render_modes": ["rgb_array"], "render_fps": 15, "atari": True}  # noqa: RUF012
 
+    def __new__(cls, game: object = None, *_: Any, **__: Any) -> Self:
+        if cls is AtariEnv and isinstance(game, list | tuple):
+            from envs.atari._many import ManyGames  # Which is a subclass.
+
+            return super().__new__(ManyGames)  # type: ignore[return-value]
+        return super().__new__(cls)
+
     def __init__(
         self,
-        game: str | os.PathLike[str],
+        game: str | os.PathLike[str] | Sequence[str | os.PathLike[str]],
         num_envs: int = 1,
         device: str | torch.device = "cpu",
         *,
@@ -77,6 +85,8 @@ class AtariEnv(DeviceEnv):
         num_threads: int | None = None,
         consoles_per_warp: int | None = None,
     ) -> None:
+        if not isinstance(game, str | os.PathLike):
+            raise ValueError(f"game must be a name or a path, or for AtariEnv itself a list of them, not {game!r}.")
         if repeat_prob is None:
             if advice := _ids.stickiness_advice(game, "repeat_prob"):
                 warnings.warn(advice, stacklevel=2)
@@ -159,13 +169,9 @@ class AtariEnv(DeviceEnv):
 
     def step(self, actions: Tensor, second_actions: Tensor | None = None) -> Step:
         """Play one action in each env. `second_actions` are the second player's, from the same set."""
-        self._check_started()
-        inputs = {"actions": self._checked("actions", actions)}
-        if second_actions is not None:
-            inputs["second_actions"] = self._checked("second_actions", second_actions)
-        self._engine.count_step(self._consoles, self._pool)
+        inputs = self._step_inputs(actions, second_actions)
         try:
-            results = self._run(Phase.PLAY | Phase.OBSERVE | Phase.BEGIN, **inputs)
+            results = self._play(inputs)
         except IndexError:
             raise ValueError(f"{self._bad_action()} No env was stepped.") from None
         obs, reward, terminated, truncated = map(results.pop, ("obs", "reward", "terminated", "truncated"))
@@ -226,6 +232,21 @@ class AtariEnv(DeviceEnv):
     def __repr__(self) -> str:
         timing = f"frameskip={self.frameskip}, repeat_prob={self.repeat_prob}"
         return f"AtariEnv({self.game!r}, num_envs={self.num_envs}, device='{self.device}', {timing})"
+
+    @property
+    def _fires(self) -> bool:
+        return self._setup.fires
+
+    def _step_inputs(self, actions: Tensor, second_actions: Tensor | None) -> dict[str, Tensor]:
+        self._check_started()
+        inputs = {"actions": self._checked("actions", actions)}
+        if second_actions is not None:
+            inputs["second_actions"] = self._checked("second_actions", second_actions)
+        return inputs
+
+    def _play(self, inputs: dict[str, Tensor]) -> dict[str, Tensor]:
+        self._engine.count_step(self._consoles, self._pool)
+        return self._run(Phase.PLAY | Phase.OBSERVE | Phase.BEGIN, **inputs)
 
     def _require_memory(self, device: torch.device) -> None:
         """The CPU would grant too much, and then kill the process."""

@@ -20,6 +20,7 @@ STATE_FIELDS = {
     "episode.rules": slice(480, 544),
     "episode.frames": slice(544, 548),
     "episode.held": slice(548, 550),
+    "twister": slice(552, 3052),
 }
 
 # Bits. An IntFlag would take microseconds to combine them, on every step.

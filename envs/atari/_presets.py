@@ -13,7 +13,7 @@ from envs.protocol import DeviceEnv, Step
 from envs.wrappers import ClipReward, LifeLossTerminates, _Wrapper
 
 
-def make_env(game: str, preset: Literal["training", "evaluation"], **settings: Any) -> VectorEnv:
+def make_env(game: str | list[str], preset: Literal["training", "evaluation"], **settings: Any) -> VectorEnv:
     """Return an `AtariEnv` made with `settings`, for a loop of your own.
 
     "training" clips rewards to [-1, 1] and reports a lost life as `terminated`; with `fire_reset` it then presses
@@ -25,7 +25,7 @@ def make_env(game: str, preset: Literal["training", "evaluation"], **settings: A
     env = AtariEnv(game, **settings)
     if preset == "evaluation":
         return env
-    return GameScores(ClipReward(LifeLossTerminates(FireAfterLostLife(env) if env._setup.fires else env)))
+    return GameScores(ClipReward(LifeLossTerminates(FireAfterLostLife(env) if env._fires else env)))
 
 
 class FireAfterLostLife(_Wrapper):

@@ -39,6 +39,10 @@ class Script:
         # `reset_game`, then the frames before the agent's first: apart for the pool, and together.
         self.start = self._start(mode, difficulty)
         self._add(CommandKind.END)
+        self.power = self._add(
+            CommandKind.POWER, input=difficulty
+        )  # All that a start draws from the console's generator.
+        self._add(CommandKind.END)
         self.fire = self._add(CommandKind.ACT, input=Input.FIRE, count=int(fire))
         self._add(CommandKind.END)
         self.noop = self._add(CommandKind.ACT, count=1)

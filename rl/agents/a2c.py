@@ -48,18 +48,21 @@ class A2CAgent(Agent):
     def __init__(self, context: Context, **settings: Any) -> None:
         super().__init__(context)
         self.settings = own = A2CAgent.Settings(**settings)
+        if context.learner.overlap and not own.vtrace:
+            raise UserError("learner.overlap=true learns from an older policy's steps. Set agent.vtrace=true.")
         batch_size = own.rollout_steps * context.num_envs // own.groups
         context.require_memory(batch_size * 5 * context.spaces.obs_bytes, f"agent.rollout_steps={own.rollout_steps}")
         self.rollout = context.make_rollout(own.rollout_steps, groups=own.groups)
         self.policy = ActorCritic(context.network, context.spaces)
         self.updater = context.make_updater(self.policy)
         self._outputs = context.accelerate(self.policy.body)
+        self._actor = context.make_actor(self.policy.body)
         self.vector_steps = own.rollout_steps // own.groups
         self.warmup_steps = own.warmup_steps
 
     def act(self, obs: Obs) -> Tensor:
-        logits, _ = self._outputs(self.policy.scaler(obs))
-        action = sample_actions(logits)
+        logits, _ = self._actor(self.policy.scaler(obs))
+        action = sample_actions(logits, self.context.generator)
         self.rollout.observe(obs, notes=_log_prob(logits, action) if self.settings.vtrace else None)
         return action
 

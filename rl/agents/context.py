@@ -1,5 +1,6 @@
 """What an agent is told of its run, and the parts that it can ask for."""
 
+import copy
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import Any
@@ -33,6 +34,8 @@ class Context:
     learner: LearnerConfig
     storage_device: torch.device  # `meta` when only the policy is wanted.
     accelerated: list[nn.Module] = field(default_factory=list)
+    actors: list[tuple[nn.Module, nn.Module]] = field(default_factory=list)  # Each module, and its actor's copy.
+    generator: torch.Generator | None = None  # What `act` must draw from. None is torch's global one.
 
     @property
     def device(self) -> torch.device:
@@ -73,7 +76,16 @@ class Context:
         """Return room for so many steps of every env. With `groups`, those take turns to give theirs to an update."""
         spaces = self.spaces._replace(device=self.storage_device)
         shape = {"steps": steps, "num_envs": self.num_envs, "truncation_gap": self.truncation_gap}
-        return Rollout(spaces, **shape) if groups == 1 else StaggeredRollout(spaces, **shape, groups=groups)
+        rollout = Rollout(spaces, **shape) if groups == 1 else StaggeredRollout(spaces, **shape, groups=groups)
+        rollout.lags = self.learner.overlap
+        return rollout
+
+    def make_actor(self, module: nn.Module) -> Callable[..., Any]:
+        """Return `module` as a function for `act`. With `learner.overlap`, it runs a copy that is an iteration old."""
+        if not self.learner.overlap:
+            return self.accelerate(module)
+        self.actors.append((module, actor := copy.deepcopy(module.to(self.device)).requires_grad_(False)))
+        return self.accelerate(actor)
 
     def accelerate(self, module: nn.Module) -> Callable[..., Any]:
         """Return `module` as a function, with the `learner` settings. Evaluation goes on using the plain module."""

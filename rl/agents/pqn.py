@@ -48,13 +48,15 @@ class PQNAgent(Agent):
         self.updater = context.make_updater(self.policy)
         self.rollout = context.make_rollout(own.rollout_steps)
         self._outputs = context.accelerate(self.policy.body)
+        self._actor = context.make_actor(self.policy.body)
         self.vector_steps = own.rollout_steps
         self.warmup_steps = own.warmup_steps
 
     def act(self, obs: Obs) -> Tensor:
-        best_q, greedy = self._q_values(obs).max(dim=1)
+        best_q, greedy = self._actor(self.policy.scaler(obs)).squeeze(2).max(dim=1)
         self.rollout.observe(obs, notes=best_q)
-        return mix_in_random(greedy, self.context.scheduled(self.settings.epsilon), self.policy.num_actions)
+        epsilon = self.context.scheduled(self.settings.epsilon)
+        return mix_in_random(greedy, epsilon, self.policy.num_actions, self.context.generator)
 
     def store(self, transition: Transition) -> None:
         self.rollout.add(transition)

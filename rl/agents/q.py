@@ -21,7 +21,7 @@ from rl.config.schema import Rule
 from rl.config.types import BatchSize, Positive, PositiveCount, Probability, Real, Schedule, Small
 from rl.errors import UserError
 from rl.maths.losses import munchausen_terms
-from rl.networks.noise import BatchNoise, Noise, draw_for_batches
+from rl.networks.noise import BatchNoise, Noise, draw_for_batches, draw_for_rows
 from rl.networks.policies import QNetwork, mix_in_random
 from rl.networks.values import CategoricalValue, QuantileValue, ScalarValue
 from rl.storage.replay import Batch
@@ -89,6 +89,7 @@ class QAgent(Agent):
         assert context.replay is not None  # Or there would be no replay.
         self._replay_settings = context.replay
         self._online_outputs = context.accelerate(self.policy.body)
+        self._actor = context.make_actor(self.policy.body)
         self._target_outputs = context.accelerate(self.target)
         # The shortest iteration that comes close to the configured ratio.
         per_vector_step = Fraction(own.samples_per_insert) * context.total_envs / own.batch_size
@@ -102,10 +103,12 @@ class QAgent(Agent):
             )
 
     def act(self, obs: Obs) -> Tensor:
-        fractions = self._fractions(self.context.num_envs)
-        outputs = self._online_outputs(self.policy.scaler(obs), Noise.PER_ROW, fractions)
-        greedy = self.policy.value.expectation(outputs).argmax(dim=1)
-        return mix_in_random(greedy, self.epsilon(), self.policy.num_actions)
+        value, layers = self.policy.value, self.policy.body.noisy_layers
+        rows, generator = self.context.num_envs, self.context.generator
+        fractions = value.fractions(rows, self.context.device, random=generator or True)
+        noise = draw_for_rows(layers, rows, generator) if layers else Noise.OFF
+        greedy = value.expectation(self._actor(self.policy.scaler(obs), noise, fractions)).argmax(dim=1)
+        return mix_in_random(greedy, self.epsilon(), self.policy.num_actions, generator)
 
     def store(self, transition: Transition) -> None:
         self.replay.add(transition)

@@ -1,9 +1,11 @@
 """The commands. This package alone imports Hydra and the envs."""
 
+import gc
 import importlib
 import logging
 import os
 import sys
+import threading
 import warnings
 from pathlib import Path
 from typing import Any
@@ -44,7 +46,9 @@ def run_command(module: str) -> None:
     """Call the module's `main(arguments)`. It is imported late, and what a user can put right gets no traceback."""
     set_up_process()
     try:
-        importlib.import_module(module).main(sys.argv[1:])
+        command = importlib.import_module(module)
+        gc.freeze()  # Or each full collection, and the exit, would visit all of torch.
+        command.main(sys.argv[1:])
     except (UserError, EnvError, OSError) as error:
         sys.exit(f"error: {error}")
     except KeyboardInterrupt:
@@ -84,5 +88,7 @@ class _Console(logging.Handler):
     def emit(self, record: logging.LogRecord) -> None:
         is_warning = record.levelno >= logging.WARNING
         stream = sys.stderr if is_warning else sys.stdout
-        tqdm.write((f"{record.levelname.lower()}: " if is_warning else "") + record.getMessage(), file=stream)
+        # With launcher=together, a job's thread has its name.
+        job = f"[{record.threadName}] " if record.thread != threading.main_thread().ident else ""
+        tqdm.write((f"{record.levelname.lower()}: " if is_warning else "") + job + record.getMessage(), file=stream)
         stream.flush()

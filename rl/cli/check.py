@@ -1,7 +1,9 @@
 """`resident-check`: does this machine's GPU give the right results, and how fast?"""
 
+import functools
 import importlib.metadata
 import platform
+import statistics
 import sys
 import time
 import traceback
@@ -12,12 +14,14 @@ import numpy as np
 import torch
 from ale_py.vector_env import AtariVectorEnv
 
+from envs._streams import Branches
 from envs.atari import AtariEnv, BuildError, _nvrtc, _translation, _tuning
 from envs.atari._parity import compare
 from rl.cli.settings import load_config, parse_overrides
 from rl.cli.wiring import build_trainer, set_up_device, thread_count
 from rl.device.graph import EAGER_CALLS
 from rl.errors import UserError
+from rl.training.evaluate import evaluate
 from rl.training.trainer import Trainer
 
 _HELP = """\
@@ -27,6 +31,8 @@ Compare the emulator with ALE and captured training with eager training, look fo
 speed, and print a report to paste into a bug report. The exit status is 1 if a check fails."""
 
 _AGENTS = ("dqn", "rainbow", "a2c")
+_VARIANTS = ("rainbow learner.overlap=true", "rainbow env.game=[pong,seaquest]")
+_ITERATIONS = 4
 _GAME_OF_EACH_CARTRIDGE = (
     *("pong", "seaquest", "ms_pacman", "elevator_action", "road_runner"),
     *("klax", "montezuma_revenge", "robotank", "pitfall2"),
@@ -67,6 +73,7 @@ class Check:
             ("Captured against eager training", self._capture, self._on_gpu),
             ("Training without waiting for the device", self._no_sync, self._on_gpu),
             ("Training speed on Pong", self._training_speed, True),
+            ("Several games and several runs at once", self._many, True),
             ("Emulator speed on Pong", self._emulator_speed, True),
         ]
         failures = 0
@@ -118,13 +125,12 @@ class Check:
             yield f"ok, {self._name(shape)}: {count} envs for {len(plan)} steps"
 
     def _capture(self) -> Iterator[str]:
-        for agent in _AGENTS:
+        for agent in _AGENTS + _VARIANTS:
             results = []
             for graph in (True, False):
-                with torch.backends.cudnn.flags(enabled=True, deterministic=True, allow_tf32=False):
-                    trainer = self._trainer(agent, f"learner.cuda_graph={graph}")
-                    for _ in range(10):
-                        trainer.iterate()
+                trainer = self._trainer(agent, f"learner.cuda_graph={graph}", "learner.deterministic=true")
+                for _ in range(10):
+                    trainer.iterate()
                 if trainer.captured != graph:
                     raise RuntimeError(f"The iteration of {agent} was not captured; the warning above says why.")
                 trainer.report()
@@ -133,7 +139,7 @@ class Check:
             yield f"ok: {agent} reaches the same weights and emulator state"
 
     def _no_sync(self) -> Iterator[str]:
-        for agent in _AGENTS:
+        for agent in _AGENTS + _VARIANTS:
             # Eagerly, because a replay runs none of the Python that could wait.
             trainer = self._trainer(agent, "learner.cuda_graph=false")
             torch.cuda.set_sync_debug_mode("error")
@@ -146,11 +152,39 @@ class Check:
             yield f"ok: {agent}"
 
     def _training_speed(self) -> Iterator[str]:
-        for agent in _AGENTS:
+        for_a_card = [f"{agent} recipe=card" for agent in (*_AGENTS, _VARIANTS[0])] * self._on_gpu
+        for agent in (*_AGENTS, *_VARIANTS[:1], *for_a_card):
             trainer = self._trainer(agent)
             rate = self._calls_per_second(trainer.iterate) * trainer.steps_per_iteration
             trainer.report()
             yield f"{agent}, {trainer.env.num_envs} envs: {rate:,.0f} steps/s" + ", captured" * trainer.captured
+
+    def _many(self) -> Iterator[str]:
+        games, count = _TRANSLATED_GAMES, 128 if self._on_gpu else 8
+        together = self._frames_per_second(self._env(list(games), count * len(games), translate=True))
+        alone = statistics.harmonic_mean(
+            [self._frames_per_second(self._env(game, count, translate=True)) for game in games]
+        )
+        yield f"{len(games)} games in a batch: {together:,.0f} frames/s; in turn: {alone:,.0f}"
+
+        began = self._elapsed()
+        self._env("breakout", 1, translate=False)
+        yield f"Making an env, with its pool of starts: {self._elapsed() - began:.2f} s"
+
+        agent = "rainbow recipe=card" if self._on_gpu else "a2c"
+        trainers = [self._trainer(agent, f"seed={seed}") for seed in range(5 if self._on_gpu else 2)]
+        streams = Branches(self._device, len(trainers))
+
+        def iterate_all() -> None:
+            streams.run([functools.partial(_iterate_often, trainer) for trainer in trainers])
+
+        rate = self._calls_per_second(iterate_all) * _ITERATIONS * sum(each.steps_per_iteration for each in trainers)
+        yield f"{len(trainers)} runs of {agent} together: {rate:,.0f} steps/s in all"
+
+        env = self._env("pong", count, max_episode_frames=400)
+        began = self._elapsed()
+        evaluate(trainers[0].policy, env, episodes=count, epsilon=0.01, seed=0)
+        yield f"Evaluating {count} games of 400 frames: {self._elapsed() - began:.2f} s"
 
     def _emulator_speed(self) -> Iterator[str]:
         for count in _BATCH_SIZES:
@@ -193,9 +227,11 @@ class Check:
         return AtariEnv(game, count, self._device, num_threads=self._threads, **settings)
 
     def _trainer(self, agent: str, *overrides: str) -> Trainer:
-        """Return a trainer with a short warm-up behind it, and with its graph if it is to have one."""
-        short = ["agent.warmup_steps=160"] if agent == "a2c" else ["replay.capacity=8192", "replay.min_size=320"]
-        trainer = build_trainer(load_config([*self._arguments, f"agent={agent}", *short, *overrides]))
+        """Return a trainer with a short warm-up behind it, and its graph if it has one. `agent` may have settings."""
+        short = ["agent.warmup_steps=160"] if "a2c" in agent else ["replay.capacity=8192", "replay.min_size=320"]
+        trainer = build_trainer(
+            load_config([*self._arguments, "recipe=none", *f"agent={agent}".split(), *short, *overrides])
+        )
         while not trainer.learning:
             trainer.iterate()
         for _ in range(EAGER_CALLS + 1):
@@ -217,6 +253,11 @@ class Check:
         if self._on_gpu:
             torch.cuda.synchronize(self._device)
         return time.perf_counter() - self._began
+
+
+def _iterate_often(trainer: Trainer) -> None:
+    for _ in range(_ITERATIONS):
+        trainer.iterate()
 
 
 def _shape_of(env: AtariEnv) -> int:

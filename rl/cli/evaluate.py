@@ -70,10 +70,11 @@ def main(arguments: Sequence[str]) -> None:
     task = task_name(config)
     print(f"{config.agent.name} on {task}{' in ale-py' if options.ale else ''}, on device {device}")
     print(f"Protocol: {protocol}; epsilon {config.eval.epsilon:g}")
-    print(f"Score: {result}")
-    if isinstance(config.env, AtariConfig):
-        share = human_normalized(task, result.mean)
-        print(f"Human-normalised score: {'no published reference' if share is None else f'{share:.1%}'}")
+    for game, own in result.tasks.items() or [(task, result)]:
+        print(f"Score{f' on {game}' * bool(result.tasks)}: {own}")
+        if isinstance(config.env, AtariConfig):
+            share = human_normalized(game, own.mean)
+            print(f"Human-normalised score: {'no published reference' if share is None else f'{share:.1%}'}")
     _write_pictures(result, options.video, options.frames)
 
 

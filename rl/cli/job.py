@@ -10,14 +10,15 @@ from hydra.core.hydra_config import HydraConfig
 from rl.cli.job_names import Job, can_hold, name_jobs
 from rl.cli.launch import Launch
 from rl.cli.settings import SWEEP_GROUPS, key_of
-from rl.cli.train import train
+from rl.cli.train import OnStart, train
 from rl.cli.wiring import thread_count
 from rl.config.sections import Config
 from rl.device.memory import release_memory
-from rl.errors import EnvError, UserError
+from rl.errors import EnvError, NoMemoryError, UserError
 from rl.runs.run_dir import RunDir
 from rl.runs.signals import stop_requests
 from rl.runs.sweep_dir import SweepDir
+from rl.training.trainer import Trainer
 
 _log = logging.getLogger(__name__)
 
@@ -26,14 +27,30 @@ class JobError(UserError):
     """A job failed or was stopped. This holds nothing of the run, whose memory the next job needs."""
 
 
+class NoRoomYet(Exception):
+    """A job has not begun, and may fit once another has ended."""
+
+
 def run_hydras_job(launch: Launch) -> float | None:
     hydra = HydraConfig.get()
     arguments = [each for each in hydra.overrides.task if key_of(each) not in SWEEP_GROUPS]
-    return run_job(launch, Job.of(arguments), number=hydra.job.num)
+    return run_job(launch, Job.of(arguments, has_gpu=launch.has_gpu), number=hydra.job.num)
 
 
-def run_job(launch: Launch, job: Job, *, number: int) -> float | None:
-    """Begin, resume or skip one run, and return its evaluation score for a sweeper to tune on."""
+def run_job(
+    launch: Launch, job: Job, *, number: int, on_start: OnStart = lambda _: None, may_wait: bool = False
+) -> float | None:
+    """Begin, resume or skip one run, and return its evaluation score for a sweeper to tune on.
+
+    may_wait: if memory is too short to begin, raise `NoRoomYet`.
+    """
+    has_begun = False
+
+    def begin(trainer: Trainer) -> None:
+        nonlocal has_begun
+        has_begun = True
+        on_start(trainer)
+
     sweep = SweepDir(launch.directory)
     with stop_requests(also=launch.is_called_off) as requests:
         if requests.should_stop():
@@ -43,16 +60,19 @@ def run_job(launch: Launch, job: Job, *, number: int) -> float | None:
             _log.info("Skipping %s, which has finished", directory.path.name)
             return summary["eval_return"]
         directory.write_failure(None)
-        result, failure = None, None
+        result, failure, must_wait = None, None, False
         try:
             with sweep.slot(otherwise=number) as slot:
-                result = train(_placed(job.config, directory, slot=slot, jobs_at_once=launch.jobs_at_once))
+                config = _placed(job.config, directory, slot=slot, jobs_at_once=launch.jobs_at_once)
+                result = train(config, in_a_sweep=begin)
         except (UserError, EnvError, OSError) as error:
-            failure = str(error)
+            failure, must_wait = str(error), may_wait and not has_begun and isinstance(error, NoMemoryError)
         except Exception as error:
             _log.error("%s", traceback.format_exc().rstrip())
             failure = f"{type(error).__name__}: {error}"
         release_memory()
+    if must_wait:
+        raise NoRoomYet
     if failure:
         _log.error("%s failed: %s", directory.path.name, failure)
         directory.write_failure(failure)

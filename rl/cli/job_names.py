@@ -18,7 +18,7 @@ from rl.config.agent_file import is_agent_file
 from rl.config.compose import apply
 from rl.config.identity import essential
 from rl.config.migrations import ADDED_KEYS
-from rl.config.sections import Config
+from rl.config.sections import AtariConfig, Config
 from rl.errors import UserError
 from rl.runs.run_dir import RunDir
 from rl.runs.sweep_dir import SweepDir
@@ -31,8 +31,8 @@ class Job:
     method: str  # A digest of its settings, but for its length.
 
     @classmethod
-    def of(cls, arguments: list[str]) -> Self:
-        config = load_config(arguments)
+    def of(cls, arguments: list[str], *, has_gpu: bool | None = None) -> Self:
+        config = load_config(arguments, has_gpu=has_gpu)
         return cls(arguments, config, _method(config))
 
     @property
@@ -114,13 +114,19 @@ def _stored_length(run: RunDir, job: Job) -> int | None:
 def _method(config: Config) -> str:
     values = essential(dataclasses.asdict(config))
     del values["total_steps"]
-    with suppress(KeyError, ValueError):
-        values["env.game"] = game_id(values["env.game"])
+    if isinstance(config.env, AtariConfig):
+        values["env.game"] = [_game(game) for game in config.env.games]
     # So that a new key does not rename a job which it leaves as it was.
     for added in ADDED_KEYS:
         if values.get(key := f"{added.section}.{added.key}", ...) == added.old_value:
             del values[key]
     return _digest(values)
+
+
+def _game(name: str) -> str:
+    with suppress(ValueError):
+        return game_id(name)
+    return name
 
 
 def _name_in_release_1(job: Job) -> str:

@@ -25,6 +25,8 @@ class RealAle(VectorEnv):
     def __init__(self, config: AtariConfig, device: torch.device, *, num_envs: int, threads: int) -> None:
         if config.color_mode == "ram" or any(getattr(config, key) != value for key, value in _FIXED.items()):
             raise UserError("--ale plays 84x84 pictures of a game's default mode and difficulty, and this run differs.")
+        if not isinstance(config.game, str):
+            raise UserError("--ale plays one game, and this run has a list of them.")
         try:
             self.game = game_id(config.game)
         except ValueError as error:

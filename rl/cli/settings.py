@@ -1,6 +1,7 @@
 """From `key=value` arguments to a checked config."""
 
 import dataclasses
+import re
 import time
 from collections.abc import Sequence
 from pathlib import Path
@@ -10,6 +11,7 @@ from hydra.core.override_parser.overrides_parser import OverridesParser
 from hydra.errors import HydraException
 from omegaconf import OmegaConf
 
+from rl.cli.card import config_for_device
 from rl.config.agent_file import is_agent_file, with_agent_file
 from rl.config.compose import GROUPS, apply, build_config
 from rl.config.identity import is_within
@@ -28,7 +30,11 @@ _FREE_ON_RESUME = (
     "total_steps",
     "device",
     "threads",
-    "learner",
+    "learner.cuda_graph",
+    "learner.compile",
+    "learner.tf32",
+    "learner.bf16",
+    "learner.deterministic",
     "distributed",
     "log",
     "eval",
@@ -49,13 +55,13 @@ _FREE_ON_RESUME = (
 )
 
 
-def load_config(arguments: Sequence[str]) -> Config:
+def load_config(arguments: Sequence[str], *, has_gpu: bool | None = None) -> Config:
     """Return the config that a command line asks for: groups, then the `config=` file, then single values."""
     # Unlike Hydra's, this gives one time for the whole command.
     OmegaConf.register_new_resolver("now", lambda pattern: time.strftime(pattern, _BEGAN), replace=True)
     overrides = read_arguments(arguments)
     if overrides.get("resume") is None:
-        return build_config(overrides)
+        return config_for_device(overrides, has_gpu=has_gpu)
     directory = RunDir(overrides["resume"])
     if (other := overrides.pop("run_dir", None)) and RunDir(other).path.resolve() != directory.path.resolve():
         raise UserError(f"run_dir={other} cannot apply: a resumed run stays in {directory.path}. Copy it first.")
@@ -115,6 +121,9 @@ def parse_overrides(arguments: Sequence[str]) -> dict[str, Any]:
             raise UserError(f"Cannot read '{argument}'. Write a setting as key=value, {example}; see --help.")
         if not text:
             raise UserError(f"{key}= has no value. Write one straight after the equals sign.")
+        if key == "env.game" and (listed := re.fullmatch(r"\[([^][]*)\]", text)):
+            overrides[key] = [name.strip(" '\"") for name in listed[1].split(",") if name.strip()]
+            continue
         if key in TEXT_KEYS or (key == "agent" and is_agent_file(text.strip("'\"")) and "," not in text):
             quoted = len(text) > 1 and text[0] == text[-1] and text[0] in "'\""
             overrides[key] = None if text == "null" else text[1:-1] if quoted else text

@@ -1,5 +1,6 @@
 """`resident-train -m`. Hydra expands the sweep and launches its jobs; a job is an ordinary run."""
 
+import functools
 import importlib.util
 import itertools
 import logging
@@ -24,6 +25,7 @@ from rl.cli.job import JobError
 from rl.cli.job_names import Job, find_sweep, name_jobs, sweep_of_arguments
 from rl.cli.launch import Launch
 from rl.cli.settings import SWEEP_GROUPS, key_of, load_config, parse_overrides
+from rl.cli.together import Together
 from rl.cli.wiring import require_task
 from rl.config.compose import group_options
 from rl.config.yaml_file import as_written
@@ -43,10 +45,15 @@ def main(arguments: Sequence[str]) -> None:
     if Ranks.from_environment().size > 1:
         raise UserError("-m cannot run under torchrun. Give each job one GPU, or start each run with torchrun itself.")
     for_hydra, settings, chosen = _sort([each for each in arguments if each not in ("-m", "--multirun")])
+    is_together = "launcher=together" in for_hydra
+    if is_together and (ignored := [each for each in for_hydra if key_of(each) not in SWEEP_GROUPS]):
+        raise UserError(f"{ignored[0]} cannot apply: launcher=together runs its jobs without Hydra. Leave one out.")
     try:
         with hydra.initialize_config_module("conf.multirun", version_base="1.3"):
             plan = hydra.compose("config", for_hydra, return_hydra_config=True).hydra
-        jobs = [_checked(each) for each in _expand(plan.sweeper, settings)]
+        is_on_a_cluster = plan.launcher._target_.endswith(".SlurmLauncher")
+        has_gpu = _asks_for_gpus(plan.launcher) if is_on_a_cluster else None
+        jobs = [_checked(Job.of(each, has_gpu=has_gpu)) for each in _expand(plan.sweeper, settings)]
     except (HydraException, OmegaConfBaseException) as error:
         raise UserError(f"Hydra cannot run this sweep: {str(error).strip()}") from error
     if len({job.digest for job in jobs}) < len(jobs):
@@ -58,14 +65,15 @@ def main(arguments: Sequence[str]) -> None:
     sweep.plan(names)
     _log.info("Sweep directory: %s", sweep.path)
 
-    is_on_a_cluster = plan.launcher._target_.endswith(".SlurmLauncher")
     launch = Launch(
         directory=sweep.path.resolve(),
         names={job.digest: name for job, name in zip(jobs, names, strict=True)},
         jobs_at_once=_at_once(plan.launcher, len(jobs)),
         token=None if is_on_a_cluster else sweep.launcher.resolve() / f"running-{uuid.uuid4().hex}",
+        has_gpu=has_gpu,
     )
-    _supervise(launch, sweep, lambda: _launch_with_hydra(launch, sweep, [*for_hydra, *settings]))
+    with_hydra = functools.partial(_launch_with_hydra, launch, sweep, [*for_hydra, *settings])
+    _supervise(launch, sweep, Together(launch, jobs).run if is_together else with_hydra)
     _log.info("Done. For tables and curves: resident-report %s", shlex.quote(str(sweep.path)))
 
 
@@ -175,8 +183,11 @@ def _expand(sweeper: DictConfig, settings: list[str]) -> list[list[str]]:
     return [list(job) for job in itertools.product(*choices.values())]
 
 
-def _checked(arguments: list[str]) -> Job:
-    job = Job.of(arguments)
+def _asks_for_gpus(launcher: DictConfig) -> bool:
+    return any(launcher.get(key) for key in ("gpus_per_node", "gpus_per_task")) or "gpu" in str(launcher.get("gres"))
+
+
+def _checked(job: Job) -> Job:
     if job.config.run_dir or job.config.resume:
         raise UserError("A sweep's config= file cannot set run_dir or resume. Give run_dir= on the command line.")
     require_task(job.config)

@@ -3,13 +3,14 @@
 import dataclasses
 import logging
 import re
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from contextlib import ExitStack, closing
 from pathlib import Path
 from typing import Any
 
 import torch
 
+from rl.cli import card
 from rl.cli.settings import load_config
 from rl.cli.wiring import explaining_out_of_memory, make_env, make_eval_env, set_up_device, task_name
 from rl.config.compose import GROUPS, group_options
@@ -20,6 +21,7 @@ from rl.errors import UserError
 from rl.runs.resuming import finished_summary, require_checkpoint, resume
 from rl.runs.run import run
 from rl.runs.run_dir import RunDir
+from rl.storage.spaces import Spaces
 from rl.training.protocol import protocol_of
 from rl.training.trainer import Trainer
 
@@ -49,8 +51,10 @@ examples:
   resident-train agent=rainbow agent.noisy=false replay.prioritized=false
   resident-train agent=a2c env=cartpole
   resident-train agent=dqn env=gym env.id=Acrobot-v1
-  resident-train -m env.game=pong,breakout seed=0,1,2 launcher=joblib
+  resident-train -m env.game=pong,breakout seed=0,1,2 launcher=together
   resident-train resume=runs/rainbow-pong-20260101-120000 total_steps=2e6"""
+
+OnStart = Callable[[Trainer], None]
 
 _log = logging.getLogger(__name__)
 
@@ -68,8 +72,11 @@ def main(arguments: Sequence[str]) -> None:
         train(load_config(arguments))
 
 
-def train(config: Config) -> dict[str, Any] | None:
-    """Begin or resume a run. Returns its summary, or None if a signal stopped it."""
+def train(config: Config, *, in_a_sweep: OnStart | None = None) -> dict[str, Any] | None:
+    """Begin or resume a run. Returns its summary, or None if a signal stopped it.
+
+    in_a_sweep: is told of the trainer before it trains. The jobs of a sweep keep their settings whatever the memory.
+    """
     ranks = Ranks.from_environment()
     if not ranks.leads:
         logging.getLogger("rl").setLevel(logging.WARNING)
@@ -78,10 +85,10 @@ def train(config: Config) -> dict[str, Any] | None:
     with explaining_out_of_memory():
         device = set_up_device(config, ranks)
         with ranks.joined(device, timeout_seconds=config.distributed.timeout_seconds):
-            return _train_on(config, device, ranks)
+            return _train_on(config, device, ranks, in_a_sweep)
 
 
-def _train_on(config: Config, device: torch.device, ranks: Ranks) -> dict[str, Any] | None:
+def _train_on(config: Config, device: torch.device, ranks: Ranks, in_a_sweep: OnStart | None) -> dict[str, Any] | None:
     with ExitStack() as stack:
         # Whatever can be refused is refused before anything is written.
         if config.resume and ranks.leads:
@@ -90,7 +97,11 @@ def _train_on(config: Config, device: torch.device, ranks: Ranks) -> dict[str, A
         elif config.run_dir and ranks.leads:
             RunDir(config.run_dir).require_unused()
         num_envs = ranks.share(config.env.num_envs, "env.num_envs")
-        trainer = Trainer(config, stack.enter_context(closing(make_env(config, device, num_envs=num_envs))), ranks)
+        env = stack.enter_context(closing(make_env(config, device, num_envs=num_envs)))
+        if not config.resume and not in_a_sweep:
+            replay = ranks.broadcast(card.sized_to_memory(config, Spaces.of(env), ranks=ranks.size).replay)
+            config = dataclasses.replace(config, replay=replay)
+        trainer = Trainer(config, env, ranks)
         evaluates = config.eval.episodes and ranks.leads
         eval_env = stack.enter_context(closing(make_eval_env(config, device))) if evaluates else None
         directory = RunDir(config.resume or config.run_dir or "")
@@ -108,6 +119,8 @@ def _train_on(config: Config, device: torch.device, ranks: Ranks) -> dict[str, A
         if not directory.config.exists():
             raise UserError(f"Rank {ranks.rank} cannot see {directory.path}. Put run_dir on a shared file system.")
         _describe(trainer, directory)
+        if in_a_sweep:
+            in_a_sweep(trainer)
         return run(trainer, eval_env, directory, task=task_name(config))
 
 
@@ -115,6 +128,7 @@ def _describe(trainer: Trainer, directory: RunDir) -> None:
     config, agent, device = trainer.config, trainer.agent, trainer.device
     hardware = torch.cuda.get_device_name(device) if device.type == "cuda" else f"threads: {torch.get_num_threads()}"
     _log.info("Training %s on %s, on device %s (%s)", config.agent.name, task_name(config), device, hardware)
+    card.announce(config)
     if trainer.ranks.size > 1:
         _log.info("Ranks: %d. This is the first, and the counts below are totals", trainer.ranks.size)
     _log.info(

@@ -7,6 +7,7 @@ from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 from typing import Any
+from zlib import crc32
 
 import gymnasium
 import torch
@@ -24,8 +25,10 @@ from rl.device.choice import choose_kernels, find_device
 from rl.device.distributed import ALONE, Ranks
 from rl.device.memory import reuse_freed_host_memory
 from rl.device.seeds import derive_seed, generators_seeded
-from rl.errors import UserError
+from rl.errors import NoMemoryError, UserError
 from rl.training.trainer import Trainer
+
+_MOST_GAMES_NAMED = 6
 
 
 def build_trainer(config: Config) -> Trainer:
@@ -60,21 +63,27 @@ def require_task(config: Config) -> None:
         raise UserError("env=gym needs either env.id, such as env.id=CartPole-v1, or env.factory.")
     if isinstance(env, AtariConfig):
         try:
-            find_rom(env.game, None)
+            names = [find_rom(game, None).name for game in env.games]
         except ValueError as error:
             raise UserError(f"env: {error}") from error
+        if len(set(names)) < len(names):
+            raise UserError(f"env.game={env.game} names a game twice. Name each once.")
 
 
 def task_name(config: Config) -> str:
     """Return what a run plays, as a name for a directory."""
     env = config.env
     if isinstance(env, AtariConfig):
-        with suppress(ValueError):
-            return game_id(env.game)
-    name = Path(env.game).stem if isinstance(env, AtariConfig) else env.name
-    if isinstance(env, GymConfig):
-        name = (env.id or env.factory or name).rpartition(":")[2]
+        names = "+".join(map(game_name, env.games))
+        return names if len(env.games) <= _MOST_GAMES_NAMED else f"{len(env.games)}_games_{crc32(names.encode()):08x}"
+    name = (env.id or env.factory or env.name).rpartition(":")[2] if isinstance(env, GymConfig) else env.name
     return re.sub(r"[^\w.-]+", "_", name)
+
+
+def game_name(game: str) -> str:
+    with suppress(ValueError):
+        return game_id(game)
+    return re.sub(r"[^\w.-]+", "_", Path(game).stem)
 
 
 def make_env(config: Config, device: torch.device, *, num_envs: int, for_evaluation: bool = False) -> DeviceEnv:
@@ -98,7 +107,7 @@ def make_env(config: Config, device: torch.device, *, num_envs: int, for_evaluat
                 options |= {"warmup_steps": 0, "render_mode": "rgb_array" if renders else None}
             env = AtariEnv(**options, num_threads=thread_count(config))
     except ValueError as error:
-        raise UserError(f"env: {error}") from error
+        raise (NoMemoryError if "GB free" in str(error) else UserError)(f"env: {error}") from error
     except BuildError as error:
         raise UserError(str(error)) from error
     return env if home == device else ToDevice(env, device)
@@ -131,7 +140,9 @@ def _make_gym_env(settings: GymConfig, device: torch.device, *, num_envs: int, r
 
 
 def make_eval_env(config: Config, device: torch.device) -> DeviceEnv:
-    return make_env(config, device, num_envs=min(config.eval.num_envs, config.eval.episodes), for_evaluation=True)
+    games = len(config.env.games) if isinstance(config.env, AtariConfig) else 1
+    for_each_game = min(max(config.eval.num_envs // games, 1), config.eval.episodes)
+    return make_env(config, device, num_envs=games * for_each_game, for_evaluation=True)
 
 
 @contextmanager
@@ -146,7 +157,7 @@ def explaining_out_of_memory() -> Iterator[None]:
         ):
             raise
         first_line = str(error).partition("\n")[0]
-        raise UserError(
+        raise NoMemoryError(
             "The device ran out of memory. Lower replay.capacity, env.num_envs or agent.batch_size, "
             f"or stop other programs that use it. The cause: {first_line}"
         ) from error

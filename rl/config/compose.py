@@ -8,6 +8,7 @@ import copy
 import dataclasses
 import functools
 import logging
+import math
 import re
 from importlib.resources import files
 from typing import Any, cast
@@ -42,6 +43,7 @@ def group_options(group: str) -> list[str]:
 def build_config(overrides: dict[str, Any]) -> Config:
     """Return the config that choices of groups and single values give. `agent` may also be a file or a class."""
     overrides = dict(with_agent_file(overrides))
+    names_recipe = "recipe" in overrides
     agent_class = _take_own_agent(overrides)
     implied = {"agent": agent_class.defaults or _OWN_AGENT} if agent_class else {}
     choices = _DEFAULT_CHOICES | implied | _take_choices(overrides)
@@ -51,13 +53,14 @@ def build_config(overrides: dict[str, Any]) -> Config:
         _merge_into(settings, _merged(f"{group}/{choices[group]}", choices))
     if choices["env"] == "atari":
         _honour_ram_id(settings, overrides)
+        _make_room_for_games(settings, overrides)
     if agent_class:
         # A recipe sets keys that the built-in agents share, and the class's own defaults win over the files'.
         section = section_of(agent_class)
         kept = {field.name for field in dataclasses.fields(section)}
         inherited = {key: value for key, value in settings["agent"].items() if key in kept}
         settings["agent"] = inherited | default_values(section)
-    return apply(settings, overrides, agent_class)
+    return apply(settings, overrides | ({"recipe": settings["recipe"]} if names_recipe else {}), agent_class)
 
 
 def apply(settings: dict[str, Any], overrides: dict[str, Any], agent_class: type | None = None) -> Config:
@@ -95,8 +98,15 @@ def apply(settings: dict[str, Any], overrides: dict[str, Any], agent_class: type
     return dataclasses.replace(config, keys_typed=typed)
 
 
+def _make_room_for_games(settings: dict[str, Any], overrides: dict[str, Any]) -> None:
+    if isinstance(games := overrides.get("env.game"), list) and games:
+        env, multiple = settings["env"], math.lcm(len(games), settings["agent"].get("groups", 1))
+        env["full_action_space"], env["num_envs"] = True, -(-env["num_envs"] // multiple) * multiple
+
+
 def _honour_ram_id(settings: dict[str, Any], overrides: dict[str, Any]) -> None:
-    if _ids.observes_ram(game := overrides.get("env.game")):
+    games = overrides.get("env.game")
+    for game in filter(_ids.observes_ram, games if isinstance(games, list) else [games]):
         try:
             settings["env"]["color_mode"] = _ids.color_mode_of(game, overrides.get("env.color_mode"))
         except ValueError as error:

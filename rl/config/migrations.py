@@ -24,6 +24,7 @@ ADDED_KEYS = (
     AddedKey(2, "agent", ("a2c",), "_target_", old_value="rl.A2CAgent"),
     AddedKey(2, "agent", ("pqn",), "_target_", old_value="rl.PQNAgent"),
     AddedKey(3, "learner", None, "deterministic", old_value=False),
+    AddedKey(3, "learner", None, "overlap", old_value=False),
     AddedKey(3, "eval", None, "max_episode_steps", old_value=None),
 )
 

@@ -25,7 +25,7 @@ from rl.errors import UserError
 class AtariConfig:
     name: Literal["atari"]
     num_envs: BatchSize
-    game: str
+    game: str | list[str]
     frameskip: PositiveCount
     frame_stack: PositiveCount
     repeat_prob: Probability
@@ -42,6 +42,17 @@ class AtariConfig:
     translate: bool | None
     consoles_per_warp: PositiveCount | None
     device: Device | None
+
+    def __post_init__(self) -> None:
+        games = self.games
+        if not games or not all(isinstance(game, str) for game in games) or len(set(games)) < len(games):
+            raise UserError(f"env.game={self.game} is not valid: it must be a name, or a list of different ones.")
+        if isinstance(self.game, list) and not self.full_action_space:
+            raise UserError("env.full_action_space=false cannot apply to a list of games, which share all 18 actions.")
+
+    @property
+    def games(self) -> list[str]:
+        return self.game if isinstance(self.game, list) else [self.game]
 
     @property
     def protocol(self) -> str:
@@ -157,6 +168,7 @@ class LearnerConfig:
     tf32: bool
     bf16: bool
     deterministic: bool
+    overlap: bool
 
 
 @dataclass(frozen=True)
@@ -216,6 +228,9 @@ class Config:
     def given(self) -> set[str]:
         """The keys whose values the user changed."""
         return {key for key, changed in vars(self)["keys_typed"].items() if changed}
+
+    def without_typed(self, key: str) -> dict[str, bool]:
+        return {name: changed for name, changed in vars(self)["keys_typed"].items() if name != key}
 
     def __post_init__(self, keys_typed: dict[str, bool] | None) -> None:
         vars(self)["keys_typed"] = keys_typed or {}

@@ -7,13 +7,15 @@ import platform
 import torch
 
 from envs._machine import free_host_memory
-from rl.errors import UserError
+from rl.errors import NoMemoryError
 
 
 def require_memory(needed: int, device: torch.device, *, what: str, remedy: str) -> None:
     """Refuse an allocation that cannot fit. On the CPU it would otherwise end in a kill with no message."""
     if device.type != "meta" and needed > (free := free_memory(device)):
-        raise UserError(f"{what} needs {needed / 1e9:,.2f} GB, but {device} has {free / 1e9:,.2f} GB free. {remedy}")
+        raise NoMemoryError(
+            f"{what} needs {needed / 1e9:,.2f} GB, but {device} has {free / 1e9:,.2f} GB free. {remedy}"
+        )
 
 
 def free_memory(device: torch.device) -> int:

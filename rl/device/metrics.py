@@ -11,10 +11,10 @@ from rl.device.distributed import ALONE, Ranks
 class Means:
     """The running means of a fixed list of named scalars."""
 
-    def __init__(self, names: Sequence[str], device: torch.device) -> None:
+    def __init__(self, names: Sequence[str], device: torch.device, *, totals: Tensor | None = None) -> None:
         self.names = tuple(names)
         # The sum for each name, then their count.
-        self.totals = torch.zeros(len(names) + 1, dtype=torch.float64, device=device)
+        self.totals = torch.zeros(len(names) + 1, dtype=torch.float64, device=device) if totals is None else totals
         self._one = torch.ones((), device=device)
 
     def add(self, values: Sequence[Tensor]) -> None:

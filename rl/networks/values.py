@@ -12,7 +12,7 @@ class ScalarValue(nn.Module):
 
     size = 1
 
-    def fractions(self, rows: int, device: torch.device, *, random: bool) -> Tensor | None:
+    def fractions(self, rows: int, device: torch.device, *, random: bool | torch.Generator) -> Tensor | None:
         """Return the [rows, size] input that tells a network which quantiles to give, if it gives quantiles."""
         return None
 
@@ -72,9 +72,9 @@ class QuantileValue(ScalarValue):
         super().__init__()
         self.size = size
 
-    def fractions(self, rows: int, device: torch.device, *, random: bool) -> Tensor:
+    def fractions(self, rows: int, device: torch.device, *, random: bool | torch.Generator) -> Tensor:
         if random:
-            return torch.rand(rows, self.size, device=device)
+            return torch.rand(rows, self.size, device=device, generator=None if random is True else random)
         return ((torch.arange(self.size, device=device) + 0.5) / self.size).expand(rows, -1)
 
     def expectation(self, outputs: Tensor) -> Tensor:

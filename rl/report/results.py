@@ -1,7 +1,7 @@
 """What the runs of a sweep found."""
 
 from collections import defaultdict
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 from rl.config.identity import essential, is_within
@@ -59,7 +59,7 @@ def read_results(sweep: SweepDir) -> Results:
         reasons = "".join(f"\n  {name}: {reason}" for name, reason in left_out.items())
         raise UserError(f"No run in {sweep.path} has a final score yet.{reasons}")
     methods = _name_methods([essential(settings) for _, settings, _ in runs])
-    finished = [_result(*run, method) for run, method in zip(runs, methods, strict=True)]
+    finished = [each for run, method in zip(runs, methods, strict=True) for each in _results(*run, method)]
     seen: dict[tuple[str, str, int], Result] = {}
     for result in finished:
         if (first := seen.setdefault((result.method, result.game, result.seed), result)) is not result:
@@ -78,11 +78,12 @@ def _why_unscored(directory: RunDir, summary: dict[str, Any]) -> str | None:
     return "unfinished" if directory.config.exists() else "missing"
 
 
-def _result(directory: RunDir, settings: dict[str, Any], summary: dict[str, Any], method: str) -> Result:
+def _results(directory: RunDir, settings: dict[str, Any], summary: dict[str, Any], method: str) -> list[Result]:
+    """Return one for each game that the run played."""
     protocol = summary["eval_protocol"]
     if settings["env"]["name"] == "atari" and "eval_truncated" not in summary:
         protocol = parse(AtariConfig, settings["env"]).protocol  # Earlier formats left out the mode, among others.
-    return Result(
+    whole = Result(
         directory=directory,
         method=method,
         game=summary["task"],
@@ -93,6 +94,18 @@ def _result(directory: RunDir, settings: dict[str, Any], summary: dict[str, Any]
         truncated=summary.get("eval_truncated"),
         success_rate=summary.get("eval_success_rate"),
     )
+    method = f"{method} on {whole.game}"
+    return [
+        replace(
+            whole,
+            method=method,
+            game=game,
+            score=own["eval_return"],
+            truncated=own["eval_truncated"],
+            tag=f"{whole.tag}/{game}",
+        )
+        for game, own in summary.get("games", {}).items()
+    ] or [whole]
 
 
 def _name_methods(runs: list[dict[str, Any]]) -> list[str]:

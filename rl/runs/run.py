@@ -118,6 +118,11 @@ class _Run:
             "eval_success_rate": evaluation.success_rate if evaluation else None,
             "eval_protocol": self._protocol,
         }
+        if evaluation and evaluation.tasks:
+            summary["games"] = {
+                game: {"eval_return": own.mean, "eval_returns": own.returns, "eval_truncated": own.truncated}
+                for game, own in evaluation.tasks.items()
+            }
         with writing():
             self._directory.write_summary(summary)
         return summary
@@ -168,11 +173,13 @@ class _Run:
         if result:
             self._eval_env.raise_if_faulted()
             scalars = {"eval/return": result.mean, "eval/success_rate": result.success_rate}
+            scalars |= {f"eval/return/{game}": own.mean for game, own in result.tasks.items()}
             self._board.add_scalars({tag: value for tag, value in scalars.items() if value is not None}, trainer.steps)
             if result.clip:
                 self._board.add_clip("eval/clip", result.clip, trainer.steps)
             protocol = f"{self._protocol}; epsilon {self._config.eval.epsilon:g}"
-            _log.info("Evaluation at step %d: %s; %s", trainer.steps, result, protocol)
+            scores = "; ".join(f"{game} {own}" for game, own in result.tasks.items()) or result
+            _log.info("Evaluation at step %d: %s; %s", trainer.steps, scores, protocol)
         return result
 
     def _save(self) -> None:

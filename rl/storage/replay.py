@@ -72,7 +72,7 @@ class Replay:
             )
         size = self._rows * num_envs
         require_memory(
-            size * (spaces.obs_bytes // self._stack + _BYTES_BESIDE_FRAME),
+            size * bytes_per_transition(spaces),
             device,
             what=f"replay.capacity={capacity}",
             remedy="Lower replay.capacity.",
@@ -225,3 +225,7 @@ class Replay:
 def _fields(outcomes: Tensor) -> dict[str, Tensor]:
     """Return views, each [...], of records [..., bytes]."""
     return {name: outcomes[..., place].view(dtype).squeeze(-1) for name, (place, dtype) in _OUTCOME.items()}
+
+
+def bytes_per_transition(spaces: Spaces) -> int:
+    return spaces.obs_bytes // (spaces.frame_stack or 1) + _BYTES_BESIDE_FRAME

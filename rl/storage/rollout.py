@@ -1,6 +1,7 @@
 """Preallocated storage for the last few steps of N envs."""
 
 import copy
+from collections import deque
 
 import torch
 from torch import Tensor
@@ -39,6 +40,9 @@ class Rollout:
         self.reset = torch.zeros_like(self.terminal)
         self.valid = torch.ones_like(self.terminal)
         self.steps_per_batch = steps
+        # If it lags, it is learned from while the next steps are played. Their observations wait here until `add`.
+        self.lags = False
+        self._waiting: deque[tuple[Obs, Tensor | None]] = deque()
         self._t = 0  # It is 0 again at the end of each iteration, so a graph may freeze it.
 
     def begin(self, obs: Obs) -> None:
@@ -48,16 +52,19 @@ class Rollout:
     def rewind(self) -> None:
         """Drop an iteration that was cut short."""
         self._t = 0
+        self._waiting.clear()
 
     def observe(self, obs: Obs, *, notes: Tensor | None = None) -> None:
         """Store the observation from which the next step is taken, and a number for each env, such as its value."""
-        t = self._row()
-        map_obs(lambda rows, new: rows.__setitem__(t, new), self.obs, obs)
-        if notes is not None:
-            self.notes[t] = notes
+        if self.lags:
+            self._waiting.append((map_obs(torch.clone, obs), notes))
+        else:
+            self._write_observation(obs, notes)
 
     def add(self, step: Transition) -> None:
         """Store the step taken from the last observation given."""
+        if self.lags:
+            self._write_observation(*self._waiting.popleft())
         t = self._row()
         require_device(self.action.device, **step._asdict())
         self.action[t], self.reward[t] = step.action, step.reward
@@ -82,8 +89,11 @@ class Rollout:
         return self
 
     def state_dict(self) -> dict[str, Obs] | None:
-        """Nothing lasts from one iteration to the next."""
-        return None
+        """Unless it lags, nothing lasts from one iteration to the next."""
+        return self.tensors() if self.lags else None
+
+    def load_state_dict(self, state: dict[str, Obs]) -> None:
+        map_obs(Tensor.copy_, self.state_dict(), state)
 
     def tensors(self) -> dict[str, Obs]:
         names = ("obs", "bootstrap_obs", "action", "reward", "notes", "terminal", "reset", "valid")
@@ -93,6 +103,12 @@ class Rollout:
         """Return the [T, N] value of what each step led to, given the values of `obs` and of `bootstrap_obs`."""
         following = torch.cat([value[1:], bootstrap_value[-1:]])
         return bootstrap_value[self._slot].where(self.reset & ~self.terminal, following)
+
+    def _write_observation(self, obs: Obs, notes: Tensor | None) -> None:
+        t = self._row()
+        map_obs(lambda rows, new: rows.__setitem__(t, new), self.obs, obs)
+        if notes is not None:
+            self.notes[t] = notes
 
     def _row(self) -> int | Tensor:
         """A tensor, [1], needs a gap of 1 or of all steps."""
@@ -115,6 +131,7 @@ class StaggeredRollout(Rollout):
         self._envs = torch.arange(num_envs // groups, device=spaces.device)  # The group whose turn is next.
 
     def begin(self, obs: Obs) -> None:
+        self.rewind()
         self.valid.zero_()
 
     def next_batch(self) -> Rollout:
@@ -130,9 +147,6 @@ class StaggeredRollout(Rollout):
 
     def state_dict(self) -> dict[str, Obs]:
         return {**self.tensors(), "times": self._times, "envs": self._envs}
-
-    def load_state_dict(self, state: dict[str, Obs]) -> None:
-        map_obs(Tensor.copy_, self.state_dict(), state)
 
     def _row(self) -> Tensor:
         return self._times[:1]

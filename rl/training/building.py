@@ -32,6 +32,8 @@ def make_context(
         replay=config.replay,
         learner=config.learner,
         storage_device=spaces.device,
+        # On a GPU one thread queues both branches, in a fixed order, so they can share a generator.
+        generator=torch.Generator() if config.learner.overlap and spaces.device.type == "cpu" else None,
     )
 
 
@@ -61,7 +63,7 @@ def build_policy(config: Config, spaces: Spaces) -> Policy:
     """Return an untrained policy of the agent's kind. The agent's storage takes no memory."""
     steps = torch.zeros((), dtype=torch.int64, device=spaces.device)
     context = make_context(config, spaces, num_envs=config.env.num_envs, steps=steps)
-    plain = dataclasses.replace(config.learner, compile=False)
+    plain = dataclasses.replace(config.learner, compile=False, overlap=False)
     return build_agent(config, dataclasses.replace(context, learner=plain, storage_device=torch.device("meta"))).policy
 
 

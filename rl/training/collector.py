@@ -1,6 +1,6 @@
 """The training envs, as the trainer steps them."""
 
-from contextlib import nullcontext, suppress
+from contextlib import suppress
 from typing import Any
 
 import torch
@@ -43,6 +43,11 @@ class Collector:
         self.obs = map_obs(torch.clone, obs)
         self.steps = torch.zeros((), dtype=torch.int64, device=env.device)  # Of all ranks.
         self.episodes = Means(["episode/return", "episode/length"], env.device)
+        self._by_task = torch.zeros(len(env.tasks), 3, dtype=torch.float64, device=env.device)
+        self.tasks = [
+            Means([f"{name}/{task}" for name in self.episodes.names], env.device, totals=totals)
+            for task, totals in zip(env.tasks, self._by_task, strict=True)
+        ]
         self.successes = Means(["successes"], env.device)  # In each step that had `is_success`.
         self.needs_finite_obs = True
         self._finite = FiniteCheck(self._title, obs, env.device)
@@ -52,6 +57,14 @@ class Collector:
         self._env_failed = False
 
     def step(self, action: Tensor) -> Transition:
+        transition = self.play(action)
+        self.count(1)
+        return transition
+
+    def count(self, vector_steps: int) -> None:
+        self.steps += vector_steps * self.total_envs
+
+    def play(self, action: Tensor) -> Transition:
         """Play `action` from `obs`, which is then overwritten with the next observation."""
         with wrapping_env_errors(self._title):
             obs, reward, terminated, truncated, info = result = self.env.step(action)
@@ -59,9 +72,11 @@ class Collector:
         step = Transition.of(action, result)
         self._check(step)
         map_obs(Tensor.copy_, self.obs, obs)
-        self.steps += self.total_envs
         finished = self._tally.add(result, step.reset)
-        self.episodes.totals.addmv_(self._tally.table, finished.double())
+        weights = finished.double()
+        self.episodes.totals.addmv_(self._tally.table, weights)
+        if self.tasks:
+            self._by_task += (self._tally.table * weights).view(3, len(self.tasks), -1).sum(dim=2).T
         self._tally.clear(finished)
         if "is_success" in info:
             self.successes.add([(info["is_success"] * finished).sum()])
@@ -78,7 +93,7 @@ class Collector:
 
     def learned_by_wrappers(self) -> Learned:
         """An env that has failed may not answer. Its last answer then stands."""
-        with suppress(EnvError) if self._env_failed else nullcontext(), wrapping_env_errors(self._title):
+        with suppress(EnvError), wrapping_env_errors(self._title):
             self._learned = read_wrappers(self.env)
         return self._learned
 

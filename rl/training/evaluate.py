@@ -3,7 +3,7 @@
 import logging
 import math
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
@@ -34,6 +34,7 @@ class Evaluation:
     clip: list[Image.Image]  # The start of the first env's first episode, one image a step.
     truncated: int = 0  # How many of the games a limit cut short.
     success_rate: float | None = None  # If the env gives `is_success`.
+    tasks: dict[str, "Evaluation"] = field(default_factory=dict)  # Each one's own, if the env has several.
 
     @property
     def mean(self) -> float:
@@ -74,12 +75,13 @@ def evaluate(
     cuda_graph: bool = True,
     should_stop: Callable[[], bool] = lambda: False,
 ) -> Evaluation | None:
-    """Play `episodes` in `env`, which gives tensors and resets in the same step. Returns None if told to stop.
+    """Play `episodes` of each task in `env`, which gives tensors and resets in the same step.
 
-    The global random streams and the policy are left as they were.
+    Returns None if told to stop. The global random streams and the policy are left as they were.
     """
     device, was_training = torch.device(getattr(env, "device", "cpu")), policy.training
-    board = Scoreboard(env.num_envs, device, games=episodes, limit=max_episode_steps)
+    tasks = getattr(env, "tasks", ())
+    board = Scoreboard(env.num_envs, device, games=episodes, limit=max_episode_steps, tasks=len(tasks) or 1)
     policy.eval()
     try:
         with generators_seeded(derive_seed(seed, "evaluation actions"), device):
@@ -89,15 +91,19 @@ def evaluate(
         policy.train(was_training)
     if clip is None:
         return None
-    scores, truncated, abandoned, successes = board.games()
+    envs, scores, truncated, abandoned, successes = board.games()
     if abandoned.any():
         _log.warning(
             "%d of %d games had not ended after %s steps, and are scored as they stood. Set eval.max_episode_steps, "
             "or give the env a limit of its own.",
-            *(abandoned.sum(), episodes, f"{max_episode_steps:,}"),
+            *(abandoned.sum(), len(scores), f"{max_episode_steps:,}"),
         )
     success_rate = float(successes.mean()) if board.has_successes else None
-    return Evaluation(scores.tolist(), clip, int(truncated.sum()), success_rate)
+    result = Evaluation(scores.tolist(), clip, int(truncated.sum()), success_rate)
+    for number, task in enumerate(tasks):
+        own = envs // (env.num_envs // len(tasks)) == number
+        result.tasks[task] = Evaluation(scores[own].tolist(), [], int(truncated[own].sum()))
+    return result
 
 
 class _Play:

@@ -14,8 +14,9 @@ class Scoreboard:
     A game that reaches `limit` steps is scored as it stands. Its env then waits until the game ends or all are reset.
     """
 
-    def __init__(self, num_envs: int, device: torch.device, *, games: int, limit: int | None) -> None:
-        shares = [len(share) for share in np.array_split(range(games), num_envs)]
+    def __init__(self, num_envs: int, device: torch.device, *, games: int, limit: int | None, tasks: int = 1) -> None:
+        """games: of each task."""
+        shares = [len(share) for share in np.array_split(range(games), num_envs // tasks)] * tasks
         self.limit, self.has_successes = limit, False
         self.tally = Tally(num_envs, device)
         self._shares = torch.tensor(shares, device=device)
@@ -59,7 +60,8 @@ class Scoreboard:
         return int(self._games[1, 0, 0])
 
     def games(self) -> Tensor:
-        """Return the scores, truncations, abandonments and successes, [4, games], in the order of their ends."""
-        rows = torch.arange(self._games.shape[1]).unsqueeze(1)
-        score, end, *flags = self._games.cpu().mT[:, (rows < self._shares.cpu()).T]
-        return torch.stack([score, *flags])[:, end.argsort(stable=True)]
+        """Return the env, score, truncation, abandonment and success of the games, [5, games], as they ended."""
+        shares = self._shares.cpu()
+        env, row = (torch.arange(self._games.shape[1]) < shares.unsqueeze(1)).nonzero().T
+        score, end, *flags = self._games.cpu()[:, row, env]
+        return torch.stack([env, score, *flags])[:, end.argsort(stable=True)]

@@ -16,7 +16,7 @@ from rl.agents.updater import Updater
 from rl.config.sections import Config
 from rl.device.choice import choose_kernels
 from rl.device.distributed import ALONE, Ranks
-from rl.device.graph import Graphed
+from rl.device.graph import EAGER_CALLS, Graphed
 from rl.device.metrics import Means, drain
 from rl.device.ownership import Owner
 from rl.device.seeds import default_generator, derive_seed, restore_host_states, seed_generators, storable_host_states
@@ -29,6 +29,7 @@ from rl.storage.spaces import Spaces
 from rl.training.building import build_agent, make_context
 from rl.training.collector import Collector
 from rl.training.finite import may_mend_observations
+from rl.training.overlap import Overlap
 from rl.training.unused import warn_of_unused, warn_of_unused_priorities
 
 _log = logging.getLogger(__name__)
@@ -66,6 +67,10 @@ class Trainer:
         collector.needs_finite_obs = not may_mend_observations(self.policy)
         self._begin_episodes()
 
+        self._overlap = Overlap(self.agent, collector) if config.learner.overlap else None
+        self._acting_generator = context.generator
+        if context.generator:
+            context.generator.manual_seed(self._seed("acting"))
         self.steps_per_iteration = self.agent.vector_steps * collector.total_envs
         self.warmup_steps = self._warmup_steps()
         self.seconds = 0.0  # Of the run so far, kept by whoever drives it.
@@ -74,6 +79,7 @@ class Trainer:
         self._learning_starts = self.warmup_steps
         self._scalers = self._find_scalers() if config.network.normalize_input else []
         self._metrics: Means | None = None  # The first update names them.
+        self._updating_iterations = 0  # Of this process.
         self._has_successes, self._warned = False, set[str]()
         warn_of_unused(config, self.agent)
         self._graphed = self._new_graph()
@@ -97,6 +103,11 @@ class Trainer:
         return self.steps + warmup_iterations * self.steps_per_iteration < total_steps
 
     @property
+    def has_settled(self) -> bool:
+        """Whether it holds all the memory that training will take."""
+        return self._updating_iterations > EAGER_CALLS + 1
+
+    @property
     def captured(self) -> bool:
         """Whether iterations, or with an env on the host their updates, are now replays of a CUDA graph."""
         return self._graphed is not None and self._graphed.captured
@@ -108,7 +119,7 @@ class Trainer:
     def iterate(self) -> None:
         """Queue one iteration on the device, without waiting for it."""
         self.activate()
-        is_first_update = self.learning and self._metrics is None
+        was_learning = self.learning
         try:
             if not self.learning:
                 for scaler in self._scalers if self.steps < self.warmup_steps else ():
@@ -117,8 +128,7 @@ class Trainer:
             elif self.env.capturable:
                 (self._graphed or self._collect_and_learn)()
             else:
-                self.collect()
-                (self._graphed or self.learn)()
+                self._collect_and_learn(self._graphed)
         except BaseException:
             with suppress(RuntimeError):  # The device itself may have failed.
                 self.collector.abandon_iteration(steps=self.steps)
@@ -126,12 +136,16 @@ class Trainer:
                 rollout.rewind()
             raise
         self.steps += self.steps_per_iteration
-        if is_first_update:
+        self._updating_iterations += was_learning
+        if was_learning and self._updating_iterations == 1:
             warn_of_unused_priorities(self.config, list(self.replays.values()))
 
     @torch.no_grad()
     def collect(self) -> None:
         """Take an iteration's env steps."""
+        if self._overlap:
+            self._overlap.iterate(None)
+            return
         for _ in range(self.agent.vector_steps):
             self.agent.store(self.collector.step(self.agent.act(self.collector.obs)))
 
@@ -145,7 +159,10 @@ class Trainer:
         collector = self.collector
         collector.require_finite()
         groups = (self._metrics or Means([], self.device), collector.episodes, collector.successes)
-        (learned, _), (played, episodes), (goals, goal_steps) = drain(*groups, ranks=self.ranks)
+        (learned, _), (played, episodes), (goals, goal_steps), *tasks = drain(
+            *groups, *collector.tasks, ranks=self.ranks
+        )
+        played |= {tag: mean for means, _ in tasks for tag, mean in means.items()}
         self.env.raise_if_faulted()
         self._require_finite({tag: math.isfinite(value) for tag, value in learned.items()})
         for replay in self.replays.values():
@@ -193,6 +210,7 @@ class Trainer:
             "replays": {name: replay.state_dict() for name, replay in self.replays.items() if with_replay},
             "device_type": self.device.type,
             "random": default_generator(self.device).get_state(),
+            "acting_random": self._acting_generator and self._acting_generator.get_state(),
             "host_random": storable_host_states(),
         }
 
@@ -226,6 +244,10 @@ class Trainer:
             default_generator(self.device).manual_seed(self._seed(f"torch at {self.steps}"))
         else:
             default_generator(self.device).set_state(state["random"])
+        if self._acting_generator:
+            self._acting_generator.manual_seed(self._seed(f"acting at {self.steps}"))
+            if state["acting_random"] is not None:
+                self._acting_generator.set_state(state["acting_random"])
         # An earlier graph would go on using the optimizer's old tensors.
         self._graphed = self._new_graph()
 
@@ -235,9 +257,12 @@ class Trainer:
                 self.collector.require_finite(has_diverged=True)
                 raise FloatingPointError(f"{what} is not finite")
 
-    def _collect_and_learn(self) -> None:
-        self.collect()
-        self.learn()
+    def _collect_and_learn(self, learn: Callable[[], None] | None = None) -> None:
+        if self._overlap:
+            self._overlap.iterate(learn or self.learn)
+        else:
+            self.collect()
+            (learn or self.learn)()
 
     def _add_metrics(self, logs: Mapping[str, Tensor]) -> None:
         title = f"{type(self.agent).__qualname__}.learn"
@@ -263,6 +288,8 @@ class Trainer:
         needs = [replay.n_step * self.collector.total_envs for replay in self.replays.values()]
         if self.replays and self.config.replay:
             needs.append(self.config.replay.min_size)
+        if self._overlap:  # The first update has only what was collected before its iteration.
+            needs.append(self.steps_per_iteration)
         return max([self.agent.warmup_steps, *needs])
 
     def _find_scalers(self) -> list[Scaler]:

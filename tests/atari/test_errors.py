@@ -113,7 +113,8 @@ def test_a_gpu_flags_an_action_out_of_range():
 
 
 @pytest.mark.parametrize(("variable", "value"), [("PATH", "/nowhere"), ("CXX", "no-such-compiler"), ("CXX", "false")])
-def test_without_a_compiler_the_error_says_what_to_install(monkeypatch, variable, value):
+def test_without_a_compiler_the_error_says_what_to_install(tmp_path, monkeypatch, variable, value):
+    monkeypatch.setenv("RESIDENT_RL_CACHE", str(tmp_path))
     monkeypatch.delenv("CXX", raising=False)
     monkeypatch.setenv(variable, value)
     with pytest.raises(BuildError, match=r"apt install g\+\+"):

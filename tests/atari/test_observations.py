@@ -65,13 +65,17 @@ def test_builds_for_other_processors_give_the_same_bytes(options, monkeypatch, t
     def play():
         roms = [cartridges.save(tmp_path, cartridges.random_graphics(0)), "air_raid"]
         envs = [
-            AtariEnv(rom, 2, rescale=rescale, translate=False, **PLAIN) for rom in roms for rescale in (True, False)
+            AtariEnv(rom, 2, rescale=rescale, translate=False, num_threads=2, **PLAIN)
+            for rom in roms
+            for rescale in (True, False)
         ]
         for env in envs:
             env.reset(seed=0)
         return [part for env in envs for _ in range(30) for part in (env.step(torch.tensor([1, 2])).obs, env.ram)]
 
     expected = play()
+    # As on macOS, it has threads of its own.
+    monkeypatch.setattr(_host, "OPTIONS", [option.replace("-fopenmp", "-pthread") for option in _host.OPTIONS])
     other = _host.HostKernel([*options, "-Wall", "-Wextra", "-Werror"])
     monkeypatch.setattr(_operator, "kernel_for", lambda device: other)
     assert all(map(torch.equal, play(), expected))

@@ -37,7 +37,9 @@ def test_the_training_preset_gives_the_raw_scores_of_whole_games_to_a_loop_and_t
             training.load_state_dict(state)
     assert found == expected and len(found) >= 3 and min(found) >= 25
 
-    trainer = rl.make_trainer(make_env("qbert", "training", color_mode="ram", **PLAIN), "a2c", {"agent.rollout_steps": 600})
+    trainer = rl.make_trainer(
+        make_env("qbert", "training", color_mode="ram", **PLAIN), "a2c", {"agent.rollout_steps": 600}
+    )
     trainer.iterate()
     scalars = trainer.report().scalars
     assert scalars["episode/return"] >= 25 and scalars["episode/length"] > 200

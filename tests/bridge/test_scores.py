@@ -46,7 +46,9 @@ SCORED = {
     "under ClipReward": lambda: from_gymnasium(recorded, 2),
     "under lives": lambda: from_gymnasium(lambda: Lives(recorded()), 2),
     "lives alone": lambda: from_gymnasium(lambda: Lives(Pays()), 2),
-    "cut by a limit above": lambda: from_gymnasium(lambda: TimeLimit(clipped(RecordEpisodeStatistics(Pays(steps=99))), 10)),
+    "cut by a limit above": lambda: from_gymnasium(
+        lambda: TimeLimit(clipped(RecordEpisodeStatistics(Pays(steps=99))), 10)
+    ),
     "next-step": lambda: from_gymnasium(batch_of(recorded, AutoresetMode.NEXT_STEP)),
     "same-step": lambda: from_gymnasium(batch_of(recorded, AutoresetMode.SAME_STEP)),
     "lives in a vector env": lambda: from_gymnasium(batch_of(lambda: Lives(recorded()), AutoresetMode.NEXT_STEP)),
@@ -77,7 +79,9 @@ def test_stable_baselines_monitor_reports_too():
 
 def test_envpools_clipped_rewards_and_lives_do_not_reach_the_score():
     envpool = pytest.importorskip("envpool", reason="needs the extra `bench`")
-    envs = (envpool.make_gymnasium("Qbert-v5", reward_clip=both, episodic_life=both, noop_max=1) for both in (False, True))
+    envs = (
+        envpool.make_gymnasium("Qbert-v5", reward_clip=both, episodic_life=both, noop_max=1) for both in (False, True)
+    )
     plain, changed = (score(from_gymnasium(env), 1, epsilon=1.0).returns[0] for env in envs)
     assert plain >= 25 and changed >= 25 and changed % 25 == 0
 
@@ -132,7 +136,7 @@ def test_evaluation_and_a_resumed_run_get_what_the_wrappers_learned(tmp_path, mo
     command.main([str(tmp_path), "device=cpu", "threads=1"])
     assert seen == in_the_run
     run_here(f"resume={tmp_path}", "total_steps=408")
-    assert seen[10] == pytest.approx(in_the_run[0], abs=0.4) != in_the_run[0]
+    assert 0 < abs(seen[10] - in_the_run[0]) < 0.4
 
 
 def test_a_vector_env_that_never_ends_is_cut_off_and_that_is_said(tmp_path, monkeypatch, caplog):
@@ -156,7 +160,9 @@ def test_a_policy_is_evaluated_on_another_variant_if_the_spaces_fit(tmp_path, ca
     command.main([str(tmp_path), "device=cpu", "threads=1", "env.kwargs.steps=3", "env.kwargs.shown=2"])
     output = capsys.readouterr().out
     assert "Score: 15.0 " in output and "steps=3, shown=2" in output
-    with pytest.raises(UserError, match=r"trained on obs float32 \[1\] and 2 actions, and does not fit obs float32 \[3\]"):
+    with pytest.raises(
+        UserError, match=r"trained on obs float32 \[1\] and 2 actions, and does not fit obs float32 \[3\]"
+    ):
         command.main([str(tmp_path), "device=cpu", "threads=1", "env.kwargs.level=3"])
     assert json.loads((tmp_path / "summary.json").read_text()) == before
 
@@ -165,7 +171,9 @@ def test_a_policy_is_evaluated_on_another_variant_if_the_spaces_fit(tmp_path, ca
 def test_a_value_that_is_not_finite_is_blamed_on_the_env_and_the_run_is_saved(tmp_path, field, step):
     message = rf"The env Spoilt gave a value of {step} that is NaN.*step_000000000176 is intact.*Mend the env"
     with pytest.raises(UserError, match=message):
-        run_here(*gym(f"env.factory={HABITS}.Spoilt", f"env.kwargs.field={field}", "total_steps=999"), f"run_dir={tmp_path}")
+        run_here(
+            *gym(f"env.factory={HABITS}.Spoilt", f"env.kwargs.field={field}", "total_steps=999"), f"run_dir={tmp_path}"
+        )
     with pytest.raises(RuntimeError, match=f"value of {step}"):
         score(from_gymnasium(f"{HABITS}:Spoilt-v0", kwargs={"field": field}), 9)
 

@@ -17,7 +17,9 @@ LATER = [*GLOBAL, "default_rng", "RandomState", "a new generator", "its space", 
 
 
 def arguments(source, *overrides):
-    return small("a2c", "env.factory=tests.bridge.habits.Random", f"env.kwargs.source='{source}'", *overrides, env="gym")
+    return small(
+        "a2c", "env.factory=tests.bridge.habits.Random", f"env.kwargs.source='{source}'", *overrides, env="gym"
+    )
 
 
 def seen(trainer):
@@ -37,7 +39,9 @@ def test_the_command_repeats_with_a_seed_and_differs_with_another(source):
 @pytest.mark.parametrize("source", LATER)
 def test_so_does_a_trainer_of_envs_that_were_made_before_it(source):
     envs = (from_gymnasium(Random, 2, kwargs={"source": source}) for _ in range(3))
-    first, again, other = (seen(rl.make_trainer(env, "a2c", {"seed": seed})) for env, seed in zip(envs, (0, 0, 1), strict=True))
+    first, again, other = (
+        seen(rl.make_trainer(env, "a2c", {"seed": seed})) for env, seed in zip(envs, (0, 0, 1), strict=True)
+    )
     assert first == again != other
 
 

@@ -20,7 +20,10 @@ def wrapped(wrapper):
 @pytest.mark.parametrize(
     ("overrides", "message"),
     [
-        *((f"env.factory={HABITS}.{name}", "old gym's API.*shimmy") for name in ("OldReset", "BareReset", "OldStep", "OldClass")),
+        *(
+            (f"env.factory={HABITS}.{name}", "old gym's API.*shimmy")
+            for name in ("OldReset", "BareReset", "OldStep", "OldClass")
+        ),
         (f"env.factory={HABITS}.OwnBug", "The env OwnBug failed with ValueError: too many values"),
         ("env.id=PongDeterministic-v4", "Today it is env.id=ALE/Pong-v5 env.kwargs.repeat_action_probability=0"),
         ("env.id=Pong-ram-v4", "Today it is env.id=ALE/Pong-v5 env.kwargs.obs_type=ram"),

@@ -158,12 +158,11 @@ def test_the_cpu_emulator_feeds_a_captured_gpu_learner():
 
 @pytest.mark.gpu
 @pytest.mark.skipif(torch.cuda.device_count() < 2, reason="needs two GPUs")
-def test_the_second_gpu_gives_the_firsts_results_while_the_first_is_current(monkeypatch):
-    monkeypatch.setattr(torch.backends.cudnn, "deterministic", True)
+def test_the_second_gpu_gives_the_firsts_results_while_the_first_is_current():
     results = []
     for device in ("cuda:0", "cuda:1"):
         torch.cuda.set_device(0)
-        trainer = warmed_up(make_trainer(small("rainbow", env="atari"), device=device), 6)
+        trainer = warmed_up(make_trainer(small("rainbow", "learner.deterministic=true", env="atari"), device=device), 6)
         tensors = [trainer.env.ram, *trainer.agent.replay.filled_rows().values(), *trainer.policy.parameters()]
         assert {str(tensor.device) for tensor in tensors} == {device}
         results.append([tensor.cpu() for tensor in tensors])

@@ -19,7 +19,7 @@ from tests.learning.forked import Forked
 
 AGENTS = ("dqn", "rainbow", "a2c")
 # With those that are made of the same parts. "staggered" is A2C with groups and V-trace, and "mellow" an example.
-EVERY_AGENT = (*AGENTS, "pqn", "btr", "staggered", "mellow")
+EVERY_AGENT = (*AGENTS, "pqn", "btr", "staggered", "mellow", "btr+overlap", "staggered+overlap", "pqn+overlap")
 LONG = bool(os.environ.get("RESIDENT_LONG_TESTS"))
 long = pytest.mark.skipif(not LONG, reason="set RESIDENT_LONG_TESTS=1")
 # On Atari, the others differ from these in nothing that the pixels touch.
@@ -28,7 +28,7 @@ EVERY_PAIR = [
     for agent in EVERY_AGENT
     for env in ("cartpole", "atari")
     if LONG or env == "cartpole" or agent in ("rainbow", "btr", "a2c", "staggered")
-]
+] + [("rainbow+overlap", "games")]
 ROOT = Path(__file__).parents[2]
 CPU = torch.device("cpu")
 
@@ -76,13 +76,19 @@ class ScriptedEnv(DeviceEnv):
 
 def small(agent, *overrides, env="cartpole"):
     """Return the arguments of a run that starts learning, truncates and wraps its replay within 1,000 steps."""
+    if agent.endswith("+overlap"):
+        return small(agent.removesuffix("+overlap"), "learner.overlap=true", *overrides, env=env)
+    if env == "games":
+        return small(agent, "env.game=[pong,breakout]", *overrides, env="atari")
     if agent == "staggered":
         return small("a2c", "agent.vtrace=true", "agent.groups=2", *overrides, env=env)
     choice = ROOT / "examples/own_agent.yaml" if agent == "mellow" else agent
     arguments = [f"agent={choice}", f"env={env}", "device=cpu", "threads=1", "total_steps=1024", "env.num_envs=4"]
     arguments += ["network.hidden_units=8", "network.vector_units=[8]", "network.normalize_input=true"]
-    arguments += ["network.still_gain=0.5", "agent.reward_scale=1", "eval.episodes=0", "log.every_steps=128"]
-    arguments += ["env.max_episode_frames=100"] if env == "atari" else ["env.max_episode_steps=20"]
+    arguments += ["agent.reward_scale=1", "eval.episodes=0", "log.every_steps=128"]
+    arguments += (
+        ["env.max_episode_frames=100", "network.still_gain=0.5"] if env == "atari" else ["env.max_episode_steps=20"]
+    )
     arguments += {"btr": ["network.impala_channels=[2]"], "pqn": ["agent.batches=2", "agent.epochs=2"]}.get(agent, [])
     if agent in ("a2c", "pqn"):
         arguments += ["agent.rollout_steps=4", "agent.warmup_steps=32"]

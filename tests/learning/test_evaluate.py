@@ -22,7 +22,7 @@ def score(env, episodes, **options):
     policy = build_policy(config, Spaces.of(env))
     for param in policy.parameters():
         param.detach().zero_()
-    return evaluate(policy, env, episodes=episodes, epsilon=0.0, seed=0, **options)
+    return evaluate(policy, env, episodes=episodes, seed=0, **{"epsilon": 0.0, **options})
 
 
 @pytest.fixture(scope="module")
@@ -106,7 +106,7 @@ def test_the_command_repeats_the_runs_score_and_films_it(pong_run, tmp_path, cap
     path, summary = pong_run
     command.main([str(path), "--video", str(tmp_path / "v.gif"), "device=cpu", "--frames", str(tmp_path / "frames")])
     output = capsys.readouterr().out
-    assert f"Score: {summary['eval_return']:.1f} +/- " in output
+    assert str(Evaluation(summary["eval_returns"], [], truncated=2)) in output.partition("Score: ")[2]
     assert f"Human-normalised score: {(summary['eval_return'] + 20.7) / 35.3:.1%}" in output
     assert "sticky actions 0.25, up to 30 no-ops, frame skip 4" in output
     frames = sorted((tmp_path / "frames").iterdir())

@@ -48,9 +48,13 @@ def test_layer_norm_follows_every_layer_and_a_stored_run_keeps_its_network(tmp_p
 
 
 def test_spectral_norm_applies_to_plain_convolutions_but_not_to_those_of_a_stored_run():
-    convolutions = [each for each in policy_for(PONG, "network.spectral_norm=true").modules() if isinstance(each, nn.Conv2d)]
+    convolutions = [
+        each for each in policy_for(PONG, "network.spectral_norm=true").modules() if isinstance(each, nn.Conv2d)
+    ]
     assert all(map(parametrize.is_parametrized, convolutions))
-    assert [float(torch.linalg.matrix_norm(each.weight.detach().flatten(1), 2)) for each in convolutions] == pytest.approx([1, 1], abs=0.1)
+    assert [
+        float(torch.linalg.matrix_norm(each.weight.detach().flatten(1), 2)) for each in convolutions
+    ] == pytest.approx([1, 1], abs=0.1)
     stored = {"format": 1, "network": {"spectral_norm": True, "impala_channels": []}}
     migrate(stored, None)
     assert not stored["network"]["spectral_norm"]
@@ -111,7 +115,10 @@ def test_an_id_of_ram_gives_ram_but_not_to_a_stored_run():
     [
         ("agent=DQN env=CartPole", "agent=dqn env=cartpole"),
         ("recipe=none", ""),
-        ("total_steps=1M replay.capacity=250k eval.every_steps=1.1K", "total_steps=1e6 replay.capacity=25e4 eval.every_steps=1100"),
+        (
+            "total_steps=1M replay.capacity=250k eval.every_steps=1.1K",
+            "total_steps=1e6 replay.capacity=25e4 eval.every_steps=1100",
+        ),
         ("optimizer.name=RMSprop optimizer.max_grad_norm=None", "optimizer.name=rmsprop optimizer.max_grad_norm=null"),
     ],
 )
@@ -138,7 +145,10 @@ def test_the_usual_spellings_work(typed, plain):
         ("agent.batch_size=1e9", "at most 1,048,576"),
         ("agent.batch_size=1e6 env.exact_resets=true", "An update with agent.batch_size=1000000 needs"),
         ("network.hidden_units=1e17", "at most 65,536"),
-        ("env=cartpole network.hidden_units=65536 network.vector_units=[65536,65536]", "A layer of 4,294,967,296 weights"),
+        (
+            "env=cartpole network.hidden_units=65536 network.vector_units=[65536,65536]",
+            "A layer of 4,294,967,296 weights",
+        ),
         ("optimizer.learning_rate=1e39", "1e38"),
         ("optimizer.learning_rate=1e9", "at most 1,000"),
         ("optimizer.epsilon=1e-60", "1e-37"),
@@ -176,7 +186,11 @@ def test_text_in_a_file_stays_as_typed(tmp_path, text):
     [
         ("seed: 010", "line 1: seed=010 is ambiguous, since YAML reads it as 8"),
         ("env: {name: gym, kwargs: {times: [1:30]}}", "env.kwargs.times.0=1:30 is ambiguous"),
-        ("a: &a [1]\n" + "".join(f"{b}: &{b} [{', '.join([f'*{a}'] * 9)}]\n" for a, b in zip("abcdefgh", "bcdefghi", strict=True)), "over 100,000"),
+        (
+            "a: &a [1]\n"
+            + "".join(f"{b}: &{b} [{', '.join([f'*{a}'] * 9)}]\n" for a, b in zip("abcdefgh", "bcdefghi", strict=True)),
+            "over 100,000",
+        ),
     ],
     ids=["octal", "sexagesimal", "aliases"],
 )
@@ -189,18 +203,26 @@ def test_a_file_that_could_be_misread_is_refused(tmp_path, content, message):
 @pytest.mark.parametrize(
     ("build", "hidden", "message"),
     [
-        ("13.0", None, r"there is a GPU, but torch, which is built for CUDA 13.0.*too old \(found version 12080\).*Update"),
+        (
+            "13.0",
+            None,
+            r"there is a GPU, but torch, which is built for CUDA 13.0.*too old \(found version 12080\).*Update",
+        ),
         (None, None, "there is a GPU, but this torch is built without CUDA. Install"),
         ("13.0", "", None),
     ],
 )
 def test_a_gpu_that_torch_cannot_use_is_pointed_out(monkeypatch, caplog, build, hidden, message):
-    too_old = RuntimeError("The NVIDIA driver on your system is too old (found version 12080). Please update your GPU driver")
+    too_old = RuntimeError(
+        "The NVIDIA driver on your system is too old (found version 12080). Please update your GPU driver"
+    )
     monkeypatch.setattr(torch.version, "cuda", build)
     monkeypatch.delenv("CUDA_VISIBLE_DEVICES", raising=False)
     if hidden is not None:
         monkeypatch.setenv("CUDA_VISIBLE_DEVICES", hidden)
-    with mock.patch.multiple(torch.cuda, is_available=lambda: False, device_count=lambda: 1, init=mock.Mock(side_effect=too_old)):
+    with mock.patch.multiple(
+        torch.cuda, is_available=lambda: False, device_count=lambda: 1, init=mock.Mock(side_effect=too_old)
+    ):
         assert choice.find_device("device", "auto").type == "cpu"
         assert bool(caplog.text) == bool(message)
         with pytest.raises(UserError, match=message or "finds no GPU"):
@@ -224,7 +246,9 @@ def test_deterministic_asks_torch_for_kernels_that_repeat_and_the_next_trainer_u
 @pytest.mark.gpu
 @pytest.mark.parametrize("agent", ["rainbow", "btr", "a2c", "pqn"])
 def test_a_deterministic_run_on_a_gpu_resumes_bit_for_bit(tmp_path, agent):
-    arguments = small(agent, "device=cuda", "learner.deterministic=true", "optimizer.rate_factor.steps=999", env="atari")
+    arguments = small(
+        agent, "device=cuda", "learner.deterministic=true", "optimizer.rate_factor.steps=999", env="atari"
+    )
     run_here(*arguments, "total_steps=512", f"run_dir={tmp_path / 'a'}")
     run_here(*arguments, "total_steps=256", f"run_dir={tmp_path / 'b'}")
     run_here(f"resume={tmp_path / 'b'}", "total_steps=512")

@@ -6,7 +6,6 @@ import json
 import os
 import random
 import resource
-import shutil
 import signal
 import subprocess
 import sys
@@ -19,6 +18,7 @@ import torch
 from rl.errors import UserError
 from rl.runs.checkpoint import list_checkpoints
 from rl.runs.run_dir import RunDir
+from rl.runs.saving import Saver
 from rl.training.trainer import Trainer
 from tests.learning.helpers import (
     AGENTS,
@@ -114,6 +114,7 @@ def sabotage(monkeypatch, step, action):
 def test_after_a_crash_the_curve_never_doubles_back_and_speed_counts_only_new_steps(tmp_path, monkeypatch):
     with monkeypatch.context() as patch:
         sabotage(patch, 776, lambda _: 1 / 0)
+        patch.setattr(Saver, "rescue", lambda *_, **__: False)  # As after a kill.
         with pytest.raises(ZeroDivisionError):
             run_here(*small("dqn", "checkpoint.every_steps=512", f"run_dir={tmp_path}"))
     assert curve(tmp_path, "train/loss")[-1][0] == 768
@@ -145,7 +146,7 @@ def test_a_disk_that_takes_no_more_ends_the_run_and_the_previous_checkpoint_serv
     with monkeypatch.context() as patch, contextlib.redirect_stdout(io.StringIO()):
         sabotage(patch, 304, lambda _: resource.setrlimit(resource.RLIMIT_FSIZE, (limit, limits[1])))
         try:
-            with pytest.raises(UserError, match=r"File too large. Checkpoint step_000000000256 is intact. Make room"):
+            with pytest.raises(UserError, match=r"File too large. Checkpoint step_000000000256 is intact.*Make room"):
                 run_here(*arguments, f"run_dir={run_dir}")
         finally:
             resource.setrlimit(resource.RLIMIT_FSIZE, limits)
@@ -215,7 +216,9 @@ def frozen_in_a_save(process, scratch):
 def test_a_run_killed_before_its_first_checkpoint_starts_again(tmp_path, caplog):
     run_here(*small("a2c", "total_steps=64", f"run_dir={tmp_path}"))
     expected = saved_weights(tmp_path)
-    shutil.rmtree(tmp_path / "checkpoints")
+    # As a kill leaves it between the policy and the checkpoint of the first save.
+    (tmp_path / "summary.json").unlink()
+    list_checkpoints(tmp_path / "checkpoints")[0].rename(tmp_path / "checkpoints/partial")
     run_here(f"resume={tmp_path}")
     assert same_weights(saved_weights(tmp_path), expected)
     assert "starts from step 0" in caplog.text

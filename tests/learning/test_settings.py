@@ -107,7 +107,7 @@ def test_a_users_file_works_as_people_save_it_and_the_command_line_wins(tmp_path
         (b"agent:\n  nstep: 3\n", "Did you mean agent.n_step"),
         (b"total_steps: 1,000\n", "total_steps=1,000 is not valid"),
         (b'seed: "3"\n', "seed=3 is not valid.*with no quotes"),
-        (b"format: 3\n", "has format 3"),
+        (b"format: 4\n", "has format 4"),
         (b"format: true\n", "has format True"),
     ],
 )
@@ -121,7 +121,7 @@ def test_a_bad_file_is_refused_with_the_place(tmp_path, content, message):
     ("arguments", "message"),
     [
         ("agent=rainbo", "agent=rainbo is not known. Did you mean rainbow"),
-        ("recipe=best", "Choose from: atari100k, gpu, paper"),
+        ("recipe=best", "Choose from: atari100k, card, gpu, paper"),
         ("total_step=5", "Did you mean total_steps"),
         ("game=pong", "env.game"),
         ("agent=a2c agent.n_step=3", "agent.n_step is not a setting"),
@@ -150,8 +150,8 @@ def test_a_bad_file_is_refused_with_the_place(tmp_path, content, message):
         ("agent=a2c agent.warmup_steps=0", "needs observations to measure"),
         ("replay=null", "learns from a replay"),
         ("replay.capacity=1000", "replay.min_size=9600 is more than replay.capacity=1000"),
-        ("replay.capacity=100 replay.min_size=0", "Raise it to 176 or more"),
-        ("replay.capacity=1e12", r"replay.capacity=1000000000000 needs 7,082,000.00 GB, but cpu has [\d.,]+ GB free"),
+        ("replay.capacity=100 replay.min_size=0", "Raise it to 352 or more"),
+        ("replay.capacity=1e12", r"replay.capacity=1000000000000 needs 7,084,000.00 GB, but cpu has [\d.,]+ GB free"),
         ("device=gpu", "auto, cpu, cuda or cuda:N"),
         ("device=cuda:99", "device=cuda:99 is absent"),
         ("threads=0", "from 1 to 1024"),

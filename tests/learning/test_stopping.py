@@ -15,7 +15,7 @@ from rl.errors import UserError
 from rl.runs import checkpoint, files
 from rl.runs.checkpoint import list_checkpoints
 from rl.runs.run_dir import RunDir
-from tests.learning.helpers import ROOT, Forked, run_here, same_weights, saved_weights, small, wait_for
+from tests.learning.helpers import ROOT, Forked, run_here, same_weights, saved_weights, small
 from tests.learning.test_runs import newest_step, sabotage
 
 
@@ -57,7 +57,9 @@ def test_a_dead_pipe_or_terminal_does_not_stop_a_save(tmp_path, kind):
         "threading.Thread(target=hang_up, daemon=True).start()\n"
         "main()\n"
     )
-    with Forked([tmp_path / "start.py", *small("dqn", "total_steps=1e9", f"run_dir={tmp_path / 'run'}")], cwd=ROOT) as process:
+    with Forked(
+        [tmp_path / "start.py", *small("dqn", "total_steps=1e9", f"run_dir={tmp_path / 'run'}")], cwd=ROOT
+    ) as process:
         process.communicate(timeout=120)
     assert process.returncode == 0 and len(list_checkpoints(tmp_path / "run/checkpoints")) == 1
 
@@ -72,7 +74,9 @@ def test_under_submitit_sigterm_saves_and_trains_on_and_its_own_signal_requeues(
     sabotage(monkeypatch, 48, lambda _: signal.raise_signal(signal.SIGTERM))
     sabotage(monkeypatch, 80, lambda _: signal.raise_signal(signal.SIGUSR2))
     assert run_here(*small("a2c", f"run_dir={tmp_path}")) is None
-    assert [path.name[-2:] for path in list_checkpoints(tmp_path / "checkpoints")] == ["48", "80"] and requeued_at == [80]
+    assert [path.name[-2:] for path in list_checkpoints(tmp_path / "checkpoints")] == ["48", "80"] and requeued_at == [
+        80
+    ]
 
 
 @pytest.mark.parametrize("error", [ZeroDivisionError, MemoryError, OSError, SystemExit, KeyboardInterrupt])

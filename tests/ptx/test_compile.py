@@ -42,10 +42,19 @@ def test_a_build_for_another_architecture_or_compiler_is_not_reused(tmp_path, mo
     assert len(built) == 4
 
 
-@pytest.mark.parametrize(("architecture", "age"), [(20, "an older"), (990, "a newer")])
-def test_a_gpu_that_nvrtc_does_not_know(architecture, age):
-    with pytest.raises(BuildError, match=f"sm_{architecture}.*torch for {age} CUDA"):
-        _nvrtc.compile_for(architecture)
+def test_a_gpu_that_is_too_old_for_nvrtc():
+    with pytest.raises(BuildError, match=r"sm_20.*torch for an older CUDA"):
+        _nvrtc.compile_for(20)
+
+
+def test_a_gpu_that_is_newer_than_nvrtc_gets_ptx_for_the_nearest_older_one(tmp_path, monkeypatch):
+    from cuda.bindings import nvrtc
+
+    monkeypatch.setenv("RESIDENT_RL_CACHE", str(tmp_path))
+    monkeypatch.setattr(nvrtc, "nvrtcGetSupportedArchs", lambda: (0, [75, 90, 100, 120]))
+    monkeypatch.setattr(_nvrtc, "sources", lambda: {"device.cu": 'extern "C" __global__ void nothing() {}'})
+    image = _nvrtc.cubin_for(103)
+    assert b".target sm_100\n" in image and b".entry nothing" in image and image.index(b"\0") == len(image) - 1
 
 
 def test_missing_bindings_or_a_missing_library(monkeypatch):

@@ -31,7 +31,9 @@ def run_sweep(tmp_path, monkeypatch):
     monkeypatch.setattr(sys, "argv", ["train.py"])
     monkeypatch.setenv("HYDRA_FULL_ERROR", "1")
     run, began = job.train.__globals__["run"], []
-    monkeypatch.setattr("rl.cli.train.run", lambda trainer, *rest, **more: began.append(trainer.steps) or run(trainer, *rest, **more))
+    monkeypatch.setattr(
+        "rl.cli.train.run", lambda trainer, *rest, **more: began.append(trainer.steps) or run(trainer, *rest, **more)
+    )
 
     def run_sweep(*arguments):
         began.clear()
