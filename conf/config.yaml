@@ -3,7 +3,7 @@
 # Over this come the files of the chosen agent, env, recipe and network, in that order. A file may name others to start
 # from, as `defaults`. A block of its `when` applies only with the choices that it names.
 
-recipe: null
+recipe: null        # If none is named, an Atari run on CUDA gets card. recipe=none names none.
 seed: 0
 device: auto        # auto (CUDA if there is one), cpu, cuda or cuda:N.
 threads: null       # For torch and the CPU emulator. null: this process's share of the usable cores.
@@ -43,6 +43,6 @@ eval:
   max_episode_steps: null  # A game is scored as it stands after so many. null: the env's limit; 108,000 for a vector env.
 
 checkpoint:
-  every_steps: 100_000  # 0: only at the end, and on Ctrl-C or SIGTERM.
+  every_steps: 100_000  # 0: only at the end, and when the run is stopped.
   keep: 2               # How many of the newest stay on disk.
   replay: true          # false: small checkpoints, but a resumed run refills its replay and so is not exact.
