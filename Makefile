@@ -3,6 +3,8 @@
 #   make test TORCH="torch --index-url ..."     to choose a build of torch
 PYTHON ?= python3
 TORCH ?= torch
+# One more than two cores can run, since some tests wait for a compiler or a subprocess.
+WORKERS ?= 3
 BIN := .venv/bin
 
 .PHONY: train test lint
@@ -11,21 +13,24 @@ train: .venv/.installed
 	$(BIN)/python train.py $(ARGS)
 
 test: .venv/.installed-dev
-	$(BIN)/pytest -n auto --maxprocesses 4 --dist loadgroup $(ARGS)
+	$(BIN)/pytest -n $(WORKERS) --dist loadgroup $(ARGS)
 
-lint: .venv/.installed-dev
+lint: .venv/.installed-lint
 	$(BIN)/ruff check
 	$(BIN)/ruff format --check
 	$(BIN)/mypy
 	$(BIN)/python -m tests.strict_build
 
-.venv/.installed: pyproject.toml
+.venv/.installed-torch:
 	$(PYTHON) -c 'import sys; sys.exit(None if (3, 11) <= sys.version_info < (3, 14) else "Python 3.11 to 3.13 is needed. Choose one: make PYTHON=python3.13")'
 	$(PYTHON) -m venv .venv
 	$(BIN)/pip install --quiet $(TORCH)
+	touch $@
+
+.venv/.installed: .venv/.installed-torch pyproject.toml
 	$(BIN)/pip install --quiet --editable .
 	touch $@
 
-.venv/.installed-dev: .venv/.installed
-	$(BIN)/pip install --quiet --editable ".[dev]"
+.venv/.installed-%: .venv/.installed-torch pyproject.toml
+	$(BIN)/pip install --quiet --editable ".[$*]"
 	touch $@

@@ -1,6 +1,7 @@
 """Gymnasium's CartPole-v1, batched, in pure torch."""
 
 import math
+import warnings
 from typing import Any
 
 import numpy as np
@@ -46,6 +47,8 @@ class CartPoleEnv(DeviceEnv):
         self._seed(None)
 
     def reset(self, *, seed: int | None = None, options: dict[str, Any] | None = None) -> tuple[Tensor, dict[str, Any]]:
+        if options:
+            warnings.warn(f"CartPoleEnv.reset has no options, so {list(options)} have no effect.", stacklevel=2)
         if seed is not None:
             self._seed(seed)
         self._state.copy_(self._draw_starts())

@@ -14,6 +14,7 @@ from tests.learning.helpers import LONG
 def test_every_check_that_applies_passes(device, capsys, monkeypatch):
     if not LONG:
         monkeypatch.setattr(check, "_BATCH_SIZES", (64,))
+        monkeypatch.setattr(check, "_LEAST_SECONDS", 0)
     check.main([f"device={device}", "threads=1"])
     report = capsys.readouterr().out
     assert f"No check(s) failed on {device}" in report
@@ -28,6 +29,7 @@ def test_every_check_that_applies_passes(device, capsys, monkeypatch):
 def test_a_failure_is_reported_and_the_other_checks_still_run(monkeypatch, capsys):
     monkeypatch.setattr(check, "compare", lambda game, frames, **_: _parity.compare(game, 1, rules={"top": 30}))
     monkeypatch.setattr(check.Check, "_training_speed", lambda self: [])
+    monkeypatch.setattr(check, "_LEAST_SECONDS", 0)
     monkeypatch.setattr(check.Check, "_many", lambda self: [])
     monkeypatch.setattr(check, "_BATCH_SIZES", (64,))
     monkeypatch.setattr(check.Check, "_observations", lambda self: [])

@@ -33,6 +33,7 @@ speed, and print a report to paste into a bug report. The exit status is 1 if a 
 _AGENTS = ("dqn", "rainbow", "a2c")
 _VARIANTS = ("rainbow learner.overlap=true", "rainbow env.game=[pong,seaquest]")
 _ITERATIONS = 4
+_LEAST_SECONDS = 0.5  # Of a timing.
 _GAME_OF_EACH_CARTRIDGE = (
     *("pong", "seaquest", "ms_pacman", "elevator_action", "road_runner"),
     *("klax", "montezuma_revenge", "robotank", "pitfall2"),
@@ -245,7 +246,7 @@ class Check:
             began = self._elapsed()
             for _ in range(calls):
                 function()
-            if (seconds := self._elapsed() - began) > 0.5:
+            if (seconds := self._elapsed() - began) > _LEAST_SECONDS:
                 return calls / seconds
             calls *= 2
 

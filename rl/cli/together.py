@@ -57,6 +57,7 @@ class Together:
         self._launch, self._waiting = launch, deque(enumerate(jobs))
         self._turns = Turns()
         self._running: dict[str, Trainer | None] = {}  # By the name of the job, which its thread has too.
+        self._streams: dict[str, torch.cuda.Stream] = {}
         self._devices = _devices(jobs[0])
         self._free_before = 0  # Of the newest job.
         self._largest_need = 0
@@ -106,11 +107,15 @@ class Together:
         self._turns.start(work, name)
 
     def _begin(self, trainer: Trainer) -> None:
-        self._running[threading.current_thread().name] = trainer
+        name = threading.current_thread().name
+        self._running[name] = trainer
         if trainer.device.type == "cuda":
-            stream = torch.cuda.Stream(trainer.device)
+            taken = [self._streams.get(other) for other in self._running if other != name]
+            while (stream := torch.cuda.Stream(trainer.device)) in taken:
+                pass  # Torch hands out its streams in a ring.
             stream.wait_stream(torch.cuda.current_stream(trainer.device))
             torch.cuda.set_stream(stream)  # For this thread alone.
+            self._streams[name] = stream
 
     def _take_turns(self) -> bool:
         """A job comes here whenever it asks whether to stop."""

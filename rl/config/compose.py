@@ -157,6 +157,8 @@ def _advice(group: str, choice: object) -> str:
 def _owners(key: str) -> str | None:
     """Return a sentence with the agents or envs that have `key`, if any has."""
     group = key.partition(".")[0]
+    if group in ("sweep", "launcher", "hydra"):
+        return "It belongs to a sweep: add -m."
     options = group_options(group) if group in ("agent", "env") else []
     settings = {name: _merged(f"{group}/{name}", {}) for name in options}
     owners = [name for name in options if key.partition(".")[2].partition(".")[0] in settings[name].get(group, ())]

@@ -2,6 +2,7 @@
 
 import logging
 from collections.abc import Callable
+from functools import cached_property
 
 import torch
 
@@ -18,14 +19,22 @@ class Graphed:
         self, function: Callable[[], None], device: torch.device, what: str = "iteration", *, quiet: bool = False
     ) -> None:
         self._function, self._device, self._what = function, device, what
-        # Capture cannot use the default stream, and libraries set up their workspaces for each stream.
-        self._stream = torch.cuda.Stream(device)
         self._graph: torch.cuda.CUDAGraph | None = None
         self._calls, self._quiet = 0, quiet
 
     @property
     def captured(self) -> bool:
         return self._graph is not None
+
+    @cached_property
+    def _stream(self) -> torch.cuda.Stream:
+        """Capture cannot use the default stream.
+
+        Libraries keep a workspace for each stream, so graphs that replay side by side must be captured on different
+        ones. Torch hands out the same few again and again, so a caller's own stream is the safer choice.
+        """
+        current = torch.cuda.current_stream(self._device)
+        return torch.cuda.Stream(self._device) if current == torch.cuda.default_stream(self._device) else current
 
     def __call__(self) -> None:
         self._calls += 1

@@ -7,15 +7,14 @@ import torch
 from torch import Tensor
 
 from envs._layers import title_of
-from envs._tally import Tally
 from envs.bridge._carrying import Learned, bridge_of, read_wrappers, write_wrappers
 from envs.observations import map_obs
-from envs.protocol import DeviceEnv
+from envs.protocol import DeviceEnv, Step
 from rl.device.distributed import ALONE, Ranks
-from rl.device.metrics import Means
 from rl.errors import EnvError, wrapping_env_errors
 from rl.storage.spaces import Spaces
 from rl.storage.transition import Transition, require_device
+from rl.training.episodes import EpisodeStatistics
 from rl.training.finite import FiniteCheck
 
 
@@ -42,18 +41,12 @@ class Collector:
         require_device(env.device, obs=obs)
         self.obs = map_obs(torch.clone, obs)
         self.steps = torch.zeros((), dtype=torch.int64, device=env.device)  # Of all ranks.
-        self.episodes = Means(["episode/return", "episode/length"], env.device)
-        self._by_task = torch.zeros(len(env.tasks), 3, dtype=torch.float64, device=env.device)
-        self.tasks = [
-            Means([f"{name}/{task}" for name in self.episodes.names], env.device, totals=totals)
-            for task, totals in zip(env.tasks, self._by_task, strict=True)
-        ]
-        self.successes = Means(["successes"], env.device)  # In each step that had `is_success`.
+        self.statistics = EpisodeStatistics(env)
+        self.has_lives = False
         self.needs_finite_obs = True
         self._finite = FiniteCheck(self._title, obs, env.device)
         self._finite.note(obs)
         self._learned: Learned = []
-        self._tally = Tally(env.num_envs, env.device)
         self._env_failed = False
 
     def step(self, action: Tensor) -> Transition:
@@ -72,22 +65,16 @@ class Collector:
         step = Transition.of(action, result)
         self._check(step)
         map_obs(Tensor.copy_, self.obs, obs)
-        finished = self._tally.add(result, step.reset)
-        weights = finished.double()
-        self.episodes.totals.addmv_(self._tally.table, weights)
-        if self.tasks:
-            self._by_task += (self._tally.table * weights).view(3, len(self.tasks), -1).sum(dim=2).T
-        self._tally.clear(finished)
-        if "is_success" in info:
-            self.successes.add([(info["is_success"] * finished).sum()])
-        if self._terminal_on_life_loss and "life_lost" in info:
+        self.statistics.add(Step(*result), step.reset)
+        self.has_lives = "life_lost" in info
+        if self._terminal_on_life_loss and self.has_lives:
             step = step._replace(terminal=step.terminal | info["life_lost"])
         reward = reward.clamp(-1, 1) if self._clip_rewards else reward
         return step._replace(reward=reward if self._reward_scale == 1 else self._reward_scale * reward)
 
     def require_finite(self, *, has_diverged: bool = False) -> None:
         """Raise `EnvError` if a value that is not finite has reached the agent. This waits for the device."""
-        self._finite.require_rewards(torch.cat([self._tally.score, self.episodes.totals]))
+        self._finite.require_rewards(torch.cat([self.statistics.tally.score, self.statistics.overall.totals]))
         if self.needs_finite_obs or has_diverged:
             self._finite.raise_if_noted()
 
@@ -109,7 +96,7 @@ class Collector:
         """Abandon the episodes under way."""
         with wrapping_env_errors(self._title):
             map_obs(Tensor.copy_, self.obs, self.env.reset(seed=seed)[0])
-        self._tally.clear()
+        self.statistics.tally.clear()
 
     def abandon_iteration(self, *, steps: int) -> None:
         """Go back to the count `steps`, and save no more of the env: it has failed, or is ahead of the agent."""
@@ -140,4 +127,9 @@ class Collector:
         self._finite.require_rewards(step.reward)
 
     def _tensors(self) -> dict[str, Any]:
-        return {"obs": self.obs, "steps": self.steps, "return": self._tally.score, "length": self._tally.length}
+        return {
+            "obs": self.obs,
+            "steps": self.steps,
+            "return": self.statistics.tally.score,
+            "length": self.statistics.tally.length,
+        }

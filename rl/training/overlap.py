@@ -80,13 +80,16 @@ class Overlap:
         def refuse(*_: object) -> None:
             raise _refusal("run the network that is being trained. Use what context.make_actor returns")
 
-        before = torch.get_rng_state().numpy().tobytes()
+        before = self._global_draws()
         with ExitStack() as hooks:
             for module, _ in self._context.actors:
                 hooks.enter_context(module.register_forward_pre_hook(refuse))
             play()
-        if self._context.generator and torch.get_rng_state().numpy().tobytes() != before:
+        if self._global_draws() != before:
             raise _refusal("draw from torch's global generator on a CPU, nor may the env. Use context.generator")
+
+    def _global_draws(self) -> list[int] | None:
+        return torch.get_rng_state().tolist() if self._context.generator else None
 
 
 def _refusal(what: str) -> UserError:

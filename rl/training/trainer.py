@@ -30,7 +30,7 @@ from rl.training.building import build_agent, make_context
 from rl.training.collector import Collector
 from rl.training.finite import may_mend_observations
 from rl.training.overlap import Overlap
-from rl.training.unused import warn_of_unused, warn_of_unused_priorities
+from rl.training.unused import warn_after_first_update, warn_of_unused
 
 _log = logging.getLogger(__name__)
 
@@ -80,7 +80,7 @@ class Trainer:
         self._scalers = self._find_scalers() if config.network.normalize_input else []
         self._metrics: Means | None = None  # The first update names them.
         self._updating_iterations = 0  # Of this process.
-        self._has_successes, self._warned = False, set[str]()
+        self._warned: set[str] = set()
         warn_of_unused(config, self.agent)
         self._graphed = self._new_graph()
         if isinstance(env.unwrapped, DeviceEnv):
@@ -138,7 +138,7 @@ class Trainer:
         self.steps += self.steps_per_iteration
         self._updating_iterations += was_learning
         if was_learning and self._updating_iterations == 1:
-            warn_of_unused_priorities(self.config, list(self.replays.values()))
+            warn_after_first_update(self.config, list(self.replays.values()), has_lives=self.collector.has_lives)
 
     @torch.no_grad()
     def collect(self) -> None:
@@ -158,18 +158,13 @@ class Trainer:
         """Wait for the device and fetch the statistics. Raises `FloatingPointError` if training has diverged."""
         collector = self.collector
         collector.require_finite()
-        groups = (self._metrics or Means([], self.device), collector.episodes, collector.successes)
-        (learned, _), (played, episodes), (goals, goal_steps), *tasks = drain(
-            *groups, *collector.tasks, ranks=self.ranks
-        )
-        played |= {tag: mean for means, _ in tasks for tag, mean in means.items()}
+        groups = (self._metrics or Means([], self.device), *collector.statistics.groups)
+        (learned, _), *drained = drain(*groups, ranks=self.ranks)
+        played, episodes = collector.statistics.summarize(drained)
         self.env.raise_if_faulted()
         self._require_finite({tag: math.isfinite(value) for tag, value in learned.items()})
         for replay in self.replays.values():
             replay.raise_if_faulted()
-        self._has_successes |= goal_steps > 0
-        if self._has_successes and episodes:
-            played["episode/success_rate"] = round(goals.get("successes", 0) * goal_steps) / episodes
         for topic, concern in self.agent._concerns().items() if learned and self.ranks.leads else ():
             if topic not in self._warned:
                 self._warned.add(topic)

@@ -34,8 +34,9 @@ def warn_of_unused(config: Config, agent: Agent) -> None:
             _log.warning(advice)
 
 
-def warn_of_unused_priorities(config: Config, replays: list[Replay]) -> None:
-    """Call this after the first update."""
+def warn_after_first_update(config: Config, replays: list[Replay], *, has_lives: bool) -> None:
+    if config.agent.terminal_on_life_loss and not has_lives:
+        _warn(config, [("agent.terminal_on_life_loss", "the env gives no life_lost. Try an EpisodicLifeEnv wrapper")])
     if config.replay is None or not replays:
         return
     if not any(replay.has_priorities for replay in replays):

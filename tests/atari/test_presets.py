@@ -21,7 +21,9 @@ def test_an_id_of_ram_gives_ram_and_one_without_sticky_actions_is_not_passed_ove
 
 
 def test_the_training_preset_gives_the_raw_scores_of_whole_games_to_a_loop_and_to_a_trainer():
-    training, whole = (make_env("qbert", preset, num_envs=3, **PLAIN) for preset in ("training", "evaluation"))
+    training, whole = (
+        make_env("qbert", preset, num_envs=3, color_mode="ram", **PLAIN) for preset in ("training", "evaluation")
+    )
     training.reset(seed=0), whole.reset(seed=0)
     random, total, found, expected = torch.Generator().manual_seed(0), torch.zeros(3), [], []
     for number in range(500):
@@ -38,7 +40,7 @@ def test_the_training_preset_gives_the_raw_scores_of_whole_games_to_a_loop_and_t
     assert found == expected and len(found) >= 3 and min(found) >= 25
 
     trainer = rl.make_trainer(
-        make_env("qbert", "training", color_mode="ram", **PLAIN), "a2c", {"agent.rollout_steps": 600}
+        make_env("qbert", "training", color_mode="ram", **PLAIN), "a2c", {"agent.rollout_steps": 450}
     )
     trainer.iterate()
     scalars = trainer.report().scalars

@@ -54,7 +54,7 @@ def test_the_counter_gives_the_same_transitions_and_episodes_however_it_resets(k
     with closing(counters(kind)) as env:
         found, collector = stored(env, 12)
     assert found == {(0, 1, 0.5, 1), (1, 1, 0.5, 2), (2, 1, 0.5, 3)}
-    returns, lengths, count = collector.episodes.totals.tolist()
+    returns, lengths, count = collector.statistics.overall.totals.tolist()
     assert returns == lengths == 3 * count == (18 if kind == NEXT else 24)
 
 
@@ -135,7 +135,7 @@ def test_envpool_is_bridged():
     envpool = pytest.importorskip("envpool", reason="needs the extra `bench`")
     options = {"task_id": "CartPole-v1", "max_episode_steps": 3}
     env = from_gymnasium(envpool.make_gymnasium, 2, kwargs=options, vectorization="vector")
-    returns, lengths, count = stored(env, 8)[1].episodes.totals.tolist()
+    returns, lengths, count = stored(env, 8)[1].statistics.overall.totals.tolist()
     assert (returns, lengths, count) == (12, 12, 4)
 
 

@@ -62,7 +62,7 @@ def logged(env, steps):
     collector = Collector(env, seed=0)
     for _ in range(steps):
         collector.step(torch.zeros(env.num_envs, dtype=torch.int64))
-    returns, lengths, count = collector.episodes.totals.tolist()
+    returns, lengths, count = collector.statistics.overall.totals.tolist()
     return returns / count, lengths / count
 
 

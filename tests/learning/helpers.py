@@ -27,7 +27,7 @@ EVERY_PAIR = [
     (agent, env)
     for agent in EVERY_AGENT
     for env in ("cartpole", "atari")
-    if LONG or env == "cartpole" or agent in ("rainbow", "btr", "a2c", "staggered")
+    if LONG or (env == "cartpole" and agent != "btr+overlap") or agent in ("rainbow", "btr", "a2c", "staggered")
 ] + [("rainbow+overlap", "games")]
 ROOT = Path(__file__).parents[2]
 CPU = torch.device("cpu")

@@ -140,7 +140,7 @@ def test_the_learner_sees_clipped_scaled_rewards_and_lost_lives_while_the_log_se
     collector = Collector(env, seed=0, clip_rewards=True, reward_scale=2, terminal_on_life_loss=True)
     steps = [collector.step(torch.zeros(1, dtype=torch.int64)) for _ in range(3)]
     assert [(s.reward.item(), s.terminal.item(), s.reset.item()) for s in steps] == [(2, 0, 0), (2, 1, 0), (2, 1, 1)]
-    assert drain(collector.episodes) == [({"episode/return": 18, "episode/length": 3}, 1)]
+    assert drain(collector.statistics.overall) == [({"episode/return": 18, "episode/length": 3}, 1)]
 
 
 def test_an_env_that_returns_a_field_on_another_device_is_refused_by_name(monkeypatch):
@@ -156,9 +156,9 @@ def test_episodes_that_end_together_all_count_and_later_ones_are_as_long_as_the_
     collector = Collector(env, seed=0)
     for _ in range(3):
         for _ in range(3):
-            assert drain(collector.episodes) == [({}, 0)]
+            assert drain(collector.statistics.overall) == [({}, 0)]
             collector.step(torch.zeros(3, dtype=torch.int64))
-        assert drain(collector.episodes) == [({"episode/return": 3, "episode/length": 3}, 3)]
+        assert drain(collector.statistics.overall) == [({"episode/return": 3, "episode/length": 3}, 3)]
 
 
 @pytest.mark.parametrize("agent", AGENTS)

@@ -61,7 +61,9 @@ def test_each_agent_solves_it_with_its_defaults(tmp_path, agent, seed):
     assert summary["eval_return"] >= 475
 
 
-@pytest.mark.parametrize(("agent", "steps"), [("dqn", 20_000), ("rainbow", 20_000), ("a2c", 100_000)])
+@pytest.mark.parametrize(
+    ("agent", "steps"), [pytest.param("dqn", 20_000, marks=long), ("rainbow", 20_000), ("a2c", 100_000)]
+)
 def test_the_agents_soon_balance_far_longer_than_chance(tmp_path, agent, steps):
     # Random play lasts about 22 steps.
     assert (

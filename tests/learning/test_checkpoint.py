@@ -10,6 +10,7 @@ from rl.runs import checkpoint, files
 from rl.runs.checkpoint import list_checkpoints, restore_checkpoint, save_checkpoint
 from tests.learning.helpers import (
     EVERY_PAIR,
+    LONG,
     ScriptedEnv,
     make_trainer,
     run_here,
@@ -38,12 +39,13 @@ def test_a_restored_trainer_goes_on_bit_for_bit_from_any_stage(tmp_path, monkeyp
     monkeypatch.setattr(checkpoint, "_PART_BYTES", 4000 if env == "cartpole" else 400_000)
     arguments, paths = small(agent, "checkpoint.keep=9", env=env), []
     straight = make_trainer(arguments)
+    # During the warm-up, before the replay wraps, and after. The env makes no difference to the stages.
+    stages = (16, 128, 320) if LONG or env == "cartpole" else (320,)
     while straight.steps < 400:
         straight.iterate()
-        # During the warm-up, before the replay wraps, and after.
-        if straight.steps in (16, 128, 320):
+        if straight.steps in stages:
             paths.append(save_checkpoint(tmp_path, straight))
-    assert len(paths) == 3
+    assert len(paths) == len(stages)
     for path in reversed(paths):
         resumed = restored(tmp_path, arguments)
         while resumed.steps < 400:

@@ -21,6 +21,7 @@ class StandInCuda:
         self.default_generators = [mock.Mock()]
         self.current, self.recording, self.capture_fails, self.done = self.main, None, capture_fails, []
         self.Stream, self.current_stream = lambda _: self.side, lambda _: self.current
+        self.default_stream = lambda _: self.main
 
     def CUDAGraph(self):
         graph = mock.Mock(work=[])
@@ -69,6 +70,16 @@ def test_each_call_works_exactly_once_and_a_failed_capture_is_reported(monkeypat
     assert cuda.default_generators[0].graphsafe_set_state.called == capture_fails
     warnings = [record.getMessage() for record in caplog.records if record.levelname == "WARNING"]
     assert ["eagerly" in text and "not permitted" in text for text in warnings] == [True] * capture_fails
+
+
+def test_a_caller_with_a_stream_of_its_own_is_captured_on_that(monkeypatch):
+    cuda = StandInCuda(capture_fails=False)
+    cuda.current, cuda.Stream = cuda.side, None
+    monkeypatch.setattr("rl.device.graph.torch", mock.Mock(cuda=cuda))
+    graphed = Graphed(cuda.work, CUDA)
+    for _ in range(EAGER_CALLS + 1):
+        graphed()
+    assert cuda.done == ["side"] * EAGER_CALLS + ["replay"]
 
 
 @pytest.mark.parametrize("error", [torch.OutOfMemoryError("Tried 2 GiB"), RuntimeError("CUDA error: out of memory")])

@@ -1,14 +1,12 @@
 """The resident memory of a real process, as Linux reports it."""
 
-import subprocess
-import sys
 from pathlib import Path
 
 from rl.cli.settings import load_config
 from rl.cli.wiring import build_trainer
 from rl.runs.checkpoint import restore_checkpoint, save_checkpoint
 from rl.training.trainer import Trainer
-from tests.learning.helpers import LONG, ROOT, run_here, small
+from tests.learning.helpers import LONG, ROOT, Forked, run_here, small
 
 
 def status_bytes(name):
@@ -18,8 +16,12 @@ def status_bytes(name):
 
 def in_a_new_process(function, directory):
     """Return the numbers that `function` prints last. Memory freed by other tests would hide growth in this process."""
-    code = f"import pathlib, {__name__} as tests; tests.{function.__name__}(pathlib.Path({str(directory)!r}))"
-    output = subprocess.check_output([sys.executable, "-c", code], cwd=ROOT, text=True)
+    (script := directory / "script.py").write_text(
+        f"import pathlib, {__name__} as tests; tests.{function.__name__}(pathlib.Path({str(directory / 'run')!r}))"
+    )
+    with Forked([script], cwd=ROOT) as process:
+        output, errors = process.communicate()
+    assert process.returncode == 0, errors
     return [int(word) for word in output.splitlines()[-1].split()]
 
 

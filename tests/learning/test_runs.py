@@ -78,7 +78,7 @@ def test_a_new_run_is_refused_in_a_used_directory_and_a_resumed_one_in_a_busy_di
     with pytest.raises(UserError, match="already holds a run"):
         run_here(*arguments)
     with RunDir(tmp_path).locked(), pytest.raises(UserError, match="Another process"):
-        run_here(f"resume={tmp_path}")
+        run_here(f"resume={tmp_path}", "total_steps=16")
     # The command that began a run also resumes it.
     assert run_here(*arguments, f"resume={tmp_path}") == summary
 

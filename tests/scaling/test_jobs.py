@@ -35,9 +35,10 @@ def run_sweep(tmp_path, monkeypatch):
         "rl.cli.train.run", lambda trainer, *rest, **more: began.append(trainer.steps) or run(trainer, *rest, **more)
     )
 
-    def run_sweep(*arguments):
+    def run_sweep(*arguments, serial=False):
         began.clear()
-        sweep.main(["-m", *QUICK, *arguments])
+        # That launcher starts soonest.
+        sweep.main(["-m", *QUICK, *arguments, *["launcher=together"] * (not serial)])
         return list(began)
 
     return run_sweep
@@ -87,7 +88,7 @@ def test_a_sweep_of_the_first_release_is_found_with_the_jobs_that_it_had_not_beg
 
 
 def test_the_sweeps_directory_is_resolved_once(run_sweep, tmp_path):
-    run_sweep("seed=0,1", "run_dir=runs/${agent.name}-${now:%H%M%S}")
+    run_sweep("seed=0,1", "run_dir=runs/${agent.name}-${now:%H%M%S}", serial=True)
     (directory,) = (tmp_path / "runs").iterdir()
     assert directory.name[4:].isdecimal() and len(list(directory.glob("*/summary.json"))) == 2
     with pytest.raises(UserError, match="differs from job to job"):
@@ -110,7 +111,7 @@ def test_each_failure_is_listed_at_the_end_and_in_the_report_and_frees_its_memor
     try:
         with monkeypatch.context() as patch, pytest.raises(UserError, match=causes):
             patch.setattr(Trainer, "iterate", failing)
-            run_sweep("seed=0,1,2", "run_dir=s")
+            run_sweep("seed=0,1,2", "run_dir=s", serial=True)
     finally:
         gc.enable()
     report.main(["s"])
@@ -125,19 +126,30 @@ def test_a_sweep_that_is_too_large_is_refused_at_once(run_sweep):
         run_sweep("seed=range(1000000000)")
 
 
-@pytest.mark.parametrize("how", ["Ctrl-C", "SIGTERM", "SIGKILL"] if LONG else ["Ctrl-C", "SIGTERM"])
+@pytest.mark.parametrize("how", ["Ctrl-C", "SIGTERM", "SIGKILL"] if LONG else ["SIGTERM, and Ctrl-C as they save"])
 def test_the_workers_of_joblib_save_and_end_with_their_sweep(tmp_path, how):
     # In one case the jobs have workers of their own, which joblib's start method must not hinder.
-    env = ["env=gym", "env.id=CartPole-v1", "env.vectorization=async", "env.num_envs=1"] * (how == "SIGTERM")
-    arguments = [*QUICK, *env, "total_steps=1e9", "seed=0,1,2", "launcher=joblib", f"run_dir={tmp_path}"]
+    env = ["env=gym", "env.id=CartPole-v1", "env.vectorization=async", "env.num_envs=1"] * how.startswith("SIGTERM")
+    arguments = [
+        *QUICK,
+        *env,
+        "eval.episodes=0",
+        "total_steps=64,1e9,2e9,3e9",
+        "launcher=joblib",
+        f"run_dir={tmp_path}",
+    ]
     with start_training("-m", *arguments, start_new_session=True) as process:
-        wait_for(lambda: len(list(tmp_path.glob("*/events.*"))) == 2, process)
-        if how == "Ctrl-C":
+        wait_for(lambda: len(list(tmp_path.glob("*/events.*"))) == 3, process)
+        if how != "Ctrl-C":
+            process.send_signal(getattr(signal, how.partition(",")[0]))
+        if "as they save" in how:
+            wait_for(lambda: len(list(tmp_path.glob("*/checkpoints"))) > 1, process)
+        if "Ctrl-C" in how:
             os.killpg(process.pid, signal.SIGINT)
-        else:
-            process.send_signal(getattr(signal, how))
         output = process.communicate(timeout=120)
-        while how == "SIGKILL" and len(list(tmp_path.glob("*/checkpoints/step_*"))) < 2:
+        while how == "SIGKILL" and len(list(tmp_path.glob("*/checkpoints/step_*"))) < 3:
             time.sleep(0.1)
     assert process.returncode == (-9 if how == "SIGKILL" else 130), output
-    assert [len(list_checkpoints(run.checkpoints)) for run in SweepDir(tmp_path).runs()] == [1, 1, 0]
+    # One job had finished, two saved, and the last never began.
+    states = [(len(list_checkpoints(run.checkpoints)), run.summary.exists()) for run in SweepDir(tmp_path).runs()]
+    assert sorted(states) == [(0, False), (1, False), (1, False), (1, True)]

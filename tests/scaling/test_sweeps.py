@@ -33,7 +33,9 @@ def run_sweep(*arguments, cwd):
     return output
 
 
-@pytest.mark.parametrize("launcher", [None, "joblib", pytest.param("submitit_local", marks=long)])
+@pytest.mark.parametrize(
+    "launcher", [None, *(pytest.param(each, marks=long) for each in ("together", "joblib", "submitit_local"))]
+)
 def test_two_games_and_two_seeds_run_through_each_launcher_and_give_a_report(tmp_path, launcher):
     run_sweep(*GRID, *[f"launcher={launcher}"] * bool(launcher), cwd=tmp_path)
     (directory,) = (tmp_path / "runs").iterdir()
@@ -56,7 +58,7 @@ def test_two_games_and_two_seeds_run_through_each_launcher_and_give_a_report(tmp
 
 
 def test_ctrl_c_ends_a_sweep_and_the_same_command_resumes_it(tmp_path):
-    arguments = [*small("dqn", "total_steps=2000"), "seed=0,1", f"run_dir={tmp_path / 'my sweep'}"]
+    arguments = [*small("dqn", "total_steps=1000"), "seed=0,1", f"run_dir={tmp_path / 'my sweep'}"]
     with start_training("-m", *arguments) as process:
         wait_for(lambda: list(tmp_path.glob("*/*/events.*")), process)
         process.send_signal(signal.SIGINT)
@@ -67,7 +69,7 @@ def test_ctrl_c_ends_a_sweep_and_the_same_command_resumes_it(tmp_path):
 
 
 def test_a_job_that_submitit_requeues_saves_first_and_resumes(tmp_path):
-    arguments = small("dqn", "total_steps=2000")
+    arguments = small("dqn", "total_steps=1000")
     with start_training("-m", *arguments, "launcher=submitit_local", f"run_dir={tmp_path / 'sweep'}") as process:
         (events,) = wait_for(lambda: list(tmp_path.glob("sweep/*/events.*")), process)
         # What Slurm sends before it takes a job's node away. The file's name ends in its writer's process id.

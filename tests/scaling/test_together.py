@@ -1,8 +1,11 @@
 """launcher=together."""
 
 import signal
+import threading
+from unittest import mock
 
 import pytest
+import torch
 
 from rl.cli import together
 from rl.errors import NoMemoryError, UserError
@@ -23,7 +26,7 @@ def sweep(run_sweep, monkeypatch):  # noqa: F811
         order.clear()
         with monkeypatch.context() as patch:
             patch.setattr(Trainer, "iterate", lambda t: order.append(t.config.seed) or on_iteration(t) or iterate(t))
-            run_sweep(*JOBS, "seed=0,1,2", "launcher=together", "run_dir=s", *arguments)
+            run_sweep(*JOBS, "seed=0,1,2", "run_dir=s", *arguments)
         return order
 
     return sweep
@@ -82,6 +85,20 @@ def test_only_as_many_run_at_once_as_memory_allows(sweep, monkeypatch, noticed_b
     assert "0101" in order and order.index("2") > order.rindex("0")
     assert len(instances) == (3 if noticed_by == "the launcher" else 4)
     assert all(run.summary.exists() and not run.read_failure() for run in SweepDir("s").runs())
+
+
+def test_on_cuda_no_two_running_jobs_get_the_same_stream(monkeypatch):
+    ring = [mock.Mock() for _ in range(2)]
+    handed_out = iter([ring[0], ring[0], ring[1], ring[1], ring[0]])
+    cuda = mock.Mock(Stream=lambda _: next(handed_out))
+    launcher = together.Together(None, [mock.Mock(config=mock.Mock(device="cpu"))])
+    monkeypatch.setattr(together.torch, "cuda", cuda)
+    for name in "abc":
+        if name == "c":
+            del launcher._running["a"]
+        monkeypatch.setattr(threading.current_thread(), "name", name)
+        launcher._begin(mock.Mock(device=torch.device("cuda:0")))
+    assert [call.args[0] for call in cuda.set_stream.call_args_list] == [ring[0], ring[1], ring[0]]
 
 
 def test_hydras_own_settings_are_refused(sweep):

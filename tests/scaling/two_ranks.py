@@ -40,7 +40,7 @@ def check(ranks, device, arguments):
 
     assert not any(differs(tensor) for tensor in shared_tensors(agent))
     assert differs(ours.collector.obs) and not torch.equal(*draws)
-    counted = ranks.concatenate(ours.collector.episodes.totals[None]).sum(dim=0)
+    counted = ranks.concatenate(ours.collector.statistics.overall.totals[None]).sum(dim=0)
     report = ours.report()
     assert report.episodes == counted[-1] and report.scalars["episode/return"] == counted[0] / counted[-1]
 

@@ -1,0 +1,44 @@
+"""Statistics of the games that end in training, kept on the device."""
+
+import torch
+
+from envs._tally import Tally
+from envs.protocol import DeviceEnv, Step
+from rl.device.metrics import Means
+
+_TAGS = ("episode/return", "episode/length")
+
+
+class EpisodeStatistics:
+    def __init__(self, env: DeviceEnv) -> None:
+        self.tally = Tally(env.num_envs, env.device)
+        self.overall = Means(_TAGS, env.device)
+        self._successes = Means(["successes"], env.device)  # In each step that had `is_success`.
+        self._has_successes = False
+        self._by_task = torch.zeros(len(env.tasks), len(_TAGS) + 1, dtype=torch.float64, device=env.device)
+        tasks = [
+            Means([f"{tag}/{task}" for tag in _TAGS], env.device, totals=totals)
+            for task, totals in zip(env.tasks, self._by_task, strict=True)
+        ]
+        self.groups = [self.overall, self._successes, *tasks]
+
+    def add(self, step: Step, ended: torch.Tensor) -> None:
+        finished = self.tally.add(step, ended)
+        weights = finished.double()
+        self.overall.totals.addmv_(self.tally.table, weights)
+        if tasks := len(self._by_task):
+            self._by_task += (self.tally.table * weights).unflatten(1, (tasks, -1)).sum(dim=2).T
+        if "is_success" in step.info:
+            self._successes.add([(step.info["is_success"] * finished).sum()])
+        self.tally.clear(finished)
+
+    def summarize(self, drained: list[tuple[dict[str, float], int]]) -> tuple[dict[str, float], int]:
+        """Return the scalars to log and the number of games, given what was drained from `groups`."""
+        (scalars, games), (successes, steps), *tasks = drained
+        for means, _ in tasks:
+            scalars |= means
+        # Some envs mention `is_success` only when it is true.
+        self._has_successes |= steps > 0
+        if self._has_successes and games:
+            scalars["episode/success_rate"] = round(successes.get("successes", 0) * steps) / games
+        return scalars, games
