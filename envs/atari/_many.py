@@ -5,6 +5,7 @@ from collections.abc import Callable, Mapping, Sequence
 from functools import partial
 from typing import Any, Self
 
+import numpy as np
 import torch
 from gymnasium.vector.utils import batch_space
 from torch import Tensor
@@ -73,9 +74,7 @@ class ManyGames(AtariEnv):
     def step(self, actions: Tensor, second_actions: Tensor | None = None) -> Step:
         inputs = self._step_inputs(actions, second_actions)
         # A block would refuse only its own, after those before it had played.
-        if self.device.type == "cpu" and not all(
-            0 <= min(x) <= max(x) < 18 for x in map(Tensor.tolist, inputs.values())
-        ):
+        if self.device.type == "cpu" and not all(map(self._are_in_range, inputs.values())):
             raise ValueError(f"{self._bad_action()} No env was stepped.")
         results = self._blocks[0]._consoles.new_results(Phase.PLAY | Phase.OBSERVE | Phase.BEGIN, self.num_envs)
         parts = {name: tensor.chunk(len(self._blocks)) for name, tensor in (inputs | results).items()}
@@ -139,6 +138,10 @@ class ManyGames(AtariEnv):
             block._serve(where[rows] & block._fires) for block, rows in zip(self._blocks, self._rows(), strict=True)
         ]
         return {name: torch.cat([each[name] for each in served]) for name in served[0]}
+
+    def _are_in_range(self, actions: Tensor) -> bool:
+        values = np.from_dlpack(actions)
+        return 0 <= values.min() <= values.max() < len(self.action_names)
 
     def _check_started(self) -> None:
         for block in self._blocks:

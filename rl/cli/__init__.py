@@ -5,7 +5,6 @@ import importlib
 import logging
 import os
 import sys
-import threading
 import warnings
 from pathlib import Path
 from typing import Any
@@ -13,7 +12,7 @@ from typing import Any
 from tqdm import tqdm
 
 from rl.errors import EnvError, UserError
-from rl.runs.terminal import outlive_terminal
+from rl.runs.terminal import job_name, outlive_terminal
 
 _OUR_FOLDERS = tuple(f"{Path(__file__).parents[2] / name}{os.sep}" for name in ("rl", "envs"))
 _format_warning = warnings.formatwarning
@@ -88,7 +87,6 @@ class _Console(logging.Handler):
     def emit(self, record: logging.LogRecord) -> None:
         is_warning = record.levelno >= logging.WARNING
         stream = sys.stderr if is_warning else sys.stdout
-        # With launcher=together, a job's thread has its name.
-        job = f"[{record.threadName}] " if record.thread != threading.main_thread().ident else ""
+        job = f"[{name}] " if (name := job_name()) else ""
         tqdm.write((f"{record.levelname.lower()}: " if is_warning else "") + job + record.getMessage(), file=stream)
         stream.flush()

@@ -11,6 +11,8 @@ from rl.runs.signals import is_alive, outlive_signals
 from rl.runs.terminal import outlive_terminal
 
 _SECONDS_BETWEEN_LOOKS = 0.1
+# Empty in a worker, which only unpickles a `Launch`. On another machine, its process id could be the sweep's.
+_made_here: list[bool] = []
 
 
 @dataclass
@@ -25,6 +27,9 @@ class Launch:
     _last_look: float = 0.0
     _is_called_off: bool = False
 
+    def __post_init__(self) -> None:
+        _made_here.append(True)
+
     def is_called_off(self) -> bool:
         if self.token and time.monotonic() > self._last_look + _SECONDS_BETWEEN_LOOKS:
             self._last_look = time.monotonic()
@@ -37,7 +42,7 @@ class Launch:
 
     def __call__(self, _: object) -> float | None:
         """Hydra's task function."""
-        if os.getpid() != self.parent:
+        if not _made_here:
             outlive_signals()
             outlive_terminal()
             set_up_process()

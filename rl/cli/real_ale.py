@@ -1,5 +1,6 @@
 """ALE's own emulator and preprocessing, to check that a policy scores there as it does here."""
 
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -61,7 +62,8 @@ class RealAle(VectorEnv):
     def step(self, actions: Tensor) -> tuple[Tensor, Tensor, Tensor, Tensor, dict[str, Any]]:
         obs, reward, terminated, truncated, _ = self._env.step(actions.cpu().numpy())
         self._frames_seen = np.where(terminated | truncated, 1, self._frames_seen + 1)
-        return self._padded(obs), torch.tensor(reward), torch.tensor(terminated), torch.tensor(truncated), {}
+        tensor = partial(torch.tensor, device=self.device)
+        return self._padded(obs), tensor(reward), tensor(terminated), tensor(truncated), {}
 
     def close_extras(self, **kwargs: Any) -> None:
         self._env.close()

@@ -80,8 +80,10 @@ def train(config: Config, *, in_a_sweep: OnStart | None = None) -> dict[str, Any
     ranks = Ranks.from_environment()
     if not ranks.leads:
         logging.getLogger("rl").setLevel(logging.WARNING)
-    if config.resume and (summary := finished_summary(config)):
-        return summary
+    if config.resume:
+        require_checkpoint(RunDir(config.resume))
+        if summary := finished_summary(config):
+            return summary
     with explaining_out_of_memory():
         device = set_up_device(config, ranks)
         with ranks.joined(device, timeout_seconds=config.distributed.timeout_seconds):
@@ -92,7 +94,6 @@ def _train_on(config: Config, device: torch.device, ranks: Ranks, in_a_sweep: On
     with ExitStack() as stack:
         # Whatever can be refused is refused before anything is written.
         if config.resume and ranks.leads:
-            require_checkpoint(RunDir(config.resume))
             stack.enter_context(RunDir(config.resume).locked())
         elif config.run_dir and ranks.leads:
             RunDir(config.run_dir).require_unused()

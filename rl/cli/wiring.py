@@ -47,7 +47,7 @@ def set_up_device(config: Config, ranks: Ranks = ALONE) -> torch.device:
     device = find_device("device", config.device, ranks.local_rank)
     if device.type == "cuda":
         torch.cuda.set_device(device)
-    choose_kernels(config.learner, device)
+    choose_kernels(config.learner, device, owns_process=True)
     return device
 
 

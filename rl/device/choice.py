@@ -13,6 +13,7 @@ from rl.errors import UserError
 # Linux's driver makes a folder here for each card, and WSL has only its library.
 _SIGNS_OF_A_GPU = ("proc/driver/nvidia/gpus/*", "usr/lib/wsl/lib/libcuda.so*")
 
+_ours: set[str] = set()  # The choices of kernels that this package has taken over.
 _log = logging.getLogger(__name__)
 
 
@@ -34,13 +35,16 @@ def find_device(key: str, name: str, default_index: int = 0) -> torch.device:
     return torch.device("cuda", index)
 
 
-def choose_kernels(config: LearnerConfig, device: torch.device) -> None:
-    """These hold for the whole process. On a CPU, kernels repeat anyway."""
-    if device.type != "cuda":
+def choose_kernels(config: LearnerConfig, device: torch.device, *, owns_process: bool = False) -> None:
+    """These hold for the whole process. In a user's program, they are left as they are until a trainer asks for one."""
+    if device.type != "cuda":  # On a CPU, kernels repeat anyway.
         return
-    torch.backends.cuda.matmul.allow_tf32 = torch.backends.cudnn.allow_tf32 = config.tf32
-    torch.backends.cudnn.deterministic = config.deterministic
-    torch.use_deterministic_algorithms(config.deterministic)
+    _ours.update(["tf32"] * (config.tf32 or owns_process), ["deterministic"] * config.deterministic)
+    if "tf32" in _ours:
+        torch.backends.cuda.matmul.allow_tf32 = torch.backends.cudnn.allow_tf32 = config.tf32
+    if "deterministic" in _ours:
+        torch.backends.cudnn.deterministic = config.deterministic
+        torch.use_deterministic_algorithms(config.deterministic)
     if config.deterministic:
         torch.backends.cudnn.benchmark = False
         # Nothing here reads memory before it is written, and filling it would take a kernel for each new tensor.

@@ -6,6 +6,7 @@ from collections import deque
 from tqdm import tqdm
 
 from rl.maths.digits import format_score
+from rl.runs.terminal import job_name
 
 _RECENT_EPISODES = 16
 
@@ -17,6 +18,7 @@ class Progress:
         self._total_steps = total_steps
         self._recent: deque[tuple[float, int]] = deque()
         self._bar = tqdm(
+            desc=job_name(),
             initial=min(steps, total_steps),
             total=total_steps,
             unit=" steps",

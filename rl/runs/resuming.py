@@ -24,7 +24,7 @@ def finished_summary(config: Config) -> dict[str, Any] | None:
     _require_longer(config, directory, summary["steps"])
     changed = _changed_keys(config, directory)
     # It is to be evaluated in another way, or its policy is to be written again.
-    if any(key.startswith("eval.") for key in changed) or (directory.can_go_on() and not directory.has_policy()):
+    if any(key.startswith("eval.") for key in changed) or not directory.has_policy():
         return None
     for key in changed:
         _log.warning("%s has no effect: the run has finished.", key)

@@ -1,6 +1,7 @@
-"""Output that can fail without ending a run."""
+"""What is printed: whose it is, and that it can fail without ending a run."""
 
 import sys
+import threading
 from contextlib import suppress
 from typing import Any, TextIO
 
@@ -10,6 +11,12 @@ def outlive_terminal() -> None:
     for name in ("stdout", "stderr"):
         if not isinstance(stream := getattr(sys, name), _Forgiving):
             setattr(sys, name, _Forgiving(stream))
+
+
+def job_name() -> str | None:
+    """With `launcher=together`, each job has a thread of its name."""
+    thread = threading.current_thread()
+    return None if thread is threading.main_thread() else thread.name
 
 
 class _Forgiving:

@@ -234,6 +234,10 @@ def test_a_gpu_that_torch_cannot_use_is_pointed_out(monkeypatch, caplog, build, 
 def test_deterministic_asks_torch_for_kernels_that_repeat_and_the_next_trainer_undoes_it(monkeypatch):
     monkeypatch.setenv("CUBLAS_WORKSPACE_CONFIG", ":4096:8")
     monkeypatch.setattr(torch.utils.deterministic, "fill_uninitialized_memory", True)
+    monkeypatch.setattr(choice, "_ours", set())
+    monkeypatch.setattr(torch.backends.cudnn, "deterministic", True)
+    choice.choose_kernels(load_config([]).learner, torch.device("cuda"))
+    assert torch.backends.cudnn.deterministic  # As its user left it.
     x = torch.rand(2, 3, 11, 27, requires_grad=True)
     pooled = []
     for deterministic in (True, False):

@@ -131,8 +131,9 @@ def test_a_run_whose_checkpoints_were_deleted_is_not_started_again(finished, sum
     if summary == "deleted":
         (finished / "summary.json").unlink()
     before = contents(finished)
-    with pytest.raises(UserError, match=r"no checkpoint.*would replace that policy.*resident-eval"):
-        run_here(f"resume={finished}", "total_steps=128")
+    for total in (64, 128):
+        with pytest.raises(UserError, match=r"no checkpoint.*would replace that policy.*resident-eval"):
+            run_here(f"resume={finished}", f"total_steps={total}")
     assert contents(finished) == before
 
 

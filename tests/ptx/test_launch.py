@@ -4,6 +4,7 @@ The devices are an sm_75, an sm_90 and an sm_120. The tensors are on the CPU, so
 launch as consoles per warp.
 """
 
+import contextlib
 import os
 import tempfile
 from unittest import mock
@@ -11,9 +12,11 @@ from unittest import mock
 import pytest
 import torch
 
-from envs.atari import AtariEnv, BuildError, _cuda, _tuning
+from envs.atari import AtariEnv, BuildError, _cuda, _starts, _tuning
 from envs.atari._parity import compare
-from tests.learning.helpers import LONG
+from envs.atari._roms import find_rom
+from envs.atari._setup import Settings, Setup
+from tests.learning.helpers import LONG, long
 from tests.ptx.own_process import in_own_process, planted
 from tests.ptx.stand_in import driver, translation_of
 
@@ -74,6 +77,27 @@ def test_each_cartridge_type_equals_the_cpu_build(kind, device):
 @in_own_process
 def test_each_cartridge_type_translated_equals_the_cpu_build(kind, device):
     assert_equals_cpu(kind, device, translated=True)
+
+
+@in_own_process
+def test_several_games_write_into_one_result_and_serve_as_on_the_cpu():
+    def played(device):
+        env = AtariEnv(["air_raid", "breakout"], 2, frameskip=2, max_noop_steps=0, fire_reset=True, translate=False)
+        with device:
+            env.reset(seed=0)
+            return tuple(env.step(torch.tensor([1, 3]))), env._serve(torch.tensor([False, True])), env.snapshot()
+
+    torch.testing.assert_close(played(driver().as_device(1)), played(contextlib.nullcontext()), rtol=0, atol=0)
+
+
+@long
+@in_own_process
+def test_starts_that_are_played_side_by_side_equal_the_cpus():
+    setup, cpu = Setup(find_rom("pong", None), Settings()), torch.device("cpu")
+    expected = _starts._play_starts(setup, cpu, 1, None, 4)
+    with driver().as_device(1):
+        found = _starts._play_starts(setup, cpu, 4, None, 4)
+    assert torch.equal(found.states, expected.states) and torch.equal(found.screens, expected.screens)
 
 
 @in_own_process
