@@ -14,11 +14,11 @@ def n_step_return(reward: Tensor, *, terminal: Tensor, acted: Tensor, powers: Te
     Returns, each [B]: the discounted sum over the k steps taken; the bootstrap's discount, which is discount**k, or 0
     after a terminal; and k - 1, the column of the last step.
     """
-    goes_on = acted[:, 1:] > terminal[:, :-1]
-    last = goes_on.cumprod(dim=1).sum(dim=1, keepdim=True)
-    total = (reward * powers[:-1]).cumsum(dim=1).gather(1, last)
+    is_taken = (acted[:, 1:] > terminal[:, :-1]).cumprod(dim=1)  # Of the steps after the first.
+    last = is_taken.sum(dim=1, keepdim=True)
+    total = reward[:, 0].addmv(reward[:, 1:] * is_taken, powers[1:-1])
     discount = powers[1:][last].masked_fill_(terminal.gather(1, last), 0)
-    return total.squeeze(1), discount.squeeze(1), last.squeeze(1)
+    return total, discount.squeeze(1), last.squeeze(1)
 
 
 def generalized_advantages(

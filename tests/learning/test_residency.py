@@ -113,6 +113,8 @@ def test_an_iteration_uploads_nothing(arguments):
 def test_every_iteration_dispatches_the_same_operators_on_the_same_state(arguments):
     first, *others = traces(arguments)
     assert len(first) > 100
+    # With learner.deterministic, torch refuses this on a GPU.
+    assert not [arguments for func, arguments in first if func is aten.cumsum.default and "float" in str(arguments)]
     for calls in others:
         assert calls == first
 
