@@ -1,5 +1,4 @@
 # Rainbow (Hessel et al., 2018), sized for a laptop. recipe=paper gives the published settings.
-# env/atari.yaml doubles its batch, with the period and the rate to match.
 defaults: [/network/motion]
 
 total_steps: 1_500_000

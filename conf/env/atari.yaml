@@ -18,15 +18,3 @@ env:
   translate: null             # Compile the ROM to native code; it cannot change results. null: if the run is long enough.
   consoles_per_warp: null     # CUDA only; it cannot change results. null: timed on the card.
   device: null                # Where the emulator runs. null: with the learner.
-
-when:
-  # Twice the envs and the batch of the other Q agents, which halves what an update costs beside its arithmetic.
-  agent=rainbow:
-    env:
-      num_envs: 32
-    agent:
-      batch_size: 128
-      target_period_updates: 64
-    optimizer:
-      learning_rate: 8e-4
-      rate_factor: {start: 1.0, end: 0.1, steps: 800_000}

@@ -41,12 +41,12 @@ def test_on_cuda_with_no_recipe_each_agent_starts_from_the_cards_settings(agent,
     [
         ("device=cuda env.num_envs=48", "card", 48),
         ("env.game=[pong,boxing,qbert]", "card", 129),
-        ("device=cpu", None, 32),
+        ("device=cpu", None, 16),
         ("recipe=paper", "paper", 1),
         ("env=cartpole", None, 16),
         (f"agent={ROOT / 'examples/own_agent.yaml'}", None, 16),
         # These were valid beside the laptop's other settings, and are not beside the card's.
-        ("replay.capacity=1e4", None, 32),
+        ("replay.capacity=1e4", None, 16),
         ("agent=a2c env.num_envs=64", None, 64),
     ],
 )

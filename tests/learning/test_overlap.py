@@ -113,8 +113,4 @@ def test_on_cuda_branches_leave_the_current_stream_and_meet_it_again_even_after_
 
 
 def test_an_iteration_of_the_default_rainbow_has_at_most_250_operators():
-    assert (
-        100
-        < sum(count_iteration("agent=rainbow", "env.color_mode=gray", "replay.min_size=1", "replay.capacity=5e4"))
-        <= 250
-    )
+    assert 100 < sum(count_iteration("agent=rainbow", "replay.min_size=1", "replay.capacity=5e4")) <= 250

@@ -150,7 +150,7 @@ def test_a_bad_file_is_refused_with_the_place(tmp_path, content, message):
         ("agent=a2c agent.warmup_steps=0", "needs observations to measure"),
         ("replay=null", "learns from a replay"),
         ("replay.capacity=1000", "replay.min_size=9600 is more than replay.capacity=1000"),
-        ("replay.capacity=100 replay.min_size=0", "Raise it to 352 or more"),
+        ("replay.capacity=100 replay.min_size=0", "Raise it to 176 or more"),
         ("replay.capacity=1e12", r"replay.capacity=1000000000000 needs 7,084,000.00 GB, but cpu has [\d.,]+ GB free"),
         ("device=gpu", "auto, cpu, cuda or cuda:N"),
         ("device=cuda:99", "device=cuda:99 is absent"),

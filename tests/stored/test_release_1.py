@@ -17,8 +17,6 @@ from rl.runs.sweep_dir import SweepDir
 from tests.learning.helpers import run_here, saved_weights, start_training
 from tests.stored import write
 
-DEFAULTS_THEN = {"rainbow": ["optimizer.learning_rate=5e-4", "optimizer.rate_factor.steps=1e6"]}
-
 
 @pytest.fixture
 def stored(tmp_path):
@@ -63,9 +61,7 @@ def test_a_run_resumes_to_the_weights_that_it_reached(stored, expected, agent, n
 
 @pytest.mark.parametrize("agent", write.AGENTS)
 def test_the_same_command_trains_the_same_weights(stored, agent, noise_drawn_as_then):
-    run_here(
-        *write.arguments_of(agent), *DEFAULTS_THEN.get(agent, []), "eval.episodes=0", f"run_dir={stored / 'again'}"
-    )
+    run_here(*write.arguments_of(agent), "eval.episodes=0", f"run_dir={stored / 'again'}")
     torch.testing.assert_close(saved_weights(stored / "again"), saved_weights(stored / agent))
 
 
