@@ -11,14 +11,27 @@ total_steps: ???    # The run ends at the first iteration boundary at or past th
 run_dir: null       # null: a new directory under runs/.
 resume: null        # A run directory to continue.
 
+agent:
+  action_masks: true  # Heed the env's, if it has any.
+
+# The network's file has its sizes.
+network:
+  hadamax_blocks: []    # See network/hadamax.yaml.
+  activation: relu      # relu, gelu or tanh.
+  initializer: default  # default (torch's for a Q-network, orthogonal for an actor-critic), he or xavier.
+  recurrent: null       # lstm puts one before the output streams. For agent=ppo and agent=pqn.
+  recurrent_units: 128
+
 optimizer:
-  name: adam            # adam, radam, rmsprop or centered_rmsprop. The RMSprops add epsilon inside the square root.
+  name: adam            # adam, adamw, radam, rmsprop or centered_rmsprop. The RMSprops add epsilon inside the root.
   learning_rate: ???
   # Multiplies the rate. A schedule moves linearly from start to end over its steps (null: the whole run), then holds.
+  # With shape: exponential, its gap to end shrinks by a factor of e in each so many steps.
   rate_factor: {start: 1.0, end: 1.0, steps: null}
   epsilon: 1.5e-4
   square_decay: 0.999   # Of the average of squared gradients: Adam's beta 2, RMSprop's alpha.
   max_grad_norm: 10.0   # null: no clipping.
+  weight_decay: 0.01    # Of adamw.
 
 learner:
   cuda_graph: true  # On CUDA, capture the iteration once and replay it.
@@ -39,6 +52,8 @@ eval:
   every_steps: 100_000  # 0: only at the end.
   num_envs: 16          # At most this many play at once.
   epsilon: 0.0          # The share of random actions.
+  greedy_after: null    # Past this step of training, epsilon is 0.
+  noise: false          # Whether noisy layers draw for each action.
   clip_steps: 450       # Length of the TensorBoard clip, for envs that render. 0: no clip.
   max_episode_steps: null  # A game is scored as it stands after so many. null: the env's limit; 108,000 for a vector env.
 

@@ -45,6 +45,7 @@ class Maker:
     kwargs: Mapping[str, Any]
     wrappers: Sequence[Wrapper]
     max_episode_steps: int | None
+    reads_masks: bool = True
 
     def single(self) -> Any:
         """Return one env. A factory may turn out to give a vector env."""
@@ -77,7 +78,7 @@ class Maker:
         """Gymnasium also calls this once in the process `parent`, to learn the spaces."""
         if os.getpid() != parent:
             seed_process(seed)
-        return InWorker(self.single(), number)
+        return InWorker(self.single(), number, reads_masks=self.reads_masks)
 
     def _limited(self, env: gymnasium.Env[Any, Any]) -> gymnasium.Env[Any, Any]:
         own = min((layer._max_episode_steps for layer in layers(env) if isinstance(layer, TimeLimit)), default=None)

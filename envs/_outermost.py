@@ -10,6 +10,7 @@ import gymnasium
 import numpy as np
 
 from envs._layers import layers
+from envs._masks import KEY, mask_among, mask_method
 from envs._seeding import repeatable_entropy, seed_extras, seed_process
 from envs._spelling import explaining_old_api, require_reset_result
 from envs._wrapper_state import State, WrapperState
@@ -26,10 +27,14 @@ class Ending(NamedTuple):
 
 
 class Outermost(gymnasium.Wrapper):
-    """The `info` of the reset that follows an episode has its `Ending`: only then is it known if the game goes on."""
+    """The `info` of the reset that follows an episode has its `Ending`: only then is it known if the game goes on.
 
-    def __init__(self, env: gymnasium.Env[Any, Any]) -> None:
+    Its `info` has the action mask too, wherever the env keeps that.
+    """
+
+    def __init__(self, env: gymnasium.Env[Any, Any], *, reads_masks: bool = True) -> None:
         super().__init__(env)
+        self._reads_masks, self._mask_method = reads_masks, mask_method(env)
         self._state = WrapperState(env)
         self._recorder = next((_Recorder(layer) for layer in reversed(layers(env)) if is_recorder(layer)), None)
         # The `EpisodicLifeEnv` of OpenAI Baselines, which Stable-Baselines3 and CleanRL have too.
@@ -45,22 +50,23 @@ class Outermost(gymnasium.Wrapper):
         game_over = self._lives is None or self._lives.was_real_done
         recorded, mark = self._recorder.progress() if self._recorder else (math.nan, None)
         with explaining_old_api():
-            obs, _ = require_reset_result(self.env.reset(seed=seed, options=options))
+            obs, first_info = require_reset_result(self.env.reset(seed=seed, options=options))
+        mask = self._mask_info(obs, first_info)
         if last is None:
-            return obs, {}
+            return obs, mask
         truncated, info = last
         if self._recorder:
             game_over = truncated or self._recorder.progress()[1] is not mark
         if not math.isnan(reported := reported_score(info)):
             game_over, recorded = True, reported
         success = float(np.asarray(info.get("is_success", math.nan), float).item())
-        return obs, {"ending": np.array(Ending(1.0, recorded, success) if game_over else Ending(0.0))}
+        return obs, {"ending": np.array(Ending(1.0, recorded, success) if game_over else Ending(0.0)), **mask}
 
     def step(self, action: Any) -> tuple[Any, Any, bool, bool, dict[str, Any]]:
         with explaining_old_api():
             obs, reward, terminated, truncated, info = self.env.step(action)
         self._last = (truncated, info) if terminated or truncated else None
-        return obs, reward, terminated, truncated, {}
+        return obs, reward, terminated, truncated, {} if terminated else self._mask_info(obs, info)
 
     def read_wrappers(self) -> State:
         return self._state.read()
@@ -68,10 +74,18 @@ class Outermost(gymnasium.Wrapper):
     def write_wrappers(self, states: list[State], frozen: bool, number: int) -> None:
         self._state.write(states[number % len(states)], frozen=frozen)
 
+    def _mask_info(self, obs: Any, info: Any) -> dict[str, Any]:
+        if not self._reads_masks:
+            return {}
+        mask = mask_among(info, obs)
+        if mask is None and self._mask_method:
+            mask = self._mask_method()
+        return {} if mask is None else {KEY: mask}
+
 
 class InWorker(Outermost):
-    def __init__(self, env: gymnasium.Env[Any, Any], number: int = 0) -> None:
-        super().__init__(env)
+    def __init__(self, env: gymnasium.Env[Any, Any], number: int = 0, *, reads_masks: bool = True) -> None:
+        super().__init__(env, reads_masks=reads_masks)
         self._number = number
 
     def reset(self, *, seed: int | None = None, options: dict[str, Any] | None = None) -> tuple[Any, dict[str, Any]]:
@@ -82,12 +96,12 @@ class InWorker(Outermost):
             seed_process(seed)
         with repeatable_entropy():
             obs, info = super().reset(seed=seed, options=options)
-        return self.sendable(obs), info
+        return self.sendable(obs), self.sendable(info)
 
     def step(self, action: Any) -> tuple[Any, Any, bool, bool, dict[str, Any]]:
         with repeatable_entropy():
             obs, reward, terminated, truncated, info = super().step(action)
-        return self.sendable(obs), reward, terminated, truncated, info
+        return self.sendable(obs), reward, terminated, truncated, self.sendable(info)
 
     def write_wrappers(self, states: list[State], frozen: bool, number: int = 0) -> None:
         """All workers get the same call."""

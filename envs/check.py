@@ -10,6 +10,7 @@ import torch
 from gymnasium.spaces import Discrete
 from torch import Tensor
 
+from envs._masks import FINAL_KEY, KEY
 from envs._trace import Trace
 from envs.observations import leaves, map_obs, require_supported, zeros
 from envs.protocol import DeviceEnv
@@ -65,19 +66,22 @@ class _Check:
             return
         yield from _unlike("reset's obs", result[0], obs)
         keys = set()
+        mask = torch.zeros(env.num_envs, int(getattr(env.single_action_space, "n", 0)), device=env.device).bool()
         for actions in self._actions():
             step = env.step(actions)
             if not isinstance(step, tuple) or len(step) != 5 or not isinstance(step[4], dict):
                 yield "step must return (obs, reward, terminated, truncated, info), with a dict as info."
                 return
             found = dict(zip(("obs", "reward", "terminated", "truncated"), step, strict=False)) | step[4]
-            expected = {"obs": obs, "final_obs": obs, "reward": number}
+            expected = {"obs": obs, "final_obs": obs, "reward": number, KEY: mask, FINAL_KEY: mask}
             expected |= dict.fromkeys(("terminated", "truncated", "valid", "life_lost"), number.bool())
             for name in found.keys() & expected.keys():
                 yield from _unlike(name, found[name], expected[name])
             for name, value in leaves(step[4], "info").items():
                 if not isinstance(value, Tensor):
                     yield f"{name} is a {type(value).__name__}. All of info must be tensors."
+            if (KEY in step[4]) != (KEY in result[1]):
+                yield f"{KEY} must be in the info of both reset and step."
             keys.add(frozenset(step[4]))
         if len(keys) > 1 and env.capturable:
             yield "info must have the same keys on every step."

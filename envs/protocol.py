@@ -25,6 +25,8 @@ class Step(NamedTuple):
     # `life_lost`, bool [N], in envs that have lives.
     # `valid`, bool [N], in envs that take a step to reset. It is false on that step, which learners skip.
     # `is_success`, bool [N], where an episode ends, in envs that have a goal.
+    # `action_mask`, bool [N, A], in envs that forbid actions: those allowed in `obs`. The `info` of `reset` has it too.
+    # `final_action_mask`, likewise for `final_obs`. Where it is left out or allows nothing, nothing is bootstrapped.
     # A wrapper that changes rewards or endings keeps the env's own as `raw_reward` and `game_over`, for the scores.
     # `reported_score`, float64 [N], takes the place of a game's summed rewards where it is not NaN.
     info: dict[str, Any]

@@ -4,7 +4,6 @@ python train.py agent=examples/own_agent.yaml env=cartpole
 """
 
 import copy
-import math
 
 import torch
 from torch import Tensor, nn
@@ -49,8 +48,9 @@ class MellowAgent(rl.Agent):
         self.replay = context.make_replay(discount=discount, n_step=n_step)
 
     def act(self, obs: Tensor) -> Tensor:
-        greedy = self.policy(obs).argmax(dim=1)
-        return rl.mix_in_random(greedy, self.context.scheduled(self.epsilon), self.context.spaces.num_actions)
+        context, mask = self.context, self.context.action_mask  # None, unless the env forbids some actions.
+        greedy = rl.mask_scores(self.policy(obs), mask).argmax(dim=1)
+        return rl.mix_in_random(greedy, context.scheduled(self.epsilon), context.spaces.num_actions, mask=mask)
 
     def store(self, transition: rl.Transition) -> None:
         self.replay.add(transition)
@@ -59,7 +59,8 @@ class MellowAgent(rl.Agent):
         batch = self.replay.sample(self.batch_size)
         with torch.no_grad():
             next_q = self.target(batch.next_obs)
-            mellowmax = ((self.omega * next_q).logsumexp(dim=1) - math.log(next_q.shape[1])) / self.omega
+            softened, count = (rl.mask_scores(x, batch.next_mask) for x in (self.omega * next_q, 0 * next_q))
+            mellowmax = (softened.logsumexp(dim=1) - count.logsumexp(dim=1)) / self.omega
         q = self.policy(batch.obs).gather(1, batch.action.unsqueeze(1)).squeeze(1)
         loss = nn.functional.huber_loss(q, batch.reward + batch.discount * mellowmax)
         self.updater.update(loss)

@@ -7,15 +7,18 @@ _HOMES = {
     "agents.a2c": ("A2CAgent",),
     "agents.base": ("Agent",),
     "agents.context": ("Context",),
+    "agents.ppo": ("PPOAgent",),
     "agents.pqn": ("PQNAgent",),
     "agents.q": ("QAgent", "QLoss"),
     "agents.updater": ("Updater", "copy_if"),
     "config.types": ("Schedule",),
     "maths.losses": ("actor_critic_losses", "categorical_kl", "project_distribution", "quantile_huber_loss"),
+    "maths.masks": ("mask_scores",),
     "maths.returns": ("generalized_advantages", "q_lambda_returns", "vtrace"),
+    "networks.acting": ("Policy", "mix_in_random", "sample_actions"),
     "networks.noise": ("Noise",),
-    "networks.policies": ("ActorCritic", "Policy", "QNetwork", "Torso", "mix_in_random", "sample_actions"),
-    "networks.values": ("CategoricalValue", "QuantileValue", "ScalarValue"),
+    "networks.policies": ("ActorCritic", "QNetwork", "Torso"),
+    "networks.values": ("CategoricalValue", "FixedQuantileValue", "QuantileValue", "ScalarValue"),
     "runs.policy": ("load_policy",),
     "storage.replay": ("Batch", "Replay"),
     "storage.rollout": ("Rollout",),
@@ -29,6 +32,7 @@ if TYPE_CHECKING:
     from rl.agents.a2c import A2CAgent as A2CAgent
     from rl.agents.base import Agent as Agent
     from rl.agents.context import Context as Context
+    from rl.agents.ppo import PPOAgent as PPOAgent
     from rl.agents.pqn import PQNAgent as PQNAgent
     from rl.agents.q import QAgent as QAgent, QLoss as QLoss
     from rl.agents.updater import Updater as Updater, copy_if as copy_if
@@ -39,22 +43,22 @@ if TYPE_CHECKING:
         project_distribution as project_distribution,
         quantile_huber_loss as quantile_huber_loss,
     )
+    from rl.maths.masks import mask_scores as mask_scores
     from rl.maths.returns import (
         generalized_advantages as generalized_advantages,
         q_lambda_returns as q_lambda_returns,
         vtrace as vtrace,
     )
+    from rl.networks.acting import Policy as Policy, mix_in_random as mix_in_random, sample_actions as sample_actions
     from rl.networks.noise import Noise as Noise
     from rl.networks.policies import (
         ActorCritic as ActorCritic,
-        Policy as Policy,
         QNetwork as QNetwork,
         Torso as Torso,
-        mix_in_random as mix_in_random,
-        sample_actions as sample_actions,
     )
     from rl.networks.values import (
         CategoricalValue as CategoricalValue,
+        FixedQuantileValue as FixedQuantileValue,
         QuantileValue as QuantileValue,
         ScalarValue as ScalarValue,
     )

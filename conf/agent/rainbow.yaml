@@ -13,6 +13,7 @@ agent:
   batch_size: 64
   samples_per_insert: 4.0       # Transitions learned from per transition collected. Sets the number of updates.
   target_period_updates: 125    # Updates between copies to the target network.
+  target_tau: 1.0               # Less makes each a soft update: the target moves this share of the way.
   double: true                  # The online network chooses the action that the target network values.
   dueling: true                 # Separate streams for the state's value and the actions' advantages.
   n_step: 5                     # Rewards summed before bootstrapping. 1 is off.
@@ -23,13 +24,19 @@ agent:
   value_min: -10.0
   value_max: 10.0
   iqn: false                    # Implicit quantiles, in place of either of those.
-  quantiles: 8                  # Sampled for each pass of IQN.
+  fixed_quantiles: false        # Those of QR-DQN, in place of any of those.
+  quantiles: 8                  # How many are fixed, or are sampled for each pass of IQN.
   munchausen: false             # Add the scaled log-policy to the reward, and bootstrap from the soft policy.
   munchausen_scale: 0.9
   munchausen_temperature: 0.03
   munchausen_floor: -1.0        # Of the temperature times the log-policy.
+  munchausen_online: false      # Take that log-policy from the online network, not the target.
   epsilon: {start: 1.0, end: 0.01, steps: 50_000}  # The share of random actions.
   epsilon_with_noise: true      # false: epsilon applies only if noisy is off.
+  epsilon_until: null           # The share of the run after which epsilon is 0.
+  augment: false                # DrQ's random changes to the pictures that it learns from.
+  augment_shift: 4              # By up to this many pixels.
+  augment_intensity: 0.05       # The deviation of a factor on their brightness.
 
 replay:
   capacity: 262_144             # Transitions over all envs. An 84x84 frame makes each about 7.1 kB.

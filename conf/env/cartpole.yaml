@@ -29,7 +29,7 @@ when:
     eval:
       epsilon: 0.0
 
-  agent=dqn:
+  agent=dqn,qrdqn,drq:
     total_steps: 224_000
     agent:
       discount: 0.98
@@ -49,6 +49,10 @@ when:
       rate_factor: {start: 1.0, end: 0.03, steps: 128_000}
     eval:
       epsilon: 0.0
+
+  agent=drq:
+    agent:
+      augment: false  # There is no picture.
 
   agent=btr:
     total_steps: 80_000
@@ -91,6 +95,26 @@ when:
       learning_rate: 3e-3
       rate_factor: {start: 1.0, end: 0.05, steps: 800_000}
       max_grad_norm: null
+
+  agent=ppo:
+    total_steps: 200_000
+    agent:
+      reward_scale: 0.02
+      rollout_steps: 32
+      epochs: 8
+      batches: 2
+      entropy_weight: 0.0
+      warmup_steps: 0
+    network:
+      name: small
+      still_gain: 1.0
+      normalize_input: false
+      vector_units: []
+      hidden_units: 128
+      shared_hidden: false
+    optimizer:
+      learning_rate: 2e-3
+      rate_factor: {start: 1.0, end: 0.05, steps: 200_000}
 
   agent=pqn:
     total_steps: 400_000

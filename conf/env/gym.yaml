@@ -61,7 +61,7 @@ when:
       impala_channels: []
       spectral_norm: false
 
-  agent=dqn:
+  agent=dqn,qrdqn,drq:
     total_steps: 60_000
     agent:
       discount: 0.98
@@ -90,6 +90,21 @@ when:
       shared_hidden: false
     optimizer:
       learning_rate: 1e-3
+
+  agent=ppo:
+    total_steps: 300_000
+    agent:
+      reward_scale: 0.1
+      rollout_steps: 64
+      epochs: 4
+      batches: 2
+      entropy_weight: 0.005
+      warmup_steps: 1_000
+    network:
+      shared_hidden: false
+    optimizer:
+      learning_rate: 1e-3
+      rate_factor: {start: 1.0, end: 0.1, steps: 300_000}
 
   agent=pqn:
     total_steps: 300_000

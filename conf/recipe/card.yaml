@@ -17,7 +17,7 @@ checkpoint:
   every_steps: 1_000_000
 
 when:
-  agent=rainbow,dqn,btr:
+  agent=rainbow,dqn,btr,qrdqn,drq:
     total_steps: 2_000_000
     agent:
       batch_size: 512
@@ -32,7 +32,7 @@ when:
       learning_rate: 1.5e-3
       rate_factor: {start: 1.0, end: 0.1, steps: 1_600_000}
 
-  agent=dqn:
+  agent=dqn,qrdqn,drq:
     agent:
       epsilon: {start: 1.0, end: 0.01, steps: 200_000}
     optimizer:
@@ -70,7 +70,15 @@ when:
     optimizer:
       learning_rate: 5e-4
 
-  agent=a2c,pqn:
+  agent=ppo:
+    total_steps: 10_000_000
+    agent:
+      rollout_steps: 32
+    optimizer:
+      learning_rate: 1e-3
+      rate_factor: {start: 1.0, end: 0.1, steps: 10_000_000}
+
+  agent=a2c,pqn,ppo:
     eval:
       every_steps: 2_000_000
     checkpoint:

@@ -22,7 +22,7 @@ checkpoint:
   every_steps: 5_000_000
 
 when:
-  agent=rainbow,dqn,btr:
+  agent=rainbow,dqn,btr,qrdqn,drq:
     agent:
       discount: 0.99
       batch_size: 1_024
@@ -37,7 +37,7 @@ when:
       learning_rate: 2.5e-4
       epsilon: 5e-6
 
-  agent=dqn:
+  agent=dqn,qrdqn:
     agent:
       n_step: 1
 
@@ -81,6 +81,18 @@ when:
       warmup_steps: 0
     network:
       layer_norm: true
+      shared_hidden: true
+    optimizer:
+      learning_rate: 5e-4
+
+  # Batches of 2,048, and 3 samples per insert.
+  agent=ppo:
+    agent:
+      rollout_steps: 32
+      batches: 16
+      clip_range: 0.1
+      warmup_steps: 0
+    network:
       shared_hidden: true
     optimizer:
       learning_rate: 5e-4

@@ -1,4 +1,4 @@
-# Each agent's published settings. This sets every key that an env's tuning changes.
+# Each agent's published settings. This sets every key that an env's tuning changes. DrQ's are recipe=atari100k.
 defaults: [/network/nature]
 
 recipe: paper
@@ -45,6 +45,8 @@ when:
       epsilon: 1.5e-4
       square_decay: 0.999
       max_grad_norm: 10.0
+    eval:
+      noise: true
 
   # Mnih et al. (2015), with the optimizer's epsilon as DQN Zoo scales it to a mean over the batch.
   agent=dqn:
@@ -70,7 +72,28 @@ when:
     eval:
       epsilon: 0.05
 
-  # Clark et al. (2024), but for epsilon: theirs decays exponentially, with a time constant of 2M steps, and ends half-way.
+  # Dabney et al. (2018), as DQN Zoo sets it.
+  agent=qrdqn:
+    total_steps: 50_000_000
+    env:
+      num_envs: 1
+    agent:
+      batch_size: 32
+      samples_per_insert: 8.0       # One update every 4 steps.
+      target_period_updates: 2_500  # 10,000 steps.
+      quantiles: 201
+      epsilon: {start: 1.0, end: 0.01, steps: 1_050_000}
+    replay:
+      capacity: 1_000_000
+      min_size: 50_000
+    optimizer:
+      learning_rate: 5e-5
+      rate_factor: {start: 1.0, end: 1.0, steps: null}
+      epsilon: 3.125e-4             # 0.01 / 32
+    eval:
+      epsilon: 0.001
+
+  # Clark et al. (2024), as their code has it.
   agent=btr:
     total_steps: 50_000_000
     env:
@@ -81,7 +104,11 @@ when:
       batch_size: 256
       samples_per_insert: 4.0  # One update for each step of the 64 envs.
       target_period_updates: 500
-      epsilon: {start: 1.0, end: 0.01, steps: 4_000_000}
+      n_step: 3
+      noise_scale: 0.5
+      munchausen_online: true
+      epsilon: {start: 1.0, end: 0.01, steps: 2_000_000, shape: exponential}
+      epsilon_until: 0.5
     network:
       name: impala
       convolutions: null
@@ -90,10 +117,17 @@ when:
     replay:
       capacity: 1_048_576
       min_size: 200_000
+      importance_exponent: {start: 0.2, end: 0.2, steps: null}
     optimizer:
       learning_rate: 1e-4
       rate_factor: {start: 1.0, end: 1.0, steps: null}
       epsilon: 1.953125e-5     # 0.005 / 256
+    eval:
+      episodes: 100
+      every_steps: 250_000
+      num_envs: 10
+      epsilon: 0.01
+      greedy_after: 31_600_000  # The first 126 evaluations.
 
   # A2C as in OpenAI Baselines, which runs one env per CPU core.
   agent=a2c:
@@ -117,6 +151,28 @@ when:
       square_decay: 0.99
       max_grad_norm: 0.5
 
+  # Schulman et al. (2017), as OpenAI Baselines and CleanRL set it.
+  agent=ppo:
+    total_steps: 10_000_000
+    env:
+      num_envs: 8
+    agent:
+      rollout_steps: 128
+      gae_lambda: 0.95
+      epochs: 4
+      batches: 4
+      clip_range: 0.1
+      value_clip: 0.1
+      value_weight: 0.25  # Theirs is 0.5, on half the squared error.
+      entropy_weight: 0.01
+      warmup_steps: 0
+    network:
+      shared_hidden: true
+    optimizer:
+      learning_rate: 2.5e-4
+      rate_factor: {start: 1.0, end: 0.0, steps: null}
+      epsilon: 1e-5
+
   # Gallici et al. (2024).
   agent=pqn:
     total_steps: 50_000_000
@@ -131,6 +187,7 @@ when:
       warmup_steps: 0
     network:
       layer_norm: true
+      initializer: he
       shared_hidden: true
     optimizer:
       name: radam

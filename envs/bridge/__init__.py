@@ -30,6 +30,7 @@ def from_gymnasium(
     wrappers: Sequence[Wrapper] = (),
     vectorization: str = "sync",
     max_episode_steps: int | None = None,
+    action_masks: bool = True,
 ) -> DeviceEnv:
     """Return `source` as a batch of envs whose results are tensors on `device`.
 
@@ -39,6 +40,7 @@ def from_gymnasium(
     vectorization: "sync" steps the envs in this process and "async" each in its own. With "vector", the id's own
         vector env is used, or the function is called once, with `num_envs` (and `device`, if it has that parameter).
     max_episode_steps: for single envs. None keeps the env's `TimeLimit`, and without one is 27,000.
+    action_masks: whether to give the env's masks, if it has any, as `info["action_mask"]`.
     """
     if vectorization not in ("sync", "async", "vector"):
         raise ValueError(f"vectorization={vectorization!r} is not known. Choose from: sync, async, vector.")
@@ -48,7 +50,7 @@ def from_gymnasium(
     if isinstance(source, gymnasium.Env) and not is_made_batch and (num_envs, vectorization) != (1, "sync"):
         raise ValueError("An env that is already made can only run alone. Pass its id, or a function that makes one.")
     device = torch.empty(0, device=device).device
-    maker = Maker(source, kwargs or {}, wrappers, max_episode_steps)
+    maker = Maker(source, kwargs or {}, wrappers, max_episode_steps, action_masks)
     is_batch = vectorization == "vector" or is_made_batch
     with ExitStack() as on_failure:
         first = maker.vector(num_envs, device) if is_batch else maker.single()
@@ -70,8 +72,9 @@ def from_gymnasium(
             for _ in range(num_envs - 1):
                 others.append(maker.single())
                 on_failure.callback(others[-1].close)
-            env = SingleEnvs([first, *others], device)
+            env = SingleEnvs([first, *others], device, reads_masks=action_masks)
         on_failure.pop_all()
-    if isinstance(env, Bridge) and isinstance(first, DefaultLimit):
-        env.default_limit = first._max_episode_steps
+    if isinstance(env, Bridge):
+        env.reads_masks = action_masks
+        env.default_limit = first._max_episode_steps if isinstance(first, DefaultLimit) else None
     return env

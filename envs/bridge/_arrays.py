@@ -10,7 +10,7 @@ from torch import Tensor
 
 from envs.observations import own_dtype, tensor_dtype
 
-_HOST_VALUES = (np.ndarray, np.generic, int, float, list, tuple)
+HOST_VALUES = (np.ndarray, np.generic, int, float, list, tuple)
 
 
 class Column:
@@ -27,7 +27,7 @@ class Column:
     def put(self, rows: int | slice, value: Any) -> None:
         """Copy `value` at once, since the env may overwrite it on its next call."""
         shape = self._shape if isinstance(rows, slice) else self._shape[1:]
-        array: Any = np.asarray(value) if isinstance(value, _HOST_VALUES) else as_tensor(value, self._name)
+        array: Any = np.asarray(value) if isinstance(value, HOST_VALUES) else as_tensor(value, self._name)
         if len(self._shape) == 1 and array.shape == (*shape, 1):
             array = array[..., 0]
         if array.shape != shape:

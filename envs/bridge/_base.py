@@ -1,6 +1,7 @@
 """What the bridges of single envs and of vector envs share: spaces, actions and the collecting of results."""
 
 import math
+import warnings
 from abc import abstractmethod
 from collections.abc import Mapping
 from typing import Any
@@ -11,9 +12,11 @@ from gymnasium.spaces import Box, Discrete, MultiBinary, MultiDiscrete, Space
 from gymnasium.vector.utils import batch_space
 from torch import Tensor
 
+from envs._masks import KEY
 from envs._outermost import Ending
 from envs._wrapper_state import State
 from envs.bridge._arrays import Column, wait_for
+from envs.bridge._masks import MaskColumn
 from envs.observations import Obs, leaves, map_obs, require_supported
 from envs.protocol import DeviceEnv
 
@@ -46,6 +49,9 @@ class Bridge(DeviceEnv):
     capturable = False
     # The limit that its envs were given for want of their own, if they were.
     default_limit: int | None = None
+    reads_masks = True
+    # Whether the first reset gave any.
+    _has_masks: bool | None = None
 
     def __init__(
         self, obs: Space[Any], actions: Space[Any], metadata: Mapping[str, Any], num_envs: int, device: torch.device
@@ -58,6 +64,7 @@ class Bridge(DeviceEnv):
         self.observation_space = batch_space(obs, num_envs)
         self.action_space = batch_space(self.single_action_space, num_envs)
         self._obs, self._final_obs = Columns(obs, num_envs, device), Columns(obs, num_envs, device)
+        self._masks, self._final_masks = (MaskColumn(actions, num_envs, device) for _ in range(2))
         flag = Box(0, 1, (), np.bool_)  # type: ignore[arg-type]
         kinds = {"reward": Box(-np.inf, np.inf, ()), "terminated": flag, "truncated": flag}
         self._outcome = [Column(name, space, num_envs, device) for name, space in kinds.items()]
@@ -77,6 +84,17 @@ class Bridge(DeviceEnv):
     @abstractmethod
     def write_wrappers(self, states: list[State], *, frozen: bool) -> None:
         """Give the wrappers what those of another batch, of any size, have learned."""
+
+    def _put_mask(self, rows: int | slice, mask: Any, *, final: bool = False) -> None:
+        if self._has_masks is None:
+            self._has_masks = self.reads_masks and mask is not None
+        if self._has_masks:
+            (self._final_masks if final else self._masks).put(rows, mask)
+        elif self.reads_masks and mask is not None:
+            warnings.warn(f"The env's {KEY} is not used: its first reset gave none. Give it there too.", stacklevel=1)
+
+    def _masks_info(self) -> dict[str, Tensor]:
+        return {KEY: self._masks.take()} if self._has_masks else {}
 
     def _endings_info(self, endings: np.ndarray, terminated: Tensor) -> dict[str, Tensor]:
         """Return those keys of `info` for which the [N, 3] `Ending` of each env says more than the flags do."""

@@ -8,6 +8,7 @@ import torch
 from torch import Tensor
 
 from envs._layers import title_of
+from envs._masks import FINAL_KEY, KEY
 from envs._outermost import Outermost
 from envs._seeding import repeatable_entropy
 from envs._wrapper_state import State
@@ -17,19 +18,21 @@ from envs.protocol import Step
 
 
 class SingleEnvs(Bridge):
-    def __init__(self, envs: list[gymnasium.Env[Any, Any]], device: torch.device) -> None:
+    def __init__(self, envs: list[gymnasium.Env[Any, Any]], device: torch.device, *, reads_masks: bool = True) -> None:
         first = envs[0]
         super().__init__(first.observation_space, first.action_space, first.metadata, len(envs), device)
         if len({id(env.unwrapped) for env in envs}) < len(envs):
             raise ValueError("The factory returned the same env twice. It must make a new one on each call.")
-        self._envs, self.render_mode = [Outermost(env) for env in envs], first.render_mode
-        self._title = title_of(first)
+        self._envs = [Outermost(env, reads_masks=reads_masks) for env in envs]
+        self.render_mode, self._title = first.render_mode, title_of(first)
 
     def reset(self, *, seed: int | None = None, options: dict[str, Any] | None = None) -> tuple[Obs, dict[str, Any]]:
         with repeatable_entropy():
             for row, env in enumerate(self._envs):
-                self._obs.put(row, env.reset(seed=None if seed is None else seed + row, options=options)[0])
-        return self._obs.take(), {}
+                obs, info = env.reset(seed=None if seed is None else seed + row, options=options)
+                self._obs.put(row, obs)
+                self._put_mask(row, info.get(KEY))
+        return self._obs.take(), self._masks_info()
 
     def step(self, actions: Tensor) -> Step:
         chosen, any_truncated, ended = self._translate(actions), False, {}
@@ -37,21 +40,26 @@ class SingleEnvs(Bridge):
             chosen = chosen.tolist()
         with repeatable_entropy():
             for row, (env, action) in enumerate(zip(self._envs, chosen, strict=True)):
-                obs, reward, terminated, truncated, _ = env.step(action)
+                obs, reward, terminated, truncated, own = env.step(action)
                 for column, value in zip(self._outcome, (reward, terminated, truncated), strict=True):
                     column.put(row, value)
                 if truncated:
                     self._final_obs.put(row, obs)
+                    self._put_mask(row, own.get(KEY), final=True)
                     any_truncated = True
                 if terminated or truncated:
-                    obs, ended[row] = env.reset()
+                    obs, own = env.reset()
+                    ended[row] = own["ending"]
                 self._obs.put(row, obs)
+                self._put_mask(row, own.get(KEY))
         obs = self._obs.take()
         rewards, terminations, truncations = (column.take() for column in self._outcome)
-        info = {"final_obs": self._final_obs.take() if any_truncated else obs}
+        info = {"final_obs": self._final_obs.take() if any_truncated else obs} | self._masks_info()
+        if self._has_masks:
+            info[FINAL_KEY] = self._final_masks.take()
         if ended:
             endings = self._no_endings()
-            endings[list(ended)] = [each["ending"] for each in ended.values()]
+            endings[list(ended)] = list(ended.values())
             info |= self._endings_info(endings, terminations)
         return Step(obs, rewards, terminations, truncations, info)
 

@@ -1,6 +1,6 @@
 """Vector envs of either autoreset mode."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from typing import Any
 
 import numpy as np
@@ -9,6 +9,7 @@ from gymnasium.vector import AutoresetMode
 from torch import Tensor
 
 from envs._layers import all_layers, layers, switch_off_checks, title_of
+from envs._masks import FINAL_KEY, KEY, mask_among, mask_method
 from envs._outermost import is_recorder
 from envs._seeding import is_envpool, pool_maker, repeatable_entropy, seed_extras
 from envs._spelling import explaining_old_api, require_reset_result
@@ -38,6 +39,7 @@ class VectorBridge(Bridge):
         self._wrappers = WrapperState(env)
         self._reports_scores = any(map(is_recorder, all_layers(env)))
         self._make_pool = pool_maker(inner) if is_envpool(inner) else None
+        self._mask_method = self._find_mask_method()
 
     def reset(self, *, seed: int | None = None, options: dict[str, Any] | None = None) -> tuple[Obs, dict[str, Any]]:
         if seed is not None and self._make_pool:
@@ -46,19 +48,21 @@ class VectorBridge(Bridge):
         elif seed is not None:
             seed_extras(self._env, seed)
         with repeatable_entropy(), explaining_old_api():
-            obs, _ = require_reset_result(self._env.reset(seed=seed, options=options))
+            obs, info = require_reset_result(self._env.reset(seed=seed, options=options))
         self._obs.put(ALL, obs)
+        self._put_mask(ALL, self._mask_of(obs, info))
         self._ended.zero_()
-        return self._obs.take(), {}
+        return self._obs.take(), self._masks_info()
 
     def step(self, actions: Tensor) -> Step:
         with repeatable_entropy(), explaining_old_api():
             obs, rewards, terminations, truncations, info = self._env.step(self._translate(actions))
         self._obs.put(ALL, obs)
+        self._put_mask(ALL, self._mask_of(obs, info))
         for column, value in zip(self._outcome, (rewards, terminations, truncations), strict=True):
             column.put(ALL, value)
         obs, (reward, terminated, truncated) = self._obs.take(), (column.take() for column in self._outcome)
-        ours = {"final_obs": obs}
+        ours = {"final_obs": obs} | self._masks_info()
         if self._next_step:
             ours["valid"], self._ended = ~self._ended, terminated | truncated
         elif "final_obs" not in info:
@@ -66,6 +70,9 @@ class VectorBridge(Bridge):
             terminated = terminated | truncated
         elif not isinstance(truncations, np.ndarray) or truncations.any():
             ours["final_obs"] = self._final(info["final_obs"])
+            self._put_final_masks(info)
+        if self._has_masks:
+            ours[FINAL_KEY] = ours[KEY] if self._next_step else self._final_masks.take()
         return Step(obs, reward, terminated, truncated, ours | self._scoring_info(info, terminated))
 
     def read_wrappers(self) -> list[State]:
@@ -88,6 +95,21 @@ class VectorBridge(Bridge):
         else:
             self._final_obs.put(ALL, final)
         return self._final_obs.take()
+
+    def _find_mask_method(self) -> Callable[[], Any] | None:
+        return mask_method(self._env)
+
+    def _mask_of(self, obs: Any, info: Any) -> Any:
+        mask = mask_among(info, obs)
+        return self._mask_method() if mask is None and self._mask_method and self.reads_masks else mask
+
+    def _put_final_masks(self, info: Mapping[str, Any]) -> None:
+        final = info["final_obs"]
+        mask = info.get(FINAL_KEY, mask_among(info.get("final_info"), final))
+        if mask is None and isinstance(final, np.ndarray) and final.dtype == object:
+            mask = [mask_among(one) for one in final]
+        if self._has_masks:
+            self._put_mask(ALL, mask, final=True)
 
     def _scoring_info(self, info: Any, terminated: Tensor) -> dict[str, Tensor]:
         if not isinstance(info, Mapping):

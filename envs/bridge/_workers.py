@@ -54,6 +54,9 @@ class Workers(VectorBridge):
         with self._noticing_deaths():
             self._env.call("write_wrappers", states, frozen)
 
+    def _find_mask_method(self) -> None:
+        """Each worker calls its env's, and sends the mask with the step."""
+
     def _endings(self, info: Mapping[str, Any]) -> np.ndarray | None:
         if "ending" not in info:
             return None

@@ -9,14 +9,17 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from envs.observations import Obs, map_obs
+from envs.observations import Obs
 from rl.agents.base import Agent
 from rl.agents.context import Context
+from rl.agents.on_policy import flat, log_prob, standardized
 from rl.config.types import Count, Length, NonNegative, PositiveCount, Probability
 from rl.errors import UserError
 from rl.maths.losses import actor_critic_losses
+from rl.maths.masks import mask_scores
 from rl.maths.returns import generalized_advantages, vtrace
-from rl.networks.policies import ActorCritic, sample_actions
+from rl.networks.acting import sample_actions
+from rl.networks.policies import ActorCritic
 from rl.storage.rollout import Rollout
 from rl.storage.transition import Transition
 
@@ -62,8 +65,9 @@ class A2CAgent(Agent):
 
     def act(self, obs: Obs) -> Tensor:
         logits, _ = self._actor(self.policy.scaler(obs))
+        logits = mask_scores(logits, self.context.action_mask)
         action = sample_actions(logits, self.context.generator)
-        self.rollout.observe(obs, notes=_log_prob(logits, action) if self.settings.vtrace else None)
+        self.rollout.observe(obs, notes=log_prob(logits, action) if self.settings.vtrace else None)
         return action
 
     def store(self, transition: Transition) -> None:
@@ -78,10 +82,11 @@ class A2CAgent(Agent):
         """Return the loss to descend, and what to log beside it."""
         action, valid = rollout.action.flatten(), rollout.valid.flatten()
         logits, value = self._evaluate(rollout.obs)
+        logits = mask_scores(logits, flat(rollout.mask))
         advantage = self._advantages(rollout, logits, value).flatten()
         returns = advantage + value.detach()
         if self.settings.normalize_advantages:
-            advantage = self._standardized(advantage, valid)
+            advantage = standardized(advantage, valid, self.context.ranks)
         losses = actor_critic_losses(logits, value, action=action, advantage=advantage, returns=returns)
         policy_loss, value_loss, entropy = ((each * valid).mean() for each in losses)
         loss = policy_loss + self.settings.value_weight * value_loss - self.settings.entropy_weight * entropy
@@ -100,21 +105,9 @@ class A2CAgent(Agent):
         }
         if not self.settings.vtrace:
             return generalized_advantages(rollout.reward, **terms)
-        log_prob = _log_prob(logits, rollout.action.flatten()).view_as(value)
-        return vtrace(rollout.reward, ratio=(log_prob - rollout.notes).exp(), **terms)
+        now = log_prob(logits, rollout.action.flatten()).view_as(value)
+        return vtrace(rollout.reward, ratio=(now - rollout.notes).exp(), **terms)
 
     def _evaluate(self, obs: Obs) -> tuple[Tensor, Tensor]:
         """[T, N] observations -> logits [T * N, A] and values [T * N]."""
-        return self._outputs(self.policy.scaler(map_obs(lambda x: x.flatten(0, 1), obs)))
-
-    def _standardized(self, x: Tensor, valid: Tensor) -> Tensor:
-        """Give the valid elements of all ranks together a mean of 0 and a deviation of 1."""
-        ranks = self.context.ranks
-        total, count = ranks.sum(torch.stack([(x * valid).sum(), valid.sum()]))
-        count = count.clamp(min=1)
-        centred = x - total / count
-        return centred / ((ranks.sum((centred.square() * valid).sum()) / count).sqrt() + 1e-8)
-
-
-def _log_prob(logits: Tensor, action: Tensor) -> Tensor:
-    return logits.log_softmax(dim=1).gather(1, action.unsqueeze(1)).squeeze(1)
+        return self._outputs(self.policy.scaler(flat(obs)))

@@ -8,7 +8,7 @@ from torch import Tensor
 
 from envs.observations import Obs
 from rl.agents.context import Context
-from rl.networks.policies import Policy
+from rl.networks.acting import Policy
 from rl.storage.transition import Transition
 
 
@@ -29,6 +29,7 @@ class Agent(ABC):
     updates_per_iteration: int = 1
     warmup_steps: int = 0  # Steps, over all envs, to collect before the first `learn`. A replay adds its own need.
     defaults: ClassVar[str | None] = None  # The built-in agent whose settings it starts from.
+    can_be_recurrent: ClassVar[bool] = False  # Whether it passes each `Recall` on. If not, it refuses that setting.
 
     def __init__(self, context: Context) -> None:
         self.context = context

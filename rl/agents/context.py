@@ -1,7 +1,7 @@
 """What an agent is told of its run, and the parts that it can ask for."""
 
 import copy
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -14,10 +14,11 @@ from rl.config.types import Schedule
 from rl.device.distributed import Ranks
 from rl.device.memory import require_memory
 from rl.errors import UserError
-from rl.maths.schedules import linear_schedule
+from rl.maths.schedules import exponential_schedule, linear_schedule
 from rl.storage.replay import Replay
 from rl.storage.rollout import Rollout, StaggeredRollout
 from rl.storage.spaces import Spaces
+from rl.storage.transition import Recall
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -36,6 +37,9 @@ class Context:
     accelerated: list[nn.Module] = field(default_factory=list)
     actors: list[tuple[nn.Module, nn.Module]] = field(default_factory=list)  # Each module, and its actor's copy.
     generator: torch.Generator | None = None  # What `act` must draw from. None is torch's global one.
+    # For `act`, of the observation that it is given. The next step overwrites them.
+    action_mask: Tensor | None = None  # bool [N, A], if the env has masks.
+    recall: Recall | None = None  # If the network is recurrent. The trainer clears it between episodes, and saves it.
 
     @property
     def device(self) -> torch.device:
@@ -48,7 +52,8 @@ class Context:
     def scheduled(self, schedule: Schedule) -> Tensor:
         """Return a schedule's present value, []."""
         duration = schedule.steps or self.total_steps
-        return linear_schedule(self.steps, start=schedule.start, end=schedule.end, duration=duration)
+        shape = linear_schedule if schedule.shape == "linear" else exponential_schedule
+        return shape(self.steps, start=schedule.start, end=schedule.end, duration=duration)
 
     def require_memory(self, needed: int, what: str) -> None:
         """Refuse at the start what an update would not find room for."""
@@ -72,10 +77,15 @@ class Context:
             priority_exponent=self.replay.priority_exponent,
         )
 
-    def make_rollout(self, steps: int, *, groups: int = 1) -> Rollout:
-        """Return room for so many steps of every env. With `groups`, those take turns to give theirs to an update."""
+    def make_rollout(self, steps: int, *, groups: int = 1, notes: Sequence[str] = ()) -> Rollout:
+        """Return room for so many steps of every env.
+
+        groups: so many groups of envs take turns to give their steps to an update.
+        notes: the names of the numbers that `observe` is given, if there are several.
+        """
         spaces = self.spaces._replace(device=self.storage_device)
-        shape = {"steps": steps, "num_envs": self.num_envs, "truncation_gap": self.truncation_gap}
+        shape: dict[str, Any] = {"steps": steps, "num_envs": self.num_envs, "truncation_gap": self.truncation_gap}
+        shape |= {"notes": notes, "state_size": self.network.state_size}
         rollout = Rollout(spaces, **shape) if groups == 1 else StaggeredRollout(spaces, **shape, groups=groups)
         rollout.lags = self.learner.overlap
         return rollout

@@ -7,21 +7,24 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from envs.observations import Obs, map_obs
+from envs.observations import Obs
+from rl.agents.augmentation import Augmentation, AugmentationSettings
 from rl.agents.base import Agent
 from rl.agents.context import Context
+from rl.agents.on_policy import descend_in_epochs, flat
 from rl.config.types import Count, Length, Probability, Schedule, Small
-from rl.errors import UserError
+from rl.maths.masks import mask_scores
 from rl.maths.returns import q_lambda_returns
-from rl.networks.policies import QNetwork, mix_in_random
-from rl.storage.transition import Transition
+from rl.networks.acting import mix_in_random
+from rl.networks.policies import QNetwork
+from rl.storage.transition import Recall, Transition
 
 _log = logging.getLogger(__name__)
 
 
 class PQNAgent(Agent):
     @dataclass(frozen=True, kw_only=True)
-    class Settings:
+    class Settings(AugmentationSettings):
         discount: Probability
         rollout_steps: Length
         q_lambda: Probability
@@ -31,15 +34,12 @@ class PQNAgent(Agent):
         warmup_steps: Count
 
     defaults = "pqn"
+    can_be_recurrent = True
     policy: QNetwork
 
     def __init__(self, context: Context, **settings: Any) -> None:
         super().__init__(context)
         self.settings = own = PQNAgent.Settings(**settings)
-        if (steps := own.rollout_steps * context.num_envs) % own.batches:
-            raise UserError(
-                f"agent.batches={own.batches} must divide a rollout's {steps} steps, agent.rollout_steps an env."
-            )
         if not context.network.layer_norm:
             _log.warning(
                 "PQN relies on layer norm for stability, and this network has none. Set network.layer_norm=true."
@@ -47,40 +47,49 @@ class PQNAgent(Agent):
         self.policy = QNetwork(context.network, context.spaces)
         self.updater = context.make_updater(self.policy)
         self.rollout = context.make_rollout(own.rollout_steps)
+        self.rollout.require_equal_batches(own.batches)
+        self._augment = Augmentation(own, context.spaces)
         self._outputs = context.accelerate(self.policy.body)
         self._actor = context.make_actor(self.policy.body)
         self.vector_steps = own.rollout_steps
         self.warmup_steps = own.warmup_steps
 
     def act(self, obs: Obs) -> Tensor:
-        best_q, greedy = self._actor(self.policy.scaler(obs)).squeeze(2).max(dim=1)
+        context, mask = self.context, self.context.action_mask
+        q = self._actor(self.policy.scaler(obs), recall=context.recall).squeeze(2)
+        best_q, greedy = mask_scores(q, mask).max(dim=1)
         self.rollout.observe(obs, notes=best_q)
-        epsilon = self.context.scheduled(self.settings.epsilon)
-        return mix_in_random(greedy, epsilon, self.policy.num_actions, self.context.generator)
+        epsilon = context.scheduled(self.settings.epsilon)
+        return mix_in_random(greedy, epsilon, self.policy.num_actions, context.generator, mask=mask)
 
     def store(self, transition: Transition) -> None:
         self.rollout.add(transition)
 
     def learn(self) -> dict[str, Tensor]:
-        rollout, updates = self.rollout, []
-        data = map_obs(lambda x: x.flatten(0, 1), (rollout.obs, rollout.action, rollout.valid, self._targets()))
-        for _ in range(self.settings.epochs):
-            for rows in torch.rand_like(data[-1]).argsort().chunk(self.settings.batches):
-                loss, logs = self.loss(*map_obs(lambda x, rows=rows: x.index_select(0, rows), data))
-                updates.append({"loss": loss.detach(), **logs, "grad_norm": self.updater.update(loss)})
-        stacked = {name: torch.stack([update[name] for update in updates]) for name in updates[0]}
-        return stacked | {"learning_rate": self.updater.rate, "epsilon": self.context.scheduled(self.settings.epsilon)}
+        def loss(batch: tuple[Any, ...], recall: Recall | None) -> tuple[Tensor, dict[str, Tensor]]:
+            obs, action, valid, target = batch
+            return self.loss(self._augment(obs), action, valid, target, recall=recall)
 
-    def loss(self, obs: Obs, action: Tensor, valid: Tensor, target: Tensor) -> tuple[Tensor, dict[str, Tensor]]:
+        rollout, own = self.rollout, self.settings
+        data = (rollout.obs, rollout.action, rollout.valid, self._targets())
+        logs = descend_in_epochs(
+            loss, data, rollout=rollout, updater=self.updater, epochs=own.epochs, batches=own.batches
+        )
+        return logs | {"epsilon": self.context.scheduled(own.epsilon)}
+
+    def loss(
+        self, obs: Obs, action: Tensor, valid: Tensor, target: Tensor, *, recall: Recall | None = None
+    ) -> tuple[Tensor, dict[str, Tensor]]:
         """Return the loss to descend on a batch, and what to log beside it."""
-        q = self._q_values(obs).gather(1, action.unsqueeze(1)).squeeze(1)
+        q = self._q_values(obs, recall).gather(1, action.unsqueeze(1)).squeeze(1)
         return 0.5 * ((q - target).square() * valid).mean(), {"q_value": q.detach()}
 
     @torch.no_grad()
     def _targets(self) -> Tensor:
         """Return the rollout's [T, N] returns, by the network that played it."""
         rollout, best_q = self.rollout, self.rollout.notes
-        bootstrap = self._q_values(map_obs(lambda x: x.flatten(0, 1), rollout.bootstrap_obs)).amax(dim=1)
+        following = self._q_values(flat(rollout.bootstrap_obs), rollout.bootstrap_recall)
+        bootstrap = mask_scores(following, rollout.bootstrap_mask).amax(dim=1)
         return q_lambda_returns(
             rollout.reward,
             best_q=best_q,
@@ -89,5 +98,5 @@ class PQNAgent(Agent):
             trace=self.settings.q_lambda * ~rollout.reset,
         )
 
-    def _q_values(self, obs: Obs) -> Tensor:
-        return self._outputs(self.policy.scaler(obs)).squeeze(2)
+    def _q_values(self, obs: Obs, recall: Recall | None) -> Tensor:
+        return self._outputs(self.policy.scaler(obs), recall=recall).squeeze(2)

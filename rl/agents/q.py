@@ -1,6 +1,7 @@
 """DQN (Mnih et al., 2015) with the six extensions of Rainbow (Hessel et al., 2018), each a switch.
 
-IQN and Munchausen targets are switches too, and with them it is Beyond the Rainbow (Clark et al., 2024).
+IQN and Munchausen targets are switches too, and with them it is Beyond the Rainbow (Clark et al., 2024). So are the
+fixed quantiles of QR-DQN (Dabney et al., 2018) and the augmentation of DrQ (Kostrikov et al., 2021).
 """
 
 import copy
@@ -14,6 +15,7 @@ import torch
 from torch import Tensor
 
 from envs.observations import Obs
+from rl.agents.augmentation import Augmentation, AugmentationSettings
 from rl.agents.base import Agent
 from rl.agents.context import Context
 from rl.agents.updater import copy_if
@@ -21,9 +23,11 @@ from rl.config.schema import Rule
 from rl.config.types import BatchSize, Positive, PositiveCount, Probability, Real, Schedule, Small
 from rl.errors import UserError
 from rl.maths.losses import munchausen_terms
+from rl.maths.masks import mask_scores
+from rl.networks.acting import mix_in_random
 from rl.networks.noise import BatchNoise, Noise, draw_for_batches, draw_for_rows
-from rl.networks.policies import QNetwork, mix_in_random
-from rl.networks.values import CategoricalValue, QuantileValue, ScalarValue
+from rl.networks.policies import QNetwork
+from rl.networks.values import CategoricalValue, FixedQuantileValue, QuantileValue, ScalarValue
 from rl.storage.replay import Batch
 from rl.storage.transition import Transition
 
@@ -41,7 +45,7 @@ class QLoss(NamedTuple):
 
 class QAgent(Agent):
     @dataclass(frozen=True, kw_only=True)
-    class Settings:
+    class Settings(AugmentationSettings):
         discount: Probability
         batch_size: BatchSize
         samples_per_insert: Positive
@@ -63,6 +67,10 @@ class QAgent(Agent):
         munchausen_floor: Annotated[Real, Rule(lambda x: x <= 0, "0 or less")]
         epsilon: Schedule
         epsilon_with_noise: bool
+        epsilon_until: Probability | None = None
+        fixed_quantiles: bool = False
+        munchausen_online: bool = False
+        target_tau: Annotated[Probability, Rule(lambda x: x > 0, "more than 0")] = 1.0
 
         def __post_init__(self) -> None:
             if self.value_min >= self.value_max:
@@ -88,6 +96,7 @@ class QAgent(Agent):
         self.replay = context.make_replay(n_step=own.n_step, discount=own.discount)
         assert context.replay is not None  # Or there would be no replay.
         self._replay_settings = context.replay
+        self._augment = Augmentation(own, context.spaces)
         self._online_outputs = context.accelerate(self.policy.body)
         self._actor = context.make_actor(self.policy.body)
         self._target_outputs = context.accelerate(self.target)
@@ -107,8 +116,9 @@ class QAgent(Agent):
         rows, generator = self.context.num_envs, self.context.generator
         fractions = value.fractions(rows, self.context.device, random=generator or True)
         noise = draw_for_rows(layers, rows, generator) if layers else Noise.OFF
-        greedy = value.expectation(self._actor(self.policy.scaler(obs), noise, fractions)).argmax(dim=1)
-        return mix_in_random(greedy, self.epsilon(), self.policy.num_actions, generator)
+        q, mask = value.expectation(self._actor(self.policy.scaler(obs), noise, fractions)), self.context.action_mask
+        greedy = mask_scores(q, mask).argmax(dim=1)
+        return mix_in_random(greedy, self.epsilon(), self.policy.num_actions, generator, mask=mask)
 
     def store(self, transition: Transition) -> None:
         self.replay.add(transition)
@@ -116,19 +126,25 @@ class QAgent(Agent):
     def learn(self) -> dict[str, Tensor]:
         exponent = self.context.scheduled(self._replay_settings.importance_exponent)
         batch = self.replay.sample(self._batch_size, importance_exponent=exponent)
+        batch = batch._replace(obs=self._augment(batch.obs), next_obs=self._augment(batch.next_obs))
         loss, error, q_values, logs = self.loss(batch)
         grad_norm = self.updater.update(loss)
         if self._replay_settings.prioritized:
             self.replay.update_priorities(batch.slot, error)
-        copy_if(self.updater.count % self.settings.target_period_updates == 0, self.policy.body, to=self.target)
+        is_due = self.updater.count % self.settings.target_period_updates == 0
+        copy_if(is_due, self.policy.body, to=self.target, tau=self.settings.target_tau)
         progress = {"grad_norm": grad_norm, "learning_rate": self.updater.rate, "epsilon": self.epsilon()}
         return {"loss": loss, "q_value": q_values, **progress, **logs}
 
     def epsilon(self) -> Tensor:
         """Return the share of actions that are random at the present step."""
-        if self.settings.noisy and not self.settings.epsilon_with_noise:
-            return torch.zeros((), device=self.context.device)
-        return self.context.scheduled(self.settings.epsilon)
+        own, context = self.settings, self.context
+        if own.noisy and not own.epsilon_with_noise:
+            return torch.zeros((), device=context.device)
+        if own.epsilon_until is None:
+            return context.scheduled(own.epsilon)
+        end = max(round(own.epsilon_until * context.total_steps), self._replay_settings.min_size)
+        return context.scheduled(own.epsilon) * (context.steps < end)
 
     def loss(self, batch: Batch) -> QLoss:
         """Override this to add a term, or to change the batch first."""
@@ -149,8 +165,8 @@ class QAgent(Agent):
             return {}
         quantiles = torch.linspace(0, 1, _REVIEWED, dtype=torch.float64, device=self.context.device)
         batch = self.replay.at_quantiles(quantiles)
-        next_q = value.expectation(self.target(self.policy.scaler(batch.next_obs))).amax(dim=1)
-        target = batch.reward + batch.discount * next_q
+        next_q = value.expectation(self.target(self.policy.scaler(batch.next_obs)))
+        target = batch.reward + batch.discount * mask_scores(next_q, batch.next_mask).amax(dim=1)
         slack = 1e-4 * (own.value_max - own.value_min)
         beyond = (target < own.value_min - slack) | (target > own.value_max + slack)
         if beyond.sum() < _BEYOND_SUPPORT:
@@ -170,11 +186,12 @@ class QAgent(Agent):
         next_outputs = self._target_outputs(next_inputs, next(noises), fractions)
         # Double Q-learning (van Hasselt et al., 2016): one network chooses and the other values.
         choosing = self._online_outputs(next_inputs, next(noises), fractions) if own.double else next_outputs
-        next_q = value.expectation(choosing)
+        next_q = mask_scores(value.expectation(choosing), batch.next_mask)
         if not own.munchausen:
             return batch.reward, _select(next_outputs, next_q.argmax(dim=1))
+        rewarding = self._online_outputs if own.munchausen_online else self._target_outputs
         bonus, log_policy = munchausen_terms(
-            value.expectation(self._target_outputs(inputs, next(noises), self._fractions(size))),
+            mask_scores(value.expectation(rewarding(inputs, next(noises), self._fractions(size))), batch.mask),
             next_q,
             action=batch.action,
             discount=batch.discount,
@@ -195,6 +212,8 @@ class QAgent(Agent):
 
 
 def _value(settings: QAgent.Settings) -> ScalarValue:
+    if settings.fixed_quantiles:
+        return FixedQuantileValue(settings.quantiles)
     if settings.iqn:
         return QuantileValue(settings.quantiles)
     if settings.distributional:

@@ -54,9 +54,13 @@ class Updater:
         self.count = torch.zeros((), dtype=torch.int64, device=device)
         self.rate = torch.full((), config.learning_rate, device=device)
         self._optimizer: torch.optim.Optimizer
-        if config.name in ("adam", "radam"):
-            kind = partial(torch.optim.Adam, fused=True) if config.name == "adam" else torch.optim.RAdam
-            self._optimizer = kind(
+        adams: dict[str, Callable[..., torch.optim.Optimizer]] = {
+            "adam": partial(torch.optim.Adam, fused=True),
+            "adamw": partial(torch.optim.AdamW, fused=True, weight_decay=config.weight_decay),
+            "radam": torch.optim.RAdam,
+        }
+        if config.name in adams:
+            self._optimizer = adams[config.name](
                 self._params,
                 lr=config.learning_rate,
                 betas=(0.9, config.square_decay),
@@ -101,13 +105,20 @@ class Updater:
 
 
 @torch.no_grad()
-def copy_if(condition: Tensor, source: nn.Module, *, to: nn.Module) -> None:
-    """Copy parameters and buffers if the bool scalar `condition` holds, without the host learning whether it does."""
-    pairs = list(zip([*to.parameters(), *to.buffers()], [*source.parameters(), *source.buffers()], strict=True))
-    floats = [pair for pair in pairs if pair[0].dtype == torch.float32]
-    if floats:
+def copy_if(condition: Tensor, source: nn.Module, *, to: nn.Module, tau: float = 1.0) -> None:
+    """Copy parameters and buffers if the bool scalar `condition` holds, without the host learning whether it does.
+
+    tau: parameters move only this share of the way, for a soft update. Buffers are copied whole.
+    """
+    parameters = list(zip(to.parameters(), source.parameters(), strict=True))
+    whole = list(zip(to.buffers(), source.buffers(), strict=True))
+    if tau == 1:
+        whole = parameters + whole
+    elif parameters:
+        _blend(*zip(*parameters, strict=True), weight=tau * condition)
+    if floats := [pair for pair in whole if pair[0].dtype == torch.float32]:
         _blend(*zip(*floats, strict=True), weight=condition.float())
-    for old, new in pairs:
+    for old, new in whole:
         if old.dtype != torch.float32:
             torch.where(condition, new, old, out=old)
 

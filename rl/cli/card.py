@@ -65,5 +65,5 @@ def _sizes_agree(config: Config) -> bool:
     return (
         (config.replay is None or config.replay.capacity >= rows * num_envs)
         and num_envs % agent.get("groups", 1) == 0
-        and agent.get("rollout_steps", 1) * num_envs % agent.get("batches", 1) == 0
+        and (1 if config.network.recurrent else agent.get("rollout_steps", 1)) * num_envs % agent.get("batches", 1) == 0
     )

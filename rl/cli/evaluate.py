@@ -21,7 +21,7 @@ from rl.runs.clips import encode_gif
 from rl.runs.policy import load_policy
 from rl.runs.run_dir import RunDir
 from rl.training.evaluate import Evaluation
-from rl.training.protocol import evaluate_as_configured, protocol_of
+from rl.training.protocol import acting_of, evaluate_as_configured, protocol_of
 
 # The settings and sections that a trained policy does not depend on.
 _FREE = (
@@ -31,11 +31,13 @@ _FREE = (
     "eval.episodes",
     "eval.num_envs",
     "eval.epsilon",
+    "eval.noise",
     "eval.clip_steps",
     "eval.max_episode_steps",
     "eval.every_steps",
     "learner.cuda_graph",
     "agent.search_path",
+    "agent.action_masks",
     "env.repeat_prob",
     "env.max_noop_steps",
     "env.max_episode_frames",
@@ -61,15 +63,16 @@ _log = logging.getLogger(__name__)
 def main(arguments: Sequence[str]) -> None:
     options = _parser().parse_intermixed_args(arguments)
     config = _configure(options)
+    steps = 0 if "eval.epsilon" in config.typed else RunDir(options.run_dir).saved_steps()
     with explaining_out_of_memory():
         device = set_up_device(config)
         with closing(_make_env(config, device, in_ale=options.ale)) as env:
-            result = evaluate_as_configured(config, load_policy(options.run_dir, env), env)
+            result = evaluate_as_configured(config, load_policy(options.run_dir, env), env, steps=steps)
             protocol = protocol_of(config, env)
     assert result is not None  # Nothing asks it to stop.
     task = task_name(config)
     print(f"{config.agent.name} on {task}{' in ale-py' if options.ale else ''}, on device {device}")
-    print(f"Protocol: {protocol}; epsilon {config.eval.epsilon:g}")
+    print(f"Protocol: {protocol}; {acting_of(config, steps)}")
     for game, own in result.tasks.items() or [(task, result)]:
         print(f"Score{f' on {game}' * bool(result.tasks)}: {own}")
         if isinstance(config.env, AtariConfig):

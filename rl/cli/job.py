@@ -92,8 +92,10 @@ def _directory_of(job: Job, launch: Launch, sweep: SweepDir) -> RunDir:
 
 def _placed(config: Config, directory: RunDir, *, slot: int, jobs_at_once: int) -> Config:
     path, is_begun = str(directory.path), directory.config.exists()
+    masks = directory.read_config()["agent"]["action_masks"] if is_begun else config.agent.action_masks
     return dataclasses.replace(
         config,
+        agent=dataclasses.replace(config.agent, action_masks=masks),
         threads=thread_count(config, processes=jobs_at_once),
         device=_device(config, slot),
         run_dir=None if is_begun else path,

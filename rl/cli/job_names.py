@@ -104,6 +104,9 @@ def _stored_length(run: RunDir, job: Job) -> int | None:
     settings = run.read_config()
     if settings.get("agent", {}).get("_target_") != job.config.agent._target_:
         return None
+    # A run from before there were masks is the same job, and goes on without them.
+    if settings["agent"].get("action_masks") is None and "agent.action_masks" not in job.config.typed:
+        settings["agent"]["action_masks"] = job.config.agent.action_masks
     try:
         stored = apply(settings, {"agent.search_path": job.config.agent.search_path})
     except UserError:  # It has settings that this job's agent no longer takes.

@@ -46,6 +46,7 @@ _FREE_ON_RESUME = (
     "optimizer.learning_rate",
     "optimizer.rate_factor",
     "optimizer.max_grad_norm",
+    "optimizer.weight_decay",
     "agent.search_path",
     "agent.epsilon",
     "agent.entropy_weight",

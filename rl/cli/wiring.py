@@ -98,7 +98,8 @@ def make_env(config: Config, device: torch.device, *, num_envs: int, for_evaluat
         elif isinstance(settings, GymConfig):
             # What an env draws as it is made, such as a maze, is then the same for training and evaluation.
             with generators_seeded(derive_seed(config.seed, f"making envs {Ranks.from_environment().rank}"), home):
-                env = _make_gym_env(settings, home, num_envs=num_envs, renders=renders)
+                masks = bool(config.agent.action_masks)
+                env = _make_gym_env(settings, home, num_envs=num_envs, renders=renders, masks=masks)
         else:
             options: dict[str, Any] = dataclasses.asdict(settings) | {"num_envs": num_envs, "device": home}
             del options["name"]
@@ -113,7 +114,7 @@ def make_env(config: Config, device: torch.device, *, num_envs: int, for_evaluat
     return env if home == device else ToDevice(env, device)
 
 
-def _make_gym_env(settings: GymConfig, device: torch.device, *, num_envs: int, renders: bool) -> DeviceEnv:
+def _make_gym_env(settings: GymConfig, device: torch.device, *, num_envs: int, renders: bool, masks: bool) -> DeviceEnv:
     try:
         with ExitStack() as on_failure:
             env = from_gymnasium(
@@ -124,6 +125,7 @@ def _make_gym_env(settings: GymConfig, device: torch.device, *, num_envs: int, r
                 wrappers=settings.wrappers,
                 vectorization=settings.vectorization,
                 max_episode_steps=settings.max_episode_steps,
+                action_masks=masks,
             )
             on_failure.callback(env.close)
             for transform in settings.transforms:

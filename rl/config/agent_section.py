@@ -26,6 +26,7 @@ class AgentSection:
     clip_rewards: bool
     reward_scale: Positive
     terminal_on_life_loss: bool
+    action_masks: bool | None  # None is off, in a run that was stored before there were masks.
 
     agent_class: ClassVar[Any]
     argument_names: ClassVar[tuple[str, ...]]

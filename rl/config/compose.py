@@ -71,6 +71,9 @@ def apply(settings: dict[str, Any], overrides: dict[str, Any], agent_class: type
     # A key that the class has gained since a run was stored takes its default.
     settings = settings | {"agent": default_values(section) | settings.get("agent", {})}
     known = flatten(settings)
+    # A schedule is linear unless it says otherwise.
+    schedules = [key.removesuffix("start") for key in known if key.endswith(".start")]
+    known = {f"{name}shape": "linear" for name in schedules if f"{name}end" in known} | known
 
     opened = [name for name in _OPEN if name.partition(".")[2] in settings.get(name.partition(".")[0], ())]
     unset = [field.name for field in dataclasses.fields(section) if settings["agent"].get(field.name) in (None, {})]

@@ -20,6 +20,10 @@ def is_within(key: str, names: tuple[str, ...]) -> bool:
 def essential(settings: dict[str, Any]) -> dict[str, Any]:
     """Return all but the bookkeeping, by dotted key."""
     values = {key: value for key, value in flatten(settings).items() if not is_within(key, BOOKKEEPING)}
+    # Only a Gymnasium env can have masks.
+    if values.get("env.name") != "gym":
+        values.pop("agent.action_masks", None)
+    values = {key: value for key, value in values.items() if not (key.endswith(".shape") and value == "linear")}
     if values.get("env.vectorization") == "async":
         values["env.vectorization"] = "sync"
     return values

@@ -1,5 +1,6 @@
 """Bring a stored config up to this version's format."""
 
+import copy
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -14,18 +15,35 @@ class AddedKey(NamedTuple):
     format: int  # The first that has it.
     section: str
     names: tuple[str, ...] | None  # The choices for that section that have it. None: all.
-    key: str
+    key: str  # It may be dotted.
     old_value: Any  # What gives the behaviour of the formats before.
 
 
+_Q_AGENTS = ("dqn", "rainbow", "btr")
+_AUGMENTATION = {"augment": False, "augment_shift": 4, "augment_intensity": 0.05}
 ADDED_KEYS = (
     AddedKey(2, "env", ("atari",), "translate", old_value=False),
-    AddedKey(2, "agent", ("dqn", "rainbow", "btr"), "_target_", old_value="rl.QAgent"),
+    AddedKey(2, "agent", _Q_AGENTS, "_target_", old_value="rl.QAgent"),
     AddedKey(2, "agent", ("a2c",), "_target_", old_value="rl.A2CAgent"),
     AddedKey(2, "agent", ("pqn",), "_target_", old_value="rl.PQNAgent"),
     AddedKey(3, "learner", None, "deterministic", old_value=False),
     AddedKey(3, "learner", None, "overlap", old_value=False),
     AddedKey(3, "eval", None, "max_episode_steps", old_value=None),
+    AddedKey(3, "eval", None, "noise", old_value=False),
+    AddedKey(3, "eval", None, "greedy_after", old_value=None),
+    AddedKey(3, "optimizer", None, "weight_decay", old_value=0.01),
+    AddedKey(3, "network", None, "hadamax_blocks", old_value=[]),
+    AddedKey(3, "network", None, "activation", old_value="relu"),
+    AddedKey(3, "network", None, "initializer", old_value="default"),
+    AddedKey(3, "network", None, "recurrent", old_value=None),
+    AddedKey(3, "network", None, "recurrent_units", old_value=128),
+    AddedKey(3, "agent", None, "action_masks", old_value=None),
+    AddedKey(3, "agent", _Q_AGENTS, "fixed_quantiles", old_value=False),
+    AddedKey(3, "agent", _Q_AGENTS, "munchausen_online", old_value=False),
+    AddedKey(3, "agent", _Q_AGENTS, "target_tau", old_value=1.0),
+    AddedKey(3, "agent", _Q_AGENTS, "epsilon_until", old_value=None),
+    AddedKey(3, "agent", _Q_AGENTS, "epsilon.shape", old_value="linear"),
+    *(AddedKey(3, "agent", (*_Q_AGENTS, "pqn"), key, old_value=value) for key, value in _AUGMENTATION.items()),
 )
 
 
@@ -36,10 +54,18 @@ def migrate(settings: dict[str, Any], path: Path) -> None:
         raise UserError(f"{path} has format {found}, and this version reads 1 to {FORMAT}. Upgrade resident-rl.")
     for added in ADDED_KEYS:
         section = settings.get(added.section)
-        if found < added.format and isinstance(section, dict) and section.get("name") in (added.names or [None]):
-            section.setdefault(added.key, added.old_value)
+        if found < added.format and isinstance(section, dict) and _has(section, added):
+            parent, _, name = added.key.rpartition(".")
+            if isinstance(holder := section.get(parent) if parent else section, dict):
+                holder.setdefault(name, copy.copy(added.old_value))
     if found < 3:
         _drop_what_was_ignored(settings)
+
+
+def _has(section: dict[str, Any], added: AddedKey) -> bool:
+    """A user's agent may be named as one of ours is."""
+    is_ours = str(section.get("_target_", "rl.")).startswith("rl.")
+    return added.names is None or (section.get("name") in added.names and is_ours)
 
 
 def _drop_what_was_ignored(settings: dict[str, Any]) -> None:

@@ -117,6 +117,14 @@ class Convolution:
 
 
 @dataclass(frozen=True)
+class HadamaxBlock:
+    channels: Small
+    kernel: Small
+    pool: Small
+    stride: Small  # Of the pooling.
+
+
+@dataclass(frozen=True)
 class NetworkConfig:
     name: str
     normalize_input: bool
@@ -129,20 +137,35 @@ class NetworkConfig:
     hidden_units: Width
     shared_hidden: bool
     encoder: dict[str, Any]
+    hadamax_blocks: list[HadamaxBlock]
+    activation: Literal["relu", "gelu", "tanh"]
+    initializer: Literal["default", "he", "xavier"]
+    recurrent: Literal["none", "lstm"] | None
+    recurrent_units: Small
+
+    @property
+    def state_size(self) -> int:
+        """How many numbers the network carries from one step of an env to the next."""
+        return 2 * self.recurrent_units if self.recurrent else 0
 
     def __post_init__(self) -> None:
+        if self.recurrent == "none":
+            vars(self)["recurrent"] = None
+        if self.hadamax_blocks and self.impala_channels:
+            raise UserError("network.hadamax_blocks and network.impala_channels exclude each other. Set one to [].")
         if self.encoder and not self.encoder.get("_target_"):
             raise UserError("network.encoder._target_ is missing. Name your nn.Module with it, as in my_file.Encoder.")
 
 
 @dataclass(frozen=True)
 class OptimizerConfig:
-    name: Literal["adam", "radam", "rmsprop", "centered_rmsprop"]
+    name: Literal["adam", "adamw", "radam", "rmsprop", "centered_rmsprop"]
     learning_rate: Annotated[NonNegative, at_most(1000)]
     rate_factor: Schedule
     epsilon: Positive
     square_decay: Annotated[float, Rule(lambda x: 0 <= x < 1, "at least 0 and less than 1")]
     max_grad_norm: Positive | None
+    weight_decay: NonNegative
 
 
 @dataclass(frozen=True)
@@ -189,6 +212,8 @@ class EvalConfig:
     epsilon: Probability
     clip_steps: Count
     max_episode_steps: PositiveCount | None
+    noise: bool
+    greedy_after: Count | None
 
 
 @dataclass(frozen=True)
@@ -236,6 +261,14 @@ class Config:
         vars(self)["keys_typed"] = keys_typed or {}
         if self.replay is None and getattr(self.agent.agent_class, "needs_replay", False):
             raise UserError("replay=null is not valid: this agent learns from a replay.")
+        if self.network.recurrent and not self.agent.agent_class.can_be_recurrent:
+            cause = (
+                "learns from a replay, which keeps single steps and not sequences" if self.replay else "has no memory"
+            )
+            raise UserError(
+                f"network.recurrent={self.network.recurrent} cannot apply: agent={self.agent.name} {cause}. "
+                "Use agent=ppo or agent=pqn, or give it a few steps with env.frame_stack."
+            )
         if self.network.normalize_input and self.replay is None and self.agent.arguments.get("warmup_steps") == 0:
             raise UserError(
                 "network.normalize_input=true needs observations to measure. "

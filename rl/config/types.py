@@ -2,7 +2,7 @@
 
 import re
 from dataclasses import dataclass
-from typing import Annotated
+from typing import Annotated, Literal
 
 from rl.config.schema import Rule
 
@@ -30,8 +30,12 @@ Small = Annotated[PositiveCount, at_most(2**12)]
 
 @dataclass(frozen=True)
 class Schedule:
-    """A value that moves linearly from `start` to `end` over `steps` (None: the whole run), and then holds."""
+    """A value that moves linearly from `start` to `end` over `steps` (None: the whole run), and then holds.
+
+    If `shape` is exponential, its gap to `end` shrinks by a factor of e in each `steps`.
+    """
 
     start: Probability
     end: Probability
     steps: PositiveCount | None = None
+    shape: Literal["linear", "exponential"] = "linear"

@@ -64,3 +64,22 @@ def actor_critic_losses(
     policy_loss = -advantage.detach() * log_probs.gather(1, action.unsqueeze(1)).squeeze(1)
     entropy = -(log_probs.exp() * log_probs).sum(dim=1)
     return policy_loss, (value - returns.detach()).square(), entropy
+
+
+def clipped_policy_loss(ratio: Tensor, *, advantage: Tensor, clip_range: float) -> Tensor:
+    """Return the [B] surrogate loss of Schulman et al. (2017).
+
+    ratio: [B], the action's probability now over that when it was taken. advantage: [B].
+    """
+    require_same_shape(ratio=ratio, advantage=advantage)
+    return -torch.minimum(advantage * ratio, advantage * ratio.clamp(1 - clip_range, 1 + clip_range))
+
+
+def clipped_value_loss(value: Tensor, *, old_value: Tensor, returns: Tensor, clip_range: float | None) -> Tensor:
+    """Return the [B] squared error, or if it is larger, that of the value held within `clip_range` of the old one."""
+    require_same_shape(value=value, old_value=old_value, returns=returns)
+    error = (value - returns).square()
+    if clip_range is None:
+        return error
+    held = old_value + (value - old_value).clamp(-clip_range, clip_range)
+    return torch.maximum(error, (held - returns).square())

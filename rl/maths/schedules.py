@@ -11,3 +11,8 @@ def linear_schedule(step: Tensor, *, start: float, end: float, duration: int) ->
         return torch.full_like(step, start, dtype=torch.float32)
     progress = (step / duration).clamp_(max=1.0)
     return torch.rsub(progress, start, alpha=start - end)
+
+
+def exponential_schedule(step: Tensor, *, start: float, end: float, duration: int) -> Tensor:
+    """Move from `start` towards `end`. The gap shrinks by a factor of e in each `duration` env steps."""
+    return end + (start - end) * (step / -duration).exp_()

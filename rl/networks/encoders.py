@@ -13,9 +13,12 @@ from envs._making import accepts, resolve
 from envs.observations import Obs, zeros
 from rl.config.sections import NetworkConfig
 from rl.errors import UserError
+from rl.networks.hadamax import build_hadamax
 from rl.networks.impala import build_impala
-from rl.networks.layers import ChannelNorm, InputConv2d, require_room_for
+from rl.networks.layers import ChannelNorm, InputConv2d, make_activation, require_room_for
+from rl.networks.memory import Memory
 from rl.storage.spaces import Spaces
+from rl.storage.transition import Recall
 
 # Fitted convolutions cut a picture into at most this many patches a side, unless it has no more pixels than a board.
 _PATCHES = 14
@@ -32,9 +35,18 @@ class Encoder(nn.Module):
         self.trunk = OwnTrunk(config.encoder, spaces) if config.encoder else FittedTrunk(config, spaces, shapes)
         widths = [config.hidden_units] if config.shared_hidden else []
         self.hidden, self.features = _dense(config, self.trunk.features, widths)
+        self.memory = None
+        if config.recurrent:
+            require_room_for(4 * config.recurrent_units * (self.features + config.recurrent_units))
+            self.memory, self.features = Memory(self.features, config.recurrent_units), config.recurrent_units
 
-    def forward(self, inputs: Any) -> Tensor:
-        return self.hidden(self.trunk(inputs))
+    def forward(self, inputs: Any, recall: Recall | None = None) -> Tensor:
+        features = self.hidden(self.trunk(inputs))
+        if self.memory is None:
+            return features
+        if recall is None:
+            raise UserError("With network.recurrent, each pass needs a `recall`, from the context or the rollout.")
+        return self.memory(features, recall)
 
 
 class FittedTrunk(nn.Module):
@@ -93,9 +105,8 @@ def _dense(config: NetworkConfig, features: int, widths: list[int]) -> tuple[nn.
     layers = nn.Sequential()
     for width in widths:
         require_room_for(features * width)
-        layers.extend(
-            [nn.Linear(features, width), *([nn.LayerNorm(width)] if config.layer_norm else []), nn.ReLU(True)]
-        )
+        activation = make_activation(config.activation, in_place=True)
+        layers.extend([nn.Linear(features, width), *([nn.LayerNorm(width)] if config.layer_norm else []), activation])
         features = width
     return layers, features
 
@@ -106,7 +117,9 @@ def _convolutions(config: NetworkConfig, shape: torch.Size, frames: int) -> tupl
     first = partial(InputConv2d, frames=frames, still_gain=config.still_gain)
     if config.impala_channels:
         norms = {"spectral": config.spectral_norm, "layer_norm": config.layer_norm is True}
-        return build_impala(channels, config.impala_channels, first=first, **norms)
+        return build_impala(channels, config.impala_channels, activation=config.activation, first=first, **norms)
+    if config.hadamax_blocks:
+        return build_hadamax(config, shape, first=first)
     plan: list[tuple[Any, ...]]  # Channels, kernel, stride and padding.
     if config.convolutions is not None:
         plan = [(conv.channels, conv.kernel, conv.stride, conv.padding) for conv in config.convolutions]
@@ -125,8 +138,8 @@ def _convolutions(config: NetworkConfig, shape: torch.Size, frames: int) -> tupl
         if config.spectral_norm:
             spectral_norm(conv)
         # The first layer's output may be a view, which autograd copies if it is changed in place.
-        relu = nn.ReLU(inplace=bool(layers))
-        layers.extend([conv, *([ChannelNorm(conv.out_channels)] if config.layer_norm else []), relu])
+        activation = make_activation(config.activation, in_place=bool(layers))
+        layers.extend([conv, *([ChannelNorm(conv.out_channels)] if config.layer_norm else []), activation])
         geometry: Any = zip(size, conv.kernel_size, conv.stride, conv.padding, strict=True)
         channels, size = conv.out_channels, [(side + 2 * pad - k) // step + 1 for side, k, step, pad in geometry]
         if min(size) < 1:

@@ -6,15 +6,16 @@ import torch
 from torch import Tensor, nn
 from torch.nn.utils.parametrizations import spectral_norm
 
-from rl.networks.layers import ChannelNorm, require_room_for
+from rl.networks.layers import ChannelNorm, make_activation, require_room_for
 
 # Pooling to this many cells a side makes the number of features independent of the picture's size.
 _POOLED_SIDE = 6
 
 
 class _Residual(nn.Module):
-    def __init__(self, channels: int, *, spectral: bool, layer_norm: bool) -> None:
+    def __init__(self, channels: int, *, spectral: bool, layer_norm: bool, activation: str) -> None:
         super().__init__()
+        self.activation = make_activation(activation)
         self.first, self.second = (nn.Conv2d(channels, channels, 3, padding=1) for _ in range(2))
         self.first_norm, self.second_norm = (ChannelNorm(channels) if layer_norm else nn.Identity() for _ in range(2))
         if spectral:
@@ -22,8 +23,8 @@ class _Residual(nn.Module):
             spectral_norm(self.second)
 
     def forward(self, x: Tensor) -> Tensor:
-        inner = self.first_norm(self.first(x.relu()))
-        return x + self.second_norm(self.second(inner.relu()))
+        inner = self.first_norm(self.first(self.activation(x)))
+        return x + self.second_norm(self.second(self.activation(inner)))
 
 
 class _FinalPool(nn.AdaptiveMaxPool2d):
@@ -40,7 +41,13 @@ class _FinalPool(nn.AdaptiveMaxPool2d):
 
 
 def build_impala(
-    channels: int, stages: list[int], *, spectral: bool, layer_norm: bool, first: Callable[..., nn.Conv2d]
+    channels: int,
+    stages: list[int],
+    *,
+    spectral: bool,
+    layer_norm: bool,
+    activation: str,
+    first: Callable[..., nn.Conv2d],
 ) -> tuple[nn.Sequential, int]:
     """Return the layers for a picture of `channels`, and how many features they give. `first` makes the first layer."""
     layers = nn.Sequential()
@@ -48,7 +55,9 @@ def build_impala(
         require_room_for(5 * 9 * width * max(width, channels))
         conv = (nn.Conv2d if layers else first)(channels, width, 3, padding=1)
         layers.extend([conv, *([ChannelNorm(width)] if layer_norm else []), nn.MaxPool2d(3, stride=2, padding=1)])
-        layers.extend(_Residual(width, spectral=spectral, layer_norm=layer_norm) for _ in range(2))
+        layers.extend(
+            _Residual(width, spectral=spectral, layer_norm=layer_norm, activation=activation) for _ in range(2)
+        )
         channels = width
-    layers.extend([nn.ReLU(), _FinalPool(_POOLED_SIDE)])
+    layers.extend([make_activation(activation), _FinalPool(_POOLED_SIDE)])
     return layers, channels * _POOLED_SIDE**2

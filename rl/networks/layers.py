@@ -58,6 +58,12 @@ class ChannelNorm(nn.LayerNorm):
         return super().forward(x.permute(0, 2, 3, 1)).permute(0, 3, 1, 2)
 
 
+def make_activation(name: str, *, in_place: bool = False) -> nn.Module:
+    if name == "relu":
+        return nn.ReLU(in_place)
+    return nn.GELU(approximate="tanh") if name == "gelu" else nn.Tanh()
+
+
 def require_room_for(weights: int) -> None:
     """Refuse a layer that cannot be made. Beside its weights it has their gradient and two moments."""
     if weights > 2**24:
@@ -68,10 +74,13 @@ def require_room_for(weights: int) -> None:
 
 
 class Head(nn.Module):
-    """Linear layers of the given widths with ReLU between them; noisy if there is a `noise_scale`."""
+    """Linear layers of the given widths with an activation between them; noisy if there is a `noise_scale`."""
 
-    def __init__(self, widths: list[int], noise_scale: float | None = None, *, layer_norm: bool = False) -> None:
+    def __init__(
+        self, widths: list[int], noise_scale: float | None = None, *, layer_norm: bool = False, activation: str = "relu"
+    ) -> None:
         super().__init__()
+        self.activation = make_activation(activation)
         for inputs, outputs in pairwise(widths):
             require_room_for(inputs * outputs)
         self.norms = nn.ModuleList(nn.LayerNorm(width) if layer_norm else nn.Identity() for width in widths[1:-1])
@@ -83,7 +92,7 @@ class Head(nn.Module):
     def forward(self, x: Tensor, noisy: Iterator[Layer] | None = None) -> Tensor:
         """noisy: for each layer in turn, the same with its noise."""
         for depth, layer in enumerate(self.layers):
-            x = self.norms[depth - 1](x).relu() if depth else x
+            x = self.activation(self.norms[depth - 1](x)) if depth else x
             x = layer(x) if noisy is None else next(noisy)(x)
         return x
 

@@ -8,30 +8,18 @@ from torch import Tensor, nn
 
 from envs.observations import Obs, leaves
 from rl.config.sections import NetworkConfig
-from rl.networks.encoders import Encoder, OwnTrunk
+from rl.networks.acting import Policy, sample_actions
+from rl.networks.encoders import Encoder
+from rl.networks.initializers import initialize, initialize_orthogonally
 from rl.networks.layers import Head, QuantileEmbedding
 from rl.networks.noise import BatchNoise, Layer, Noise, NoisyLinear, RowNoise, draw_for_batches, draw_for_rows
 from rl.networks.scaling import Scaler
-from rl.networks.values import QuantileValue, ScalarValue
+from rl.networks.values import FixedQuantileValue, QuantileValue, ScalarValue
 from rl.storage.spaces import Spaces
+from rl.storage.transition import Recall
 
 # Up to so many actions, one small matrix product takes the place of the dueling streams' several operators.
 _FEW_ACTIONS = 32
-
-
-class Policy(nn.Module):
-    """A network whose `forward` maps a batch of raw observations to [B, A] scores, such as Q-values or logits."""
-
-    @torch.no_grad()
-    def act(self, obs: Obs, *, epsilon: float = 0.0, generator: torch.Generator | None = None) -> Tensor:
-        """Return the [B] actions of evaluation, each replaced by a random one with probability `epsilon`."""
-        scores = self(obs)
-        actions = self.choose(scores, generator)
-        return mix_in_random(actions, epsilon, scores.shape[1], generator) if epsilon else actions
-
-    def choose(self, scores: Tensor, generator: torch.Generator | None) -> Tensor:
-        """[B, A] -> [B] actions. Any chance must come from `generator`."""
-        return scores.argmax(dim=1)
 
 
 class Torso(nn.Module):
@@ -42,10 +30,11 @@ class Torso(nn.Module):
         self.scaler = Scaler(spaces, raw=bool(config.encoder))
         self.encoder = Encoder(config, spaces, self.scaler.shapes)
         self.features = self.encoder.features
+        initialize(self.encoder, config.initializer, outputs=[])
         self.to(spaces.device)
 
-    def forward(self, obs: Obs) -> Tensor:
-        return self.encoder(self.scaler(obs))
+    def forward(self, obs: Obs, recall: Recall | None = None) -> Tensor:
+        return self.encoder(self.scaler(obs), recall)
 
 
 class QBody(nn.Module):
@@ -65,21 +54,27 @@ class QBody(nn.Module):
     ) -> None:
         super().__init__()
         self.encoder = encoder
-        self.embedding = QuantileEmbedding(encoder.features) if isinstance(value, QuantileValue) else None
+        is_implicit = isinstance(value, QuantileValue) and not isinstance(value, FixedQuantileValue)
+        self.embedding = QuantileEmbedding(encoder.features) if is_implicit else None
         self._size = 1 if self.embedding else value.size  # Of one pass through a stream.
-        widths, normed = _stream_widths(config, encoder.features), config.layer_norm is True
-        self.action_stream = Head([*widths, actions * self._size], noise_scale, layer_norm=normed)
-        self.state_stream = Head([*widths, self._size], noise_scale, layer_norm=normed) if dueling else None
+        self.action_stream = _stream(config, encoder.features, actions * self._size, noise_scale)
+        self.state_stream = _stream(config, encoder.features, self._size, noise_scale) if dueling else None
+        streams = filter(None, (self.action_stream, self.state_stream))
+        initialize(self, config.initializer, outputs=[stream.layers[-1] for stream in streams])
         self.noisy_layers = [layer for layer in self.modules() if isinstance(layer, NoisyLinear)]
         centring = torch.eye(actions) - 1 / actions if dueling and actions <= _FEW_ACTIONS else None
         self.register_buffer("centring", centring, persistent=False)
 
     def forward(
-        self, x: Any, noise: Noise | BatchNoise | RowNoise = Noise.OFF, fractions: Tensor | None = None
+        self,
+        x: Any,
+        noise: Noise | BatchNoise | RowNoise = Noise.OFF,
+        fractions: Tensor | None = None,
+        recall: Recall | None = None,
     ) -> Tensor:
         """noise: how to draw it, or what was drawn for `noisy_layers`."""
-        features = self.encoder(x)
-        noisy = self._with_noise(noise, len(features))
+        features = self.encoder(x, recall)
+        noisy = self._with_noise(noise, features.shape[0])
         if self.embedding is not None:
             features = self.embedding(features, fractions)
         outputs = self.action_stream(features, noisy).float().unflatten(-1, (-1, self._size))
@@ -99,7 +94,7 @@ class QBody(nn.Module):
         """[..., 1, size], [..., A, size] -> the value plus the advantages, less their mean."""
         if self.centring is None or advantages.ndim > 3:
             return advantages + (value - advantages.mean(dim=-2, keepdim=True))
-        return value.baddbmm(self.centring.expand(len(value), -1, -1), advantages).float()
+        return value.baddbmm(self.centring.expand(value.shape[0], -1, -1), advantages).float()
 
 
 class QNetwork(Policy):
@@ -123,10 +118,15 @@ class QNetwork(Policy):
         self.body = QBody(config, encoder, spaces.num_actions, self.value, dueling=dueling, noise_scale=noise_scale)
         self.to(spaces.device)
 
-    def forward(self, obs: Obs) -> Tensor:
+    def forward(self, obs: Obs, recall: Recall | None = None, *, noise: Noise | RowNoise = Noise.OFF) -> Tensor:
         leaf = next(iter(leaves(obs).values()))
-        fractions = self.value.fractions(len(leaf), leaf.device, random=False)
-        return self.value.expectation(self.body(self.scaler(obs), Noise.OFF, fractions))
+        fractions = self.value.fractions(leaf.shape[0], leaf.device, random=False)
+        return self.value.expectation(self.body(self.scaler(obs), noise, fractions, recall or self._peek(obs)))
+
+    def _scores(self, obs: Obs, *, noise: bool, generator: torch.Generator | None) -> Tensor:
+        if not noise or not self.body.noisy_layers:
+            return super()._scores(obs, noise=noise, generator=generator)
+        return self(obs, noise=draw_for_rows(self.body.noisy_layers, len(next(iter(leaves(obs).values()))), generator))
 
 
 class ActorCriticBody(nn.Module):
@@ -134,20 +134,18 @@ class ActorCriticBody(nn.Module):
 
     def __init__(self, config: NetworkConfig, encoder: Encoder, actions: int) -> None:
         super().__init__()
-        self.encoder, features = encoder, encoder.features
-        self.actor = Head([*_stream_widths(config, features), actions], layer_norm=config.layer_norm is True)
-        self.critic = Head([*_stream_widths(config, features), 1], layer_norm=config.layer_norm is True)
-        # The initialisation of OpenAI Baselines. The small last layer starts the policy near uniform.
-        gains = {self.actor.layers[-1]: 0.01, self.critic.layers[-1]: 1.0}
-        users = set(encoder.trunk.modules()) if isinstance(encoder.trunk, OwnTrunk) else set()
-        for layer in self.modules():
-            if isinstance(layer, nn.Linear | nn.Conv2d) and layer.bias is not None and layer not in users:
-                weight = nn.init.orthogonal_(torch.empty(layer.weight.shape), gains.get(layer, 2**0.5))
-                layer.weight.detach().copy_(weight)
-                nn.init.zeros_(layer.bias)
+        self.encoder = encoder
+        self.actor, self.critic = _stream(config, encoder.features, actions), _stream(config, encoder.features, 1)
+        actor, critic = self.actor.layers[-1], self.critic.layers[-1]
+        # In either case a small last layer starts the policy near uniform.
+        if config.initializer == "default":
+            initialize_orthogonally(self, {actor: 0.01, critic: 1.0})
+        else:
+            initialize(self, config.initializer, outputs=[actor, critic])
+            actor.get_parameter("weight").detach().mul_(0.01)
 
-    def forward(self, x: Any) -> tuple[Tensor, Tensor]:
-        features = self.encoder(x)
+    def forward(self, x: Any, recall: Recall | None = None) -> tuple[Tensor, Tensor]:
+        features = self.encoder(x, recall)
         return self.actor(features).float(), self.critic(features).float().squeeze(1)
 
 
@@ -161,27 +159,13 @@ class ActorCritic(Policy):
         self.body = ActorCriticBody(config, Encoder(config, spaces, self.scaler.shapes), spaces.num_actions)
         self.to(spaces.device)
 
-    def forward(self, obs: Obs) -> Tensor:
-        return self.body(self.scaler(obs))[0]
+    def forward(self, obs: Obs, recall: Recall | None = None) -> Tensor:
+        return self.body(self.scaler(obs), recall or self._peek(obs))[0]
 
     def choose(self, scores: Tensor, generator: torch.Generator | None) -> Tensor:
         return sample_actions(scores, generator)
 
 
-def sample_actions(logits: Tensor, generator: torch.Generator | None = None) -> Tensor:
-    """Draw [B] actions from softmax(logits) by the Gumbel trick; `Categorical` would check its input on the host."""
-    return (logits - torch.empty_like(logits).exponential_(generator=generator).log()).argmax(dim=1)
-
-
-def mix_in_random(
-    actions: Tensor, epsilon: Tensor | float, num_actions: int, generator: torch.Generator | None = None
-) -> Tensor:
-    """Replace each of [B] actions by a uniformly random one with probability `epsilon`."""
-    explores = torch.rand(actions.shape, device=actions.device, generator=generator) < epsilon
-    return torch.randint(num_actions, actions.shape, device=actions.device, generator=generator).where(
-        explores, actions
-    )
-
-
-def _stream_widths(config: NetworkConfig, features: int) -> list[int]:
-    return [features] if config.shared_hidden else [features, config.hidden_units]
+def _stream(config: NetworkConfig, features: int, outputs: int, noise_scale: float | None = None) -> Head:
+    widths = [features, outputs] if config.shared_hidden else [features, config.hidden_units, outputs]
+    return Head(widths, noise_scale, layer_norm=config.layer_norm is True, activation=config.activation)

@@ -58,7 +58,7 @@ class BoxScaler(nn.Module):
     def _arrange(self, obs: Tensor) -> Tensor:
         """Return a float32 copy."""
         if self._axes is None:
-            return obs.reshape(len(obs), -1).to(torch.float32, copy=True)
+            return obs.reshape(obs.shape[0], -1).to(torch.float32, copy=True)
         height, width = (axis + 1 for axis in self._axes)
         if height == 1:
             pixels = (
@@ -91,7 +91,7 @@ class OneHot(nn.Module):
         self.shape = torch.Size([len(places)])
 
     def forward(self, obs: Tensor) -> Tensor:
-        return (obs.reshape(len(obs), -1).index_select(1, self.element) == self.value).float()
+        return (obs.reshape(obs.shape[0], -1).index_select(1, self.element) == self.value).float()
 
 
 class Scaler(nn.Module):

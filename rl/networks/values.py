@@ -87,3 +87,10 @@ class QuantileValue(ScalarValue):
         target = reward.unsqueeze(1) + discount.unsqueeze(1) * following
         error = (target.unsqueeze(1) - taken.detach().unsqueeze(2)).abs().mean(dim=(1, 2))
         return quantile_huber_loss(taken, fractions=fractions, target=target), error
+
+
+class FixedQuantileValue(QuantileValue):
+    """The return's quantiles at evenly spaced fractions, each an output of its own: QR-DQN (Dabney et al., 2018)."""
+
+    def fractions(self, rows: int, device: torch.device, *, random: bool | torch.Generator) -> Tensor:
+        return super().fractions(rows, device, random=False)

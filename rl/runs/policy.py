@@ -10,7 +10,7 @@ from envs.bridge._carrying import bridge_of, write_wrappers
 from envs.observations import map_obs
 from rl.config.compose import apply
 from rl.errors import UserError
-from rl.networks.policies import Policy
+from rl.networks.acting import Policy
 from rl.runs.run_dir import RunDir
 from rl.storage.spaces import Spaces
 from rl.training.building import build_policy
@@ -23,6 +23,7 @@ def load_policy(run_dir: Path | str, env: VectorEnv) -> Policy:
 
     `policy.act(obs)` gives a batch of actions, and `policy(obs)` the Q-values or logits. If the env's wrappers
     learn, as `NormalizeObservation` does, they are given what they learned in training, and stop.
+    See `Policy.act` for action masks, and `Policy.forget` for a recurrent network.
     """
     directory = RunDir(run_dir)
     config = apply(directory.read_config(), {})
@@ -32,6 +33,7 @@ def load_policy(run_dir: Path | str, env: VectorEnv) -> Policy:
             f"{directory.policy} was trained on {record['spaces']}, and does not fit {spaces.outline}. "
             f"Make the env with the spaces that the settings in {directory.config} give."
         )
+    spaces = spaces._replace(masked=bool(record and record.get("masked")))
     # Building a network draws its first weights, which must not disturb the caller's random stream.
     with torch.random.fork_rng(devices=[spaces.device] if spaces.device.type == "cuda" else []):
         policy = build_policy(config, spaces)

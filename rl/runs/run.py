@@ -17,7 +17,7 @@ from rl.runs.run_dir import RunDir
 from rl.runs.saving import Saver
 from rl.runs.signals import Requests, stop_requests
 from rl.training.evaluate import Evaluation
-from rl.training.protocol import evaluate_as_configured, protocol_of
+from rl.training.protocol import acting_of, evaluate_as_configured, protocol_of
 from rl.training.trainer import Trainer
 
 _log = logging.getLogger(__name__)
@@ -169,7 +169,7 @@ class _Run:
             return None
         trainer = self._trainer
         write_wrappers(self._eval_env, trainer.collector.learned_by_wrappers(), frozen=True)
-        result = evaluate_as_configured(self._config, trainer.policy, self._eval_env, should_stop)
+        result = evaluate_as_configured(self._config, trainer.policy, self._eval_env, should_stop, steps=trainer.steps)
         if result:
             self._eval_env.raise_if_faulted()
             scalars = {"eval/return": result.mean, "eval/success_rate": result.success_rate}
@@ -177,7 +177,7 @@ class _Run:
             self._board.add_scalars({tag: value for tag, value in scalars.items() if value is not None}, trainer.steps)
             if result.clip:
                 self._board.add_clip("eval/clip", result.clip, trainer.steps)
-            protocol = f"{self._protocol}; epsilon {self._config.eval.epsilon:g}"
+            protocol = f"{self._protocol}; {acting_of(self._config, trainer.steps)}"
             scores = "; ".join(f"{game} {own}" for game, own in result.tasks.items()) or result
             _log.info("Evaluation at step %d: %s; %s", trainer.steps, scores, protocol)
         return result

@@ -77,6 +77,11 @@ class RunDir:
         has_result = self.summary.exists() or (self.policy.exists() and not was_saving)
         return bool(list_checkpoints(self.checkpoints)) or not has_result
 
+    def saved_steps(self) -> int:
+        """Return the step of the summary, or else of the newest checkpoint."""
+        saved = [int(path.name.removeprefix("step_")) for path in list_checkpoints(self.checkpoints)]
+        return self.read_summary().get("steps") or max(saved, default=0)
+
     def keep_earlier(self, step: int) -> Path:
         """Copy the run's record and policy aside, before they are replaced."""
         stem = self.path / "earlier" / f"step_{step:012d}"

@@ -21,7 +21,7 @@ from rl.errors import UserError
 from rl.maths.returns import n_step_return
 from rl.storage.spaces import Spaces
 from rl.storage.sum_tree import SumTree
-from rl.storage.transition import Transition, require_device
+from rl.storage.transition import Transition, WithExtras, require_device
 
 # Masses are fixed-point numbers. The ceiling keeps the total of 2**28 rows within int64.
 _UNIT_MASS = 2**20
@@ -37,7 +37,7 @@ _OUTCOME_BYTES = 16
 _BYTES_BESIDE_FRAME = _OUTCOME_BYTES + 4 + 8  # With the age and the mass.
 
 
-class Batch(NamedTuple):
+class _Fields(NamedTuple):
     obs: Obs  # [B, ...].
     action: Tensor  # int64 [B].
     reward: Tensor  # [B], the discounted sum over the k <= n steps taken.
@@ -45,6 +45,12 @@ class Batch(NamedTuple):
     next_obs: Obs  # [B, ...], k steps later.
     weight: Tensor  # [B], importance weights. The largest is 1.
     slot: Tensor  # int64 [B], for `update_priorities`.
+
+
+class Batch(WithExtras, _Fields):
+    # With action masks, bool [B, A]: those of `obs` and of `next_obs`.
+    mask: Tensor | None = None
+    next_mask: Tensor | None = None
 
 
 class Replay:
@@ -84,6 +90,7 @@ class Replay:
         )
         self._age = torch.zeros(size, dtype=torch.int32, device=device)  # Earlier frames of the episode.
         self._outcomes = torch.zeros(size, _OUTCOME_BYTES, dtype=torch.uint8, device=device)
+        self._masks = torch.ones(size, spaces.num_actions, dtype=torch.bool, device=device) if spaces.masked else None
         self._acted = _fields(self._outcomes)["acted"]
         self._tree = SumTree(size, device)
         self._size, self._device = size, self._age.device
@@ -125,6 +132,10 @@ class Replay:
         outcome = (step.action.long(), step.reward.float(), step.terminal.bool(), acted.bool())
         record = [field.contiguous().unsqueeze(1).view(torch.uint8) for field in outcome]
         self._outcomes.index_copy_(0, here, torch.cat([*record, self._spare], dim=1))
+        if self._masks is not None:
+            if step.mask is None or step.next_mask is None:
+                raise ValueError("The env has action masks, and this transition lost them. Change one with _replace.")
+            self._masks.index_copy_(0, here, step.mask).index_copy_(0, final, step.next_mask)
         age = self._age[here].add_(1)
         self._write_observation(final, step.final_obs, age)
         self._write_observation(following, step.next_obs, age.masked_fill_(step.reset, 0))
@@ -148,7 +159,7 @@ class Replay:
         later = window[:, 1:].gather(1, last.unsqueeze(1)).squeeze(1)
         both, size = self._read_observation(torch.cat([index, later])), len(index)
         mass = self._tree.leaves[index]
-        return Batch(
+        batch = Batch(
             obs=map_obs(lambda x: x[:size], both),
             action=outcomes["action"][:, 0],
             reward=reward,
@@ -157,6 +168,7 @@ class Replay:
             weight=(mass.min() / mass) ** importance_exponent,
             slot=index,
         )
+        return batch if self._masks is None else batch._with(mask=self._masks[index], next_mask=self._masks[later])
 
     def update_priorities(self, index: Tensor, error: Tensor) -> None:
         """Give sampled rows the priority `error`, [B], before the next `add`. One that is not finite is left out."""
@@ -190,6 +202,7 @@ class Replay:
             "age": self._age,
             **_fields(self._outcomes),
             "mass": self._tree.leaves,
+            **({} if self._masks is None else {"mask": self._masks}),
         }
         return {name: column[:filled] for name, column in columns.items()}
 
@@ -228,4 +241,4 @@ def _fields(outcomes: Tensor) -> dict[str, Tensor]:
 
 
 def bytes_per_transition(spaces: Spaces) -> int:
-    return spaces.obs_bytes // (spaces.frame_stack or 1) + _BYTES_BESIDE_FRAME
+    return spaces.obs_bytes // (spaces.frame_stack or 1) + _BYTES_BESIDE_FRAME + spaces.masked * spaces.num_actions

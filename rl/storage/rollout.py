@@ -2,6 +2,8 @@
 
 import copy
 from collections import deque
+from collections.abc import Sequence
+from typing import Any
 
 import torch
 from torch import Tensor
@@ -10,7 +12,7 @@ from envs.observations import Obs, map_obs, zeros
 from rl.device.memory import require_memory
 from rl.errors import UserError
 from rl.storage.spaces import Spaces
-from rl.storage.transition import Transition, require_device
+from rl.storage.transition import Recall, Transition, require_device
 
 
 class Rollout:
@@ -20,7 +22,22 @@ class Rollout:
     for a final observation, which saves a forward pass per step. A gap of 1 is always right.
     """
 
-    def __init__(self, spaces: Spaces, *, steps: int, num_envs: int, truncation_gap: int) -> None:
+    # [T, N, size], as in a `Transition`.
+    mask: Tensor | None
+    next_mask: Tensor | None
+    state: Tensor | None
+    next_state: Tensor | None
+
+    def __init__(
+        self,
+        spaces: Spaces,
+        *,
+        steps: int,
+        num_envs: int,
+        truncation_gap: int,
+        notes: Sequence[str] = (),
+        state_size: int = 0,
+    ) -> None:
         self._gap, device = truncation_gap, spaces.device
         self._slot = torch.arange(steps, device=device) // truncation_gap
         slots = -(-steps // truncation_gap)
@@ -35,14 +52,20 @@ class Rollout:
         self.bootstrap_obs = zeros(spaces.obs, slots + 1, num_envs, device=device)
         self.action = torch.zeros(steps, num_envs, dtype=torch.int64, device=device)
         self.reward = torch.zeros(steps, num_envs, device=device)
-        self.notes = torch.zeros_like(self.reward)  # What `observe` was given.
+        # What `observe` was given: a tensor, or one for each name.
+        self.notes: Any = {name: torch.zeros_like(self.reward) for name in notes} or torch.zeros_like(self.reward)
         self.terminal = torch.zeros(steps, num_envs, dtype=torch.bool, device=device)
         self.reset = torch.zeros_like(self.terminal)
         self.valid = torch.ones_like(self.terminal)
+        masks = torch.ones(2, steps, num_envs, spaces.num_actions * spaces.masked, dtype=torch.bool, device=device)
+        self.mask, self.next_mask = masks if spaces.masked else (None, None)
+        states = torch.zeros(2, steps, num_envs, state_size, device=device)
+        self.state, self.next_state = states if state_size else (None, None)
+        self._extras = ("mask", "next_mask") * spaces.masked + ("state", "next_state") * bool(state_size)
         self.steps_per_batch = steps
         # If it lags, it is learned from while the next steps are played. Their observations wait here until `add`.
         self.lags = False
-        self._waiting: deque[tuple[Obs, Tensor | None]] = deque()
+        self._waiting: deque[tuple[Obs, Any]] = deque()
         self._t = 0  # It is 0 again at the end of each iteration, so a graph may freeze it.
 
     def begin(self, obs: Obs) -> None:
@@ -54,8 +77,8 @@ class Rollout:
         self._t = 0
         self._waiting.clear()
 
-    def observe(self, obs: Obs, *, notes: Tensor | None = None) -> None:
-        """Store the observation from which the next step is taken, and a number for each env, such as its value."""
+    def observe(self, obs: Obs, *, notes: Tensor | dict[str, Tensor] | None = None) -> None:
+        """Store the observation from which the next step is taken, and numbers for each env, such as its value."""
         if self.lags:
             self._waiting.append((map_obs(torch.clone, obs), notes))
         else:
@@ -70,6 +93,8 @@ class Rollout:
         self.action[t], self.reward[t] = step.action, step.reward
         self.terminal[t], self.reset[t] = step.terminal, step.reset
         self.valid[t] = torch.ones_like(step.reset) if step.valid is None else step.valid
+        for name in self._extras:
+            getattr(self, name)[t] = getattr(step, name)
         truncated = (step.reset & ~step.terminal).unsqueeze(1)
 
         def keep(slots: Tensor, final: Tensor, following: Tensor) -> None:
@@ -97,18 +122,56 @@ class Rollout:
 
     def tensors(self) -> dict[str, Obs]:
         names = ("obs", "bootstrap_obs", "action", "reward", "notes", "terminal", "reset", "valid")
-        return {name: getattr(self, name) for name in names}
+        return {name: getattr(self, name) for name in (*names, *self._extras)}
 
     def next_values(self, value: Tensor, bootstrap_value: Tensor) -> Tensor:
         """Return the [T, N] value of what each step led to, given the values of `obs` and of `bootstrap_obs`."""
         following = torch.cat([value[1:], bootstrap_value[-1:]])
         return bootstrap_value[self._slot].where(self.reset & ~self.terminal, following)
 
-    def _write_observation(self, obs: Obs, notes: Tensor | None) -> None:
+    @property
+    def bootstrap_mask(self) -> Tensor | None:
+        """The action masks of `bootstrap_obs`, flattened as a network takes those."""
+        return None if self.next_mask is None else self._before_bootstrap(self.next_mask)
+
+    @property
+    def bootstrap_recall(self) -> Recall | None:
+        """What a recurrent network needs to go on to `bootstrap_obs`, flattened."""
+        return None if self.next_state is None else Recall(self._before_bootstrap(self.next_state))
+
+    def require_equal_batches(self, batches: int) -> None:
+        steps, num_envs = self.action.shape
+        if self.state is not None and num_envs % batches:
+            raise UserError(
+                f"agent.batches={batches} must divide the {num_envs} envs: a recurrent network learns from whole "
+                "rollouts of an env. Change it, or env.num_envs."
+            )
+        if steps * num_envs % batches:
+            raise UserError(
+                f"agent.batches={batches} must divide a rollout's {steps * num_envs} steps, agent.rollout_steps an env."
+            )
+
+    def shuffled(self, batches: int) -> list[tuple[Tensor, Recall | None]]:
+        """Cut the steps into random batches. Each has its rows of the flattened [T, N] steps, and their `Recall`."""
+        if self.state is None:
+            return [(rows, None) for rows in torch.rand_like(self.reward.flatten()).argsort().chunk(batches)]
+        rows = torch.arange(self.action.numel(), device=self.action.device).view_as(self.action)
+        groups = torch.rand_like(self.reward[0]).argsort().chunk(batches)
+        return [(rows[:, envs].flatten(), Recall(self.state[0, envs], self.reset[:, envs])) for envs in groups]
+
+    def _before_bootstrap(self, steps: Tensor) -> Tensor:
+        """[T, N, size] -> [(slots + 1) * N, size]: the row of the step that led to each of `bootstrap_obs`."""
+        length, num_envs = self.action.shape
+        gap, device = min(self._gap, length), self.action.device
+        times = torch.arange(length, device=device).unsqueeze(1) * (self.reset > self.terminal)
+        truncations = torch.nn.functional.pad(times, (0, 0, 0, -length % gap)).view(-1, gap, num_envs).amax(dim=1)
+        return torch.cat([steps[truncations, torch.arange(num_envs, device=device)].flatten(0, 1), steps[-1]])
+
+    def _write_observation(self, obs: Obs, notes: Any) -> None:
         t = self._row()
         map_obs(lambda rows, new: rows.__setitem__(t, new), self.obs, obs)
         if notes is not None:
-            self.notes[t] = notes
+            map_obs(lambda rows, new: rows.__setitem__(t, new), self.notes, notes)
 
     def _row(self) -> int | Tensor:
         """A tensor, [1], needs a gap of 1 or of all steps."""
@@ -121,11 +184,14 @@ class Rollout:
 class StaggeredRollout(Rollout):
     """A ring, from which groups of envs take turns to give their last steps. So each step is learned from once."""
 
-    def __init__(self, spaces: Spaces, *, steps: int, num_envs: int, truncation_gap: int, groups: int) -> None:
+    def __init__(
+        self, spaces: Spaces, *, steps: int, num_envs: int, truncation_gap: int, groups: int, **others: Any
+    ) -> None:
         if num_envs % groups:
             raise UserError(f"agent.groups={groups} must divide the {num_envs} envs. Change env.num_envs.")
         # In a ring, steps can share a slot for their final observations only if all of them can.
-        super().__init__(spaces, steps=steps, num_envs=num_envs, truncation_gap=steps if truncation_gap >= steps else 1)
+        gap = steps if truncation_gap >= steps else 1
+        super().__init__(spaces, steps=steps, num_envs=num_envs, truncation_gap=gap, **others)
         self.steps_per_batch = steps // groups
         self._times = torch.arange(steps, device=spaces.device)  # The ring's rows, oldest first.
         self._envs = torch.arange(num_envs // groups, device=spaces.device)  # The group whose turn is next.

@@ -16,6 +16,7 @@ class Spaces(NamedTuple):
     num_actions: int
     frame_stack: int | None = None
     device: torch.device = torch.device("cpu")
+    masked: bool = False  # Whether steps come with action masks.
 
     @classmethod
     def of(cls, env: VectorEnv) -> Self:

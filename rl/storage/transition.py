@@ -1,6 +1,6 @@
 """One step of N envs, as a learner sees it."""
 
-from typing import NamedTuple, Self
+from typing import Any, NamedTuple, Self
 
 import torch
 from torch import Tensor
@@ -9,7 +9,18 @@ from envs.observations import Obs, leaves
 from envs.protocol import Step
 
 
-class Transition(NamedTuple):
+class WithExtras:
+    """Lets a named tuple have attributes beside its fields. Code that unpacks it does not meet them."""
+
+    def _with(self, **extras: Tensor | None) -> Self:
+        vars(self).update(extras)
+        return self
+
+    def _replace(self, **changes: Any) -> Self:
+        return super()._replace(**changes)._with(**vars(self))  # type: ignore[misc]
+
+
+class _Fields(NamedTuple):
     action: Tensor  # int64 [N].
     reward: Tensor  # float32 [N], clipped and scaled as the agent asks.
     terminal: Tensor  # bool [N]. Nothing is bootstrapped past this step. With a lost life, the episode may go on.
@@ -17,6 +28,15 @@ class Transition(NamedTuple):
     next_obs: Obs  # [N, ...].
     final_obs: Obs  # [N, ...]. After a truncation, the observation to bootstrap from.
     valid: Tensor | None = None  # bool [N]. False on a step that only reset the env, and is never learned from.
+
+
+class Transition(WithExtras, _Fields):
+    # With action masks, bool [N, A]: those of the observation acted on, and of the one to bootstrap from.
+    mask: Tensor | None = None
+    next_mask: Tensor | None = None
+    # With a recurrent network, [N, size]: its state before and after it acted.
+    state: Tensor | None = None
+    next_state: Tensor | None = None
 
     @classmethod
     def of(cls, action: Tensor, step: Step) -> Self:
@@ -28,6 +48,17 @@ class Transition(NamedTuple):
         if (valid := info.get("valid")) is not None:
             terminal, reset = terminal | ~valid, reset | ~valid
         return cls(action, reward, terminal, reset, obs, info.get("final_obs", obs), valid)
+
+
+class Recall(NamedTuple):
+    """Tells a recurrent network what came before its batch.
+
+    With `reset`, the batch is T steps of B envs, flattened from [T, B]. Without, it is one step, and `state` is
+    overwritten with the state after it.
+    """
+
+    state: Tensor  # [B, size], before the first step. Zeros begin an episode.
+    reset: Tensor | None = None  # bool [T, B]. The episode ends with this step.
 
 
 def require_device(device: torch.device, **fields: Obs) -> None:

@@ -12,9 +12,10 @@ from rl.agents.parts import find_parts
 from rl.config.sections import Config
 from rl.device.distributed import ALONE, Ranks
 from rl.errors import UserError
-from rl.networks.policies import Policy
+from rl.networks.acting import Policy
 from rl.storage.rollout import Rollout
 from rl.storage.spaces import Spaces
+from rl.training.collector import Collector
 
 
 def make_context(
@@ -37,11 +38,19 @@ def make_context(
     )
 
 
+def context_of(config: Config, collector: Collector, ranks: Ranks) -> Context:
+    shape = {"num_envs": collector.env.num_envs, "truncation_gap": collector.env.truncation_gap}
+    context = make_context(config, collector.spaces, steps=collector.steps, ranks=ranks, **shape)
+    mask = collector.masks.present if collector.masks else None
+    return dataclasses.replace(context, action_mask=mask, recall=collector.recall)
+
+
 def build_agent(config: Config, context: Context) -> Agent:
     agent: Agent = config.agent.agent_class(context, **config.agent.arguments)
     title = type(agent).__qualname__
     if not isinstance(getattr(agent, "policy", None), Policy):
         raise UserError(f"{title} must set self.policy to an rl.Policy, such as rl.QNetwork or a subclass of your own.")
+    agent.policy._was_masked = context.spaces.masked
     for name in ("vector_steps", "updates_per_iteration"):
         if type(count := getattr(agent, name)) is not int or count < 1:
             raise UserError(f"{title}.{name} is {count!r}. Make it an int, 1 or more.")

@@ -13,9 +13,10 @@ from envs.protocol import DeviceEnv, Step
 from rl.device.distributed import ALONE, Ranks
 from rl.errors import EnvError, wrapping_env_errors
 from rl.storage.spaces import Spaces
-from rl.storage.transition import Transition, require_device
+from rl.storage.transition import Recall, Transition, require_device
 from rl.training.episodes import EpisodeStatistics
 from rl.training.finite import FiniteCheck
+from rl.training.masks import ActionMasks
 
 
 class Collector:
@@ -30,6 +31,8 @@ class Collector:
         clip_rewards: bool = False,
         reward_scale: float = 1.0,
         terminal_on_life_loss: bool = False,
+        action_masks: bool = True,
+        state_size: int = 0,
     ) -> None:
         self.env = env
         self._clip_rewards, self._reward_scale = clip_rewards, reward_scale
@@ -37,9 +40,14 @@ class Collector:
         self.total_envs = env.num_envs * ranks.size
         self._title = title_of(env)
         with wrapping_env_errors(self._title):
-            obs, _ = env.reset(seed=seed)
+            obs, info = env.reset(seed=seed)
+            self.masks = ActionMasks.of(env, obs, info) if action_masks else None
         require_device(env.device, obs=obs)
         self.obs = map_obs(torch.clone, obs)
+        self.spaces = Spaces.of(env)._replace(masked=self.masks is not None)
+        # A recurrent network's state as it was when `obs` came, and as acting overwrites it.
+        self._states = torch.zeros(2, env.num_envs, state_size, device=env.device)
+        self.recall = Recall(self._states[1]) if state_size else None
         self.steps = torch.zeros((), dtype=torch.int64, device=env.device)  # Of all ranks.
         self.statistics = EpisodeStatistics(env)
         self.has_lives = False
@@ -48,6 +56,8 @@ class Collector:
         self._finite.note(obs)
         self._learned: Learned = []
         self._env_failed = False
+        if self.masks and not self.steps.is_meta:
+            self.masks.require_actions()
 
     def step(self, action: Tensor) -> Transition:
         transition = self.play(action)
@@ -63,7 +73,13 @@ class Collector:
             obs, reward, terminated, truncated, info = result = self.env.step(action)
         require_device(self.steps.device, obs=obs, reward=reward, terminated=terminated, truncated=truncated)
         step = Transition.of(action, result)
+        if self.masks:
+            step = self._masked(step, self.masks, Step(*result))
         self._check(step)
+        if self.recall:
+            before, after = self._states.clone()
+            step = step._with(state=before, next_state=after)
+            self._states.copy_(after.masked_fill(step.reset.unsqueeze(1), 0))
         map_obs(Tensor.copy_, self.obs, obs)
         self.statistics.add(Step(*result), step.reset)
         self.has_lives = "life_lost" in info
@@ -85,17 +101,19 @@ class Collector:
         return self._learned
 
     def env_record(self) -> dict[str, Any] | None:
-        """Return what evaluation must know of a Gymnasium env, beside its settings."""
-        return (
-            {"spaces": Spaces.of(self.env).outline, "wrappers": self.learned_by_wrappers()}
-            if bridge_of(self.env)
-            else None
-        )
+        """Return what evaluation must know of a user's env, beside its settings."""
+        if not bridge_of(self.env) and not self.masks:
+            return None
+        return {"spaces": self.spaces.outline, "wrappers": self.learned_by_wrappers(), "masked": self.spaces.masked}
 
     def restart(self, *, seed: int) -> None:
         """Abandon the episodes under way."""
         with wrapping_env_errors(self._title):
-            map_obs(Tensor.copy_, self.obs, self.env.reset(seed=seed)[0])
+            obs, info = self.env.reset(seed=seed)
+            if self.masks:
+                self.masks.begin(obs, info)
+        map_obs(Tensor.copy_, self.obs, obs)
+        self._states.zero_()
         self.statistics.tally.clear()
 
     def abandon_iteration(self, *, steps: int) -> None:
@@ -115,6 +133,13 @@ class Collector:
         for name, tensor in self._tensors().items():
             map_obs(Tensor.copy_, tensor, state[name])
 
+    def _masked(self, step: Transition, masks: ActionMasks, result: Step) -> Transition:
+        with wrapping_env_errors(self._title):
+            mask, following = masks.advance(step.action, result)
+        is_dead_end = ~following.any(dim=1)
+        step = step._replace(terminal=step.terminal | is_dead_end)
+        return step._with(mask=mask, next_mask=following | is_dead_end.unsqueeze(1))
+
     def _check(self, step: Transition) -> None:
         self._finite.note(step.next_obs)
         if self.env.capturable or self.steps.is_meta:
@@ -125,6 +150,8 @@ class Collector:
         if self.needs_finite_obs:
             self._finite.raise_if_noted(forget=True)
         self._finite.require_rewards(step.reward)
+        if self.masks:
+            self.masks.require_actions()
 
     def _tensors(self) -> dict[str, Any]:
         return {
@@ -132,4 +159,6 @@ class Collector:
             "steps": self.steps,
             "return": self.statistics.tally.score,
             "length": self.statistics.tally.length,
+            **({"mask": self.masks.present} if self.masks else {}),
+            **({"states": self._states} if self.recall else {}),
         }

@@ -18,8 +18,10 @@ from rl.device.graph import Graphed
 from rl.device.seeds import default_generator, derive_seed, generators_seeded
 from rl.errors import wrapping_env_errors
 from rl.maths.digits import format_score
-from rl.networks.policies import Policy
+from rl.networks.acting import Policy
+from rl.storage.transition import Transition
 from rl.training.finite import FiniteCheck, may_mend_observations
+from rl.training.masks import ActionMasks
 from rl.training.scoreboard import Scoreboard
 
 # Asking whether all games are over makes the host wait for the device.
@@ -70,6 +72,8 @@ def evaluate(
     episodes: int,
     epsilon: float,
     seed: int,
+    noise: bool = False,
+    action_masks: bool = True,
     clip_steps: int = 0,
     max_episode_steps: int | None = None,
     cuda_graph: bool = True,
@@ -82,13 +86,18 @@ def evaluate(
     device, was_training = torch.device(getattr(env, "device", "cpu")), policy.training
     tasks = getattr(env, "tasks", ())
     board = Scoreboard(env.num_envs, device, games=episodes, limit=max_episode_steps, tasks=len(tasks) or 1)
+    carried, policy._carried = policy._carried, None
+    acting = {"epsilon": epsilon} | ({"noise": True} if noise else {})
     policy.eval()
     try:
         with generators_seeded(derive_seed(seed, "evaluation actions"), device):
-            play = _Play(policy, env, board, epsilon=epsilon, seed=derive_seed(seed, "evaluation envs"))
+            play = _Play(
+                policy, env, board, acting, action_masks=action_masks, seed=derive_seed(seed, "evaluation envs")
+            )
             clip = play.to_the_end(clip_steps, cuda_graph=cuda_graph, should_stop=should_stop)
     finally:
         policy.train(was_training)
+        policy._carried = carried
     if clip is None:
         return None
     envs, scores, truncated, abandoned, successes = board.games()
@@ -109,20 +118,30 @@ def evaluate(
 class _Play:
     """A step of it, like an iteration of training, neither reads from the device nor moves its state."""
 
-    def __init__(self, policy: Policy, env: Any, board: Scoreboard, *, epsilon: float, seed: int) -> None:
-        self._policy, self._env, self._board, self._epsilon = policy, env, board, epsilon
+    def __init__(
+        self, policy: Policy, env: Any, board: Scoreboard, acting: dict[str, Any], *, action_masks: bool, seed: int
+    ) -> None:
+        self._policy, self._env, self._board = policy, env, board
         self._device, self._title = board.tally.table.device, title_of(env)
-        self._generator = default_generator(self._device)
         with wrapping_env_errors(self._title):
-            self._obs = map_obs(torch.clone, env.reset(seed=seed)[0])
+            obs, info = env.reset(seed=seed)
+            self._masks = ActionMasks.of(env, obs, info) if action_masks else None
+        self._obs = map_obs(torch.clone, obs)
+        self._acting: dict[str, Any] = acting | {"generator": default_generator(self._device)}
+        if self._masks:
+            self._acting["mask"] = self._masks.present
         self._finite = FiniteCheck(self._title, self._obs, self._device)
         self._is_strict = not may_mend_observations(policy)
 
     def step(self) -> None:
         self._finite.note(self._obs)
-        actions = self._policy.act(self._obs, epsilon=self._epsilon, generator=self._generator)
+        actions = self._policy.act(self._obs, **self._acting)
         with wrapping_env_errors(self._title):
             step = Step(*self._env.step(actions))
+            if self._masks:
+                self._masks.advance(actions, step)
+        if self._policy._state_size:
+            self._policy.forget(Transition.of(actions, step).reset)
         map_obs(torch.Tensor.copy_, self._obs, step.obs)
         self._board.add(step)
 
@@ -148,19 +167,28 @@ class _Play:
             is_over, is_stuck, first_is_over = self._board.progress()
             clip += [Image.fromarray(np.asarray(screen.cpu())).quantize() for screen in screens]
             filming = filming and not first_is_over
-            self._require_finite()
+            self._require_sound()
             if is_stuck and not is_over:
-                with wrapping_env_errors(self._title):
-                    map_obs(torch.Tensor.copy_, self._obs, self._env.reset()[0])
-                self._board.restart()
+                self._restart()
         return clip[: self._board.first_game_steps()]
+
+    def _restart(self) -> None:
+        with wrapping_env_errors(self._title):
+            obs, info = self._env.reset()
+            if self._masks:
+                self._masks.begin(obs, info)
+        map_obs(torch.Tensor.copy_, self._obs, obs)
+        self._policy.forget(torch.ones(self._env.num_envs, dtype=torch.bool, device=self._device))
+        self._board.restart()
 
     def _screen(self) -> torch.Tensor:
         with wrapping_env_errors(self._title):
             screen = self._env.render()[0]
             return screen.clone() if isinstance(screen, torch.Tensor) else torch.from_numpy(np.array(screen))
 
-    def _require_finite(self) -> None:
+    def _require_sound(self) -> None:
+        if self._masks:
+            self._masks.require_actions()
         self._finite.require_rewards(self._board.scores)
         if self._is_strict:
             self._finite.raise_if_noted()

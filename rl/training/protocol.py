@@ -9,7 +9,7 @@ from envs.bridge._carrying import bridge_of
 from envs.bridge._single import SingleEnvs
 from envs.bridge._workers import Workers
 from rl.config.sections import Config, GymConfig
-from rl.networks.policies import Policy
+from rl.networks.acting import Policy
 from rl.training.evaluate import Evaluation, evaluate
 
 # A vector env cannot be given a limit, and may have none. No Atari game is longer, even without frame skip.
@@ -17,19 +17,36 @@ VECTOR_STEP_LIMIT = 108_000
 
 
 def evaluate_as_configured(
-    config: Config, policy: Policy, env: VectorEnv[Any, Any, Any], should_stop: Callable[[], bool] = lambda: False
+    config: Config,
+    policy: Policy,
+    env: VectorEnv[Any, Any, Any],
+    should_stop: Callable[[], bool] = lambda: False,
+    *,
+    steps: int = 0,
 ) -> Evaluation | None:
     return evaluate(
         policy,
         env,
         episodes=config.eval.episodes,
-        epsilon=config.eval.epsilon,
+        epsilon=epsilon_at(config, steps),
+        noise=config.eval.noise,
+        action_masks=bool(config.agent.action_masks),
         seed=config.seed,
         clip_steps=config.eval.clip_steps,
         max_episode_steps=_step_limit(config, env),
         cuda_graph=config.learner.cuda_graph,
         should_stop=should_stop,
     )
+
+
+def epsilon_at(config: Config, steps: int) -> float:
+    last = config.eval.greedy_after
+    return 0.0 if last is not None and steps > last else config.eval.epsilon
+
+
+def acting_of(config: Config, steps: int) -> str:
+    """Return how an evaluation after so many steps of training chooses its actions."""
+    return f"epsilon {epsilon_at(config, steps):g}" + ", noisy layers on" * config.eval.noise
 
 
 def protocol_of(config: Config, env: VectorEnv[Any, Any, Any]) -> str:

@@ -21,12 +21,11 @@ from rl.device.metrics import Means, drain
 from rl.device.ownership import Owner
 from rl.device.seeds import default_generator, derive_seed, restore_host_states, seed_generators, storable_host_states
 from rl.errors import UserError
-from rl.networks.policies import Policy
+from rl.networks.acting import Policy
 from rl.networks.scaling import Scaler
 from rl.storage.replay import Replay
 from rl.storage.rollout import Rollout
-from rl.storage.spaces import Spaces
-from rl.training.building import build_agent, make_context
+from rl.training.building import build_agent, context_of
 from rl.training.collector import Collector
 from rl.training.finite import may_mend_observations
 from rl.training.overlap import Overlap
@@ -55,10 +54,11 @@ class Trainer:
             clip_rewards=config.agent.clip_rewards,
             reward_scale=config.agent.reward_scale,
             terminal_on_life_loss=config.agent.terminal_on_life_loss,
+            action_masks=bool(config.agent.action_masks),
+            state_size=config.network.state_size,
         )
         seed_generators(self._seed("torch"), self.device)
-        shape = {"num_envs": env.num_envs, "truncation_gap": env.truncation_gap}
-        context = make_context(config, Spaces.of(env), steps=collector.steps, ranks=ranks, **shape)
+        context = context_of(config, collector, ranks)
         # Ranks may share memory, so each must see what the others have left of it.
         with ranks.in_turn():
             self.agent = build_agent(config, context)
@@ -158,6 +158,8 @@ class Trainer:
         """Wait for the device and fetch the statistics. Raises `FloatingPointError` if training has diverged."""
         collector = self.collector
         collector.require_finite()
+        if collector.masks:
+            collector.masks.require_actions()
         groups = (self._metrics or Means([], self.device), *collector.statistics.groups)
         (learned, _), *drained = drain(*groups, ranks=self.ranks)
         played, episodes = collector.statistics.summarize(drained)
@@ -165,7 +167,7 @@ class Trainer:
         self._require_finite({tag: math.isfinite(value) for tag, value in learned.items()})
         for replay in self.replays.values():
             replay.raise_if_faulted()
-        for topic, concern in self.agent._concerns().items() if learned and self.ranks.leads else ():
+        for topic, concern in self._concerns().items() if learned and self.ranks.leads else ():
             if topic not in self._warned:
                 self._warned.add(topic)
                 _log.warning(concern)
@@ -245,6 +247,13 @@ class Trainer:
                 self._acting_generator.set_state(state["acting_random"])
         # An earlier graph would go on using the optimizer's old tensors.
         self._graphed = self._new_graph()
+
+    def _concerns(self) -> dict[str, str]:
+        concerns = self.agent._concerns()
+        if self.collector.masks and self.collector.masks.were_broken():
+            title = type(self.agent).__qualname__
+            concerns["masks"] = f"{title}.act chose an action that the env forbids. Make it heed context.action_mask."
+        return concerns
 
     def _require_finite(self, checks: dict[str, bool]) -> None:
         for what, is_finite in checks.items():

@@ -10,12 +10,14 @@ from torch import nn
 from envs import _ids
 from rl.agents.base import Agent
 from rl.agents.parts import find_parts
+from rl.agents.pqn import PQNAgent
 from rl.agents.q import QAgent
 from rl.agents.updater import Updater
 from rl.config.identity import is_within
 from rl.config.schema import flatten
 from rl.config.sections import AtariConfig, CartPoleConfig, Config
 from rl.networks.encoders import Encoder, FittedTrunk
+from rl.networks.noise import NoisyLinear
 from rl.storage.replay import Replay
 
 # Keys or sections, with a space between them, and why they have no effect.
@@ -64,18 +66,29 @@ def _of_parts(config: Config, agent: Agent) -> Reasons:
         yield "replay checkpoint.replay", "this agent has no replay"
     if not find_parts(agent, Updater):
         yield "optimizer", "the agent does not call context.make_updater"
+    if config.optimizer.name != "adamw":
+        yield "optimizer.weight_decay", "optimizer.name is not adamw"
+    if not any(isinstance(module, NoisyLinear) for module in agent.policy.modules()):
+        yield "eval.noise", "the network has no noisy layers"
+    if not agent.context.spaces.masked and config.agent.action_masks:
+        yield "agent.action_masks", "the env gives no masks"
+    if type(agent) in (QAgent, PQNAgent) and not config.agent.arguments["augment"]:
+        yield "agent.augment_shift agent.augment_intensity", "agent.augment is false"
     if not agent.context.accelerated:
         yield "learner.compile learner.bf16", "the agent does not call context.accelerate"
     if agent.context.device.type == "cpu" and config.learner.tf32:
         yield "learner.tf32", "it is for CUDA"
     if not config.eval.episodes:
-        yield "eval.every_steps eval.num_envs eval.epsilon eval.clip_steps eval.max_episode_steps", "eval.episodes is 0"
+        yield " ".join(f"eval.{name}" for name in vars(config.eval) if name != "episodes"), "eval.episodes is 0"
 
 
 def _of_network(config: Config, agent: Agent) -> Reasons:
     modules = [inner for module in find_parts(agent, nn.Module).values() for inner in module.modules()]
     trunks = [module.trunk for module in modules if isinstance(module, Encoder)]
-    for_pictures = "network.convolutions network.impala_channels network.spectral_norm network.still_gain"
+    for_pictures = "network.convolutions network.impala_channels network.hadamax_blocks"
+    for_pictures += " network.spectral_norm network.still_gain"
+    if not config.network.recurrent:
+        yield "network.recurrent_units", "network.recurrent is null"
     if not trunks:
         yield "network", "the agent uses none of our networks"
     elif not isinstance(trunks[0], FittedTrunk):
@@ -85,8 +98,9 @@ def _of_network(config: Config, agent: Agent) -> Reasons:
             yield for_pictures, "the observation has no picture"
         if config.network.vector_units and not trunks[0].vectors:
             yield "network.vector_units", "the observation has no vector"
-        if config.network.impala_channels and config.network.convolutions:
-            yield "network.convolutions", "network.impala_channels takes its place"
+        for name in ("impala_channels", "hadamax_blocks"):
+            if getattr(config.network, name) and config.network.convolutions:
+                yield "network.convolutions", f"network.{name} takes its place"
         if (agent.context.spaces.frame_stack or 1) == 1:
             yield "network.still_gain", "it needs an env.frame_stack of 2 or more"
 
@@ -98,18 +112,19 @@ def _of_q_agent(agent: Agent) -> Reasons:
     if not own.noisy:
         yield "agent.noise_scale agent.epsilon_with_noise", "agent.noisy is false"
     elif not own.epsilon_with_noise:
-        yield "agent.epsilon", "agent.noisy is true and agent.epsilon_with_noise false"
-    if own.iqn:
-        yield (
-            "agent.atoms agent.value_min agent.value_max" + " agent.distributional" * own.distributional,
-            "agent.iqn is true",
-        )
+        yield "agent.epsilon agent.epsilon_until", "agent.noisy is true and agent.epsilon_with_noise false"
+    for_atoms = "agent.atoms agent.value_min agent.value_max" + " agent.distributional" * own.distributional
+    if own.fixed_quantiles:
+        yield for_atoms + " agent.iqn" * own.iqn, "agent.fixed_quantiles is true"
+    elif own.iqn:
+        yield for_atoms, "agent.iqn is true"
     else:
-        yield "agent.quantiles", "agent.iqn is false"
+        yield "agent.quantiles", "agent.iqn is false, and so is agent.fixed_quantiles"
     if not own.distributional:
         yield "agent.atoms agent.value_min agent.value_max", "agent.distributional is false"
     if not own.munchausen:
-        yield "agent.munchausen_scale agent.munchausen_temperature agent.munchausen_floor", "agent.munchausen is false"
+        names = ("scale", "temperature", "floor", "online")
+        yield " ".join(f"agent.munchausen_{name}" for name in names), "agent.munchausen is false"
 
 
 def _of_env(config: Config, agent: Agent) -> Reasons:

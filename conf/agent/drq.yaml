@@ -1,0 +1,10 @@
+# DrQ(epsilon) (Kostrikov et al., 2021; Agarwal et al., 2021), sized for a laptop. rainbow.yaml explains the keys.
+# recipe=atari100k gives the published settings.
+defaults: [dqn]
+
+agent:
+  name: drq
+  double: true
+  dueling: true
+  n_step: 10
+  augment: true

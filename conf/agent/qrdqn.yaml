@@ -1,0 +1,7 @@
+# QR-DQN (Dabney et al., 2018), sized for a laptop: DQN with fixed quantiles. rainbow.yaml explains the keys.
+defaults: [dqn]
+
+agent:
+  name: qrdqn
+  fixed_quantiles: true
+  quantiles: 32
