@@ -48,14 +48,14 @@ def stable_baselines(agent: str, threads: int) -> Work:
     """The network, optimizer, batch and update ratio of `recipe=paper`."""
     import ale_py
     import gymnasium
-    from stable_baselines3 import A2C, DQN
+    from stable_baselines3 import A2C, DQN, PPO
     from stable_baselines3.common.env_util import make_atari_env
     from stable_baselines3.common.sb2_compat.rmsprop_tf_like import RMSpropTFLike
     from stable_baselines3.common.vec_env import VecFrameStack
 
     torch.set_num_threads(threads)
     gymnasium.register_envs(ale_py)
-    env = VecFrameStack(make_atari_env("PongNoFrameskip-v4", n_envs=1 if agent == "dqn" else 16, seed=0), 4)
+    env = VecFrameStack(make_atari_env("PongNoFrameskip-v4", n_envs={"dqn": 1, "a2c": 16, "ppo": 8}[agent], seed=0), 4)
     model: Any
     if agent == "dqn":
         optimizer = {
@@ -65,6 +65,10 @@ def stable_baselines(agent: str, threads: int) -> Work:
         settings: dict[str, Any] = {"buffer_size": 20_000, "learning_starts": 400, "batch_size": 32, "train_freq": 4}
         model = DQN("CnnPolicy", env, learning_rate=2.5e-4, policy_kwargs=optimizer, device="cpu", **settings)
         steps = 40
+    elif agent == "ppo":
+        settings = {"n_steps": 128, "batch_size": 256, "n_epochs": 4, "clip_range": 0.1, "clip_range_vf": 0.1}
+        model = PPO("CnnPolicy", env, learning_rate=2.5e-4, ent_coef=0.01, device="cpu", **settings)
+        steps = 1024
     else:
         optimizer = {"optimizer_class": RMSpropTFLike, "optimizer_kwargs": {"eps": 1e-5}}
         model = A2C("CnnPolicy", env, n_steps=5, ent_coef=0.01, policy_kwargs=optimizer, device="cpu")
@@ -88,7 +92,7 @@ def against_stable_baselines(threads: int) -> None:
     with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as process:
         with mock.patch.dict(os.environ, plain, clear=True):
             process.submit(int).result()
-        for agent, overrides in (("dqn", SMALL_REPLAY), ("a2c", [])):
+        for agent, overrides in (("dqn", SMALL_REPLAY), ("a2c", []), ("ppo", [])):
 
             def theirs(agent: str = agent) -> int:
                 return process.submit(run_stable_baselines, agent, threads).result()

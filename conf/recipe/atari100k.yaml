@@ -54,6 +54,7 @@ when:
       batch_size: 32
       samples_per_insert: 32.0  # One update a step.
       target_period_updates: 1
+      double: false             # The target is the online network, so this changes nothing and saves a pass.
       n_step: 10
       epsilon: {start: 1.0, end: 0.01, steps: 6_600}
     network:

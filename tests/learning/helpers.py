@@ -20,15 +20,26 @@ from tests.learning.forked import Forked
 AGENTS = ("dqn", "rainbow", "a2c")
 # With those that are made of the same parts. "staggered" is A2C with groups and V-trace, and "mellow" an example.
 EVERY_AGENT = (*AGENTS, "pqn", "btr", "staggered", "mellow", "btr+overlap", "staggered+overlap", "pqn+overlap")
+EVERY_AGENT += ("ppo", "qrdqn", "drq", "ppo+lstm", "pqn+lstm", "ppo+lstm+overlap", "dqn+hadamax")
 LONG = bool(os.environ.get("RESIDENT_LONG_TESTS"))
 long = pytest.mark.skipif(not LONG, reason="set RESIDENT_LONG_TESTS=1")
-# On Atari, the others differ from these in nothing that the pixels touch.
-EVERY_PAIR = [
-    (agent, env)
-    for agent in EVERY_AGENT
-    for env in ("cartpole", "atari")
-    if LONG or (env == "cartpole" and agent != "btr+overlap") or agent in ("rainbow", "btr", "a2c", "staggered")
-] + [("rainbow+overlap", "games")]
+# The other pairs differ from these in nothing that the env touches.
+_QUICK = {
+    "cartpole": set(EVERY_AGENT) - {"btr+overlap", "ppo", "drq", "ppo+lstm", "pqn+lstm", "dqn+hadamax"},
+    "atari": {"rainbow", "btr", "a2c", "staggered", "dqn+hadamax"},
+    "masked": {"btr", "staggered", "ppo", "pqn+lstm"},
+}
+EVERY_PAIR = [(agent, env) for agent in EVERY_AGENT for env in _QUICK if LONG or agent in _QUICK[env]]
+EVERY_PAIR += [("rainbow+overlap", "games")]
+_OPTIONS = {
+    "overlap": ["learner.overlap=true"],
+    "lstm": ["network.recurrent=lstm", "network.recurrent_units=4"],
+    # With what else any Q agent can have.
+    "hadamax": [
+        *("network=hadamax", "network.hadamax_blocks=[{channels:2,kernel:2,pool:8,stride:8}]", "agent.augment=true"),
+        *("optimizer.name=adamw", "agent.target_tau=0.1", "agent.epsilon.shape=exponential", "agent.epsilon_until=0.3"),
+    ],
+}
 ROOT = Path(__file__).parents[2]
 CPU = torch.device("cpu")
 
@@ -76,8 +87,12 @@ class ScriptedEnv(DeviceEnv):
 
 def small(agent, *overrides, env="cartpole"):
     """Return the arguments of a run that starts learning, truncates and wraps its replay within 1,000 steps."""
-    if agent.endswith("+overlap"):
-        return small(agent.removesuffix("+overlap"), "learner.overlap=true", *overrides, env=env)
+    if "+" in agent:
+        agent, option = agent.rsplit("+", 1)
+        return small(agent, *_OPTIONS[option], *overrides, env=env)
+    if env == "masked":
+        native = ["env.factory=tests.learning.masked.MaskedCartPole", "env.vectorization=vector"]
+        return small(agent, *native, "env.max_episode_steps=null", *overrides, env="gym")
     if env == "games":
         return small(agent, "env.game=[pong,breakout]", *overrides, env="atari")
     if agent == "staggered":
@@ -89,8 +104,9 @@ def small(agent, *overrides, env="cartpole"):
     arguments += (
         ["env.max_episode_frames=100", "network.still_gain=0.5"] if env == "atari" else ["env.max_episode_steps=20"]
     )
-    arguments += {"btr": ["network.impala_channels=[2]"], "pqn": ["agent.batches=2", "agent.epochs=2"]}.get(agent, [])
-    if agent in ("a2c", "pqn"):
+    arguments += ["network.impala_channels=[2]"] * (agent == "btr")
+    arguments += ["agent.batches=2", "agent.epochs=2"] * (agent in ("pqn", "ppo"))
+    if agent in ("a2c", "pqn", "ppo"):
         arguments += ["agent.rollout_steps=4", "agent.warmup_steps=32"]
     elif agent == "mellow":
         arguments += ["replay.capacity=256", "replay.min_size=32", "agent.batch_size=8", "agent.target_period=3"]

@@ -55,7 +55,7 @@ def test_a_saved_state_gives_the_same_future_and_results_belong_to_the_caller():
 
 
 @long
-@pytest.mark.parametrize(("agent", "seed"), [*itertools.product([*AGENTS, "pqn", "btr"], range(5))])
+@pytest.mark.parametrize(("agent", "seed"), [*itertools.product([*AGENTS, "pqn", "btr", "ppo", "qrdqn"], range(5))])
 def test_each_agent_solves_it_with_its_defaults(tmp_path, agent, seed):
     summary = run_here(f"agent={agent}", "env=cartpole", f"seed={seed}", f"run_dir={tmp_path}")
     assert summary["eval_return"] >= 475

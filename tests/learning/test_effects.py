@@ -1,6 +1,7 @@
-"""Each setting has the effect that it names. Those in a loss are in `test_updates.py`."""
+"""Each setting has the effect that it names. Those in a loss are in the tests of updates."""
 
 import dataclasses
+import math
 from pathlib import Path
 
 import pytest
@@ -14,8 +15,9 @@ from rl.networks.noise import NoisyLinear
 from tests.learning.helpers import ScriptedEnv, make_trainer, same_weights, small, warmed_up
 
 
-def test_no_setting_of_an_agent_is_left_out_of_these_two_files():
-    text = "".join(Path(__file__).with_name(name).read_text() for name in ("test_updates.py", "test_effects.py"))
+def test_no_setting_of_an_agent_is_left_out_of_these_files():
+    files = ("plain.py", "test_updates.py", "test_policy_updates.py", "test_pictures.py", "test_effects.py")
+    text = "".join(Path(__file__).with_name(name).read_text() for name in files)
     keys = {
         key for agent in group_options("agent") for key in flatten(dataclasses.asdict(load_config([f"agent={agent}"])))
     }
@@ -85,6 +87,7 @@ def test_any_q_agent_can_take_btrs_encoder(agent):
         ("a2c", "agent.warmup_steps=24 agent.rollout_steps=3", 24, 12, [12]),
         ("staggered", "agent.warmup_steps=24 agent.rollout_steps=4 agent.groups=4", 24, 4, [4]),
         ("pqn", "agent.warmup_steps=24 agent.rollout_steps=3 agent.epochs=2 agent.batches=3", 24, 12, [4] * 6),
+        ("ppo", "agent.warmup_steps=24 agent.rollout_steps=3 agent.epochs=3 agent.batches=2", 24, 12, [6] * 6),
     ],
 )
 def test_when_learning_starts_and_how_much_an_iteration_collects_and_learns(agent, overrides, warmup, steps, batches):
@@ -99,7 +102,7 @@ def test_when_learning_starts_and_how_much_an_iteration_collects_and_learns(agen
 def test_each_of_pqns_epochs_takes_every_step_once_in_a_new_order():
     trainer, targets = warmed_up(make_trainer(small("pqn"))), []
     loss = trainer.agent.loss
-    trainer.agent.loss = lambda *batch: targets.append(batch[-1]) or loss(*batch)
+    trainer.agent.loss = lambda *batch, recall: targets.append(batch[-1]) or loss(*batch)
     trainer.iterate()
     first, second = torch.cat(targets).view(2, 16)
     assert len(first.unique()) == 16 and torch.equal(first.sort().values, second.sort().values)
@@ -116,6 +119,24 @@ def test_the_replay_holds_its_capacity_and_the_target_follows_at_its_period():
     assert follows == [False, False, False, True]
 
 
+def test_a_soft_update_moves_the_target_its_share_of_the_way():
+    trainer = warmed_up(make_trainer(small("dqn", "agent.target_period_updates=1", "agent.target_tau=0.25")), 3)
+    before = [param.clone() for param in trainer.agent.target.parameters()]
+    online = warmed_up(trainer, 1).policy.body.parameters()
+    expected = [0.75 * old + 0.25 * new for old, new in zip(before, online, strict=True)]
+    torch.testing.assert_close(list(trainer.agent.target.parameters()), expected, rtol=1e-6, atol=1e-7)
+
+
+@pytest.mark.parametrize(
+    ("steps", "epsilon"), [(0, 1), (100, 0.2 + 0.8 / math.e), (500, 0.2 + 0.8 / math.e**5), (512, 0)]
+)
+def test_epsilon_can_fall_exponentially_and_stop(steps, epsilon):
+    schedule = "agent.epsilon={start:1,end:0.2,steps:100,shape:exponential}"
+    trainer = make_trainer(small("dqn", schedule, "agent.epsilon_until=0.5"))
+    trainer.collector.steps.fill_(steps)
+    assert trainer.agent.epsilon().item() == pytest.approx(epsilon)
+
+
 def rmsprop(params, *, centered):
     return torch.optim.RMSprop(params, 0.01, alpha=0.7, eps=0, centered=centered)
 
@@ -124,6 +145,7 @@ def rmsprop(params, *, centered):
     ("name", "peer"),
     [
         ("adam", lambda params: torch.optim.Adam(params, 0.01, (0.9, 0.7), 1e-12)),
+        ("adamw", lambda params: torch.optim.AdamW(params, 0.01, (0.9, 0.7), 1e-12, weight_decay=0.4)),
         ("radam", lambda params: torch.optim.RAdam(params, 0.01, (0.9, 0.7), 1e-12)),
         ("rmsprop", lambda params: rmsprop(params, centered=False)),
         ("centered_rmsprop", lambda params: rmsprop(params, centered=True)),
@@ -131,7 +153,7 @@ def rmsprop(params, *, centered):
 )
 def test_each_optimizer_steps_as_torchs_does_at_the_scheduled_rate(name, peer):
     settings = {"optimizer.name": name, "optimizer.square_decay": 0.7, "optimizer.epsilon": 1e-12}
-    settings |= {"optimizer.max_grad_norm": None}
+    settings |= {"optimizer.max_grad_norm": None, "optimizer.weight_decay": 0.4}
     settings |= {"optimizer.learning_rate": 0.01, "optimizer.rate_factor": {"start": 1, "end": 0, "steps": 20}}
     context = rl.make_trainer(ScriptedEnv([[1]]), "a2c", settings).agent.context
     ours, theirs = torch.nn.Linear(1, 2), torch.nn.Linear(1, 2)

@@ -100,14 +100,14 @@ def captured(arguments):
 
 
 @pytest.mark.gpu
-@pytest.mark.parametrize("env", ["cartpole", "atari", "games"])
+@pytest.mark.parametrize("env", ["cartpole", "atari", "games", "masked"])
 @pytest.mark.parametrize("agent", EVERY_AGENT)
 def test_replays_equal_eager_iterations_and_none_is_uncounted(agent, env):
     graphed = warmed_up(captured(small(agent, "learner.deterministic=true", env=env)), 10)
     graphed.report()
     eager = make_trainer(small(agent, "learner.cuda_graph=false", "learner.deterministic=true", env=env), device=CUDA)
     warmed_up(eager, EAGER_CALLS + 11)
-    assert graphed.agent.updater.count == (EAGER_CALLS + 11) * (4 if agent.startswith("pqn") else 1)
+    assert graphed.agent.updater.count == (EAGER_CALLS + 11) * (4 if agent.startswith(("pqn", "ppo")) else 1)
     assert graphed.collector.steps == graphed.steps == eager.steps
     torch.testing.assert_close(graphed.env.state_dict(), eager.env.state_dict())
     torch.testing.assert_close(graphed.weights(), eager.weights())

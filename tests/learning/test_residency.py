@@ -31,7 +31,8 @@ class NoHostTensors(TorchDispatchMode):
 
     def __torch_dispatch__(self, func, types, args=(), kwargs=None):
         self.refuse_host(func, (args, kwargs))
-        if func is aten._fused_adam_.tensor_lr:  # It has no meta kernel. It works in place and returns nothing.
+        # These have no meta kernel. They work in place and return nothing.
+        if func in (aten._fused_adam_.tensor_lr, aten._fused_adamw_.tensor_lr):
             return None
         return self.refuse_host(func, func(*args, **kwargs or {}))
 

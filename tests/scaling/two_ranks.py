@@ -26,6 +26,14 @@ def check_own_optimizer(ranks, device):
     assert not same_weights(before, trainer.weights())
 
 
+def check_pictures(ranks, device):
+    config = load_config([*small("drq+hadamax", "env.exact_resets=true", env="atari"), "learner.cuda_graph=false"])
+    trainer = warmed_up(Trainer(config, make_env(config, device, num_envs=2), ranks), 3)
+    for tensor in shared_tensors(trainer.agent):
+        assert torch.equal(*ranks.concatenate(tensor[None]))
+    assert all(param.grad.any() for param in trainer.policy.body.encoder.trunk.parameters())
+
+
 def check(ranks, device, arguments):
     config = load_config([*arguments, "learner.cuda_graph=false"])
     ours = Trainer(config, make_env(config, device, num_envs=2), ranks)
@@ -49,13 +57,11 @@ def check(ranks, device, arguments):
     whole.collector.steps.copy_(ours.collector.steps)
     if ours.replays:
         own = agent.replay.sample(4, importance_exponent=0.5)
-        both = Batch(*map_obs(ranks.concatenate, tuple(own)))
+        both = Batch(*map_obs(ranks.concatenate, tuple(own)))._with(**map_obs(ranks.concatenate, vars(own)))
         agent.replay.sample, other.replay.sample = lambda *_, **__: own, lambda *_, **__: both
     else:
-        for name in ("obs", "bootstrap_obs", "action", "reward", "terminal", "reset"):
-            getattr(other.rollout, name).copy_(
-                ranks.concatenate(getattr(agent.rollout, name).movedim(1, 0)).movedim(0, 1)
-            )
+        both = map_obs(lambda x: ranks.concatenate(x.movedim(1, 0)).movedim(0, 1), agent.rollout.tensors())
+        map_obs(torch.Tensor.copy_, other.rollout.tensors(), both)
     before = ours.weights()
     agent.learn()
     other.learn()
@@ -71,5 +77,9 @@ if __name__ == "__main__":
         for arguments in (["dqn"], ["rainbow", "agent.noisy=false"], ["a2c", "agent.normalize_advantages=true"]):
             check(ranks, device, small(*arguments))
         check(ranks, device, small("mellow"))
+        check(ranks, device, small("qrdqn+hadamax", env="masked"))
+        for agent in ("ppo+lstm", "pqn+lstm"):
+            check(ranks, device, small(agent, "agent.batches=1", "agent.epochs=1", env="masked"))
+        check_pictures(ranks, device)
         check_own_optimizer(ranks, device)
     print("checked", flush=True)
