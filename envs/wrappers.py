@@ -1,12 +1,12 @@
 """Wrappers of a `DeviceEnv`. Each is one itself."""
 
-from collections.abc import Callable, Sequence
-from typing import Any
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any, NoReturn, Self
 
 import numpy as np
 import torch
 from gymnasium.spaces import Box, MultiDiscrete, Space
-from gymnasium.vector import VectorWrapper
+from gymnasium.vector import AutoresetMode, VectorWrapper
 from gymnasium.vector.utils import batch_space
 from torch import Tensor
 
@@ -16,16 +16,38 @@ from envs.protocol import DeviceEnv, Step
 __all__ = ["ClipReward", "FrameStack", "LifeLossTerminates", "ToDevice", "Transform"]
 
 _MOST_FRAMES, _LONGEST_SIDE = 1000, 4096
+_NO_SNAPSHOTS = "A snapshot would lack the frames of FrameStack. Use state_dict and load_state_dict."
 
 
 class _Wrapper(VectorWrapper, DeviceEnv):  # type: ignore[misc]
+    """It passes on `ram`, `sample_actions`, `snapshot`, `restore` and `to`, where the env within has them."""
+
     env: DeviceEnv
+    autoreset_mode = AutoresetMode.SAME_STEP
 
     def __init__(self, env: DeviceEnv) -> None:
         super().__init__(env)
         self.device, self.frame_stack = env.device, env.frame_stack
         self.capturable, self.truncation_gap = env.capturable, env.truncation_gap
         self.tasks = env.tasks
+
+    @property
+    def ram(self) -> Tensor:
+        return self._inner.ram
+
+    def sample_actions(self, generator: torch.Generator | None = None) -> Tensor:
+        return self._inner.sample_actions(generator)
+
+    def snapshot(self, indices: Any = None) -> dict[str, Tensor]:
+        return self._inner.snapshot(indices)
+
+    def restore(self, snapshot: Mapping[str, Tensor], indices: Any = None) -> Obs:
+        return self._inner.restore(snapshot, indices)
+
+    def to(self, device: torch.device | str) -> Self:
+        self.device = self._inner.to(device).device
+        self._follow()
+        return self
 
     def state_dict(self) -> dict[str, Any]:
         return self.env.state_dict()
@@ -35,6 +57,14 @@ class _Wrapper(VectorWrapper, DeviceEnv):  # type: ignore[misc]
 
     def raise_if_faulted(self) -> None:
         self.env.raise_if_faulted()
+
+    @property
+    def _inner(self) -> Any:
+        """`env`, for what is no part of the contract."""
+        return self.env
+
+    def _follow(self) -> None:
+        """Move the wrapper's own tensors to `device`."""
 
     def _observe(self, tree: Obs) -> None:
         self.single_observation_space = as_space(tree)
@@ -49,7 +79,10 @@ class LifeLossTerminates(_Wrapper):
 
     def step(self, actions: Tensor, *others: Tensor) -> Step:
         obs, reward, terminated, truncated, info = self.env.step(actions, *others)
-        return Step(obs, reward, terminated | info["life_lost"], truncated, {"game_over": terminated, **info})
+        info = {"game_over": terminated, **info}
+        if "_final_obs" in info:
+            info["_final_obs"] = info["_final_obs"] | info["life_lost"]
+        return Step(obs, reward, terminated | info["life_lost"], truncated, info)
 
 
 class ClipReward(_Wrapper):
@@ -101,6 +134,15 @@ class FrameStack(_Wrapper):
         self.env.load_state_dict(state["env"])
         map_obs(Tensor.copy_, self._stacks, state["stacks"])
 
+    def snapshot(self, indices: Any = None) -> NoReturn:
+        raise ValueError(_NO_SNAPSHOTS)
+
+    def restore(self, snapshot: Mapping[str, Tensor], indices: Any = None) -> NoReturn:
+        raise ValueError(_NO_SNAPSHOTS)
+
+    def _follow(self) -> None:
+        self._stacks = map_obs(lambda stack: stack.to(self.device), self._stacks)
+
     def _stacked_space(self, space: Space[Any]) -> Space[Any]:
         assert self.frame_stack is not None
         if not isinstance(space, MultiDiscrete):
@@ -112,6 +154,8 @@ class FrameStack(_Wrapper):
 
 class Transform(_Wrapper):
     """Change one Box of the observation, on the device. The steps apply in this order, and axes count within one env.
+
+    If the env stacks its frames, each frame is changed by itself, and axes count within one frame.
 
     key: the Box's path in a Dict or Tuple, such as "image" or "cameras.0".
     squeeze: drop every axis of size 1.
@@ -136,8 +180,6 @@ class Transform(_Wrapper):
         if not isinstance(space := spaces.get(name), Box):
             boxes = [path.partition(".")[2] or None for path, leaf in spaces.items() if isinstance(leaf, Box)]
             raise ValueError(f"key={key} names no Box of the observation. Choose from: {boxes}.")
-        if env.frame_stack is not None:
-            raise ValueError("This env stacks its frames. Transform them before they are stacked.")
         if resize is not None and not (np.shape(resize) == (2,) and all(1 <= side <= _LONGEST_SIDE for side in resize)):
             raise ValueError(f"resize={resize} must be a height and a width, each from 1 to {_LONGEST_SIDE}.")
         self._squeeze, self._permute, self._resize = squeeze, permute, resize
@@ -154,17 +196,25 @@ class Transform(_Wrapper):
             low, high = self._apply(bounds).numpy()
         except (RuntimeError, IndexError, TypeError) as error:
             raise ValueError(f"The transform does not fit {name}, of shape {space.shape}: {error}") from error
-        self._mean, self._std = self._mean.to(self.device), self._std.to(self.device)
+        self._follow()
         self._observe(self._replacing(name, env.single_observation_space, lambda _: Box(low, high, dtype=low.dtype)))
         self._name = name
 
     def reset(self, *, seed: int | None = None, options: dict[str, Any] | None = None) -> tuple[Obs, dict[str, Any]]:
         obs, info = self.env.reset(seed=seed, options=options)
-        return self._replacing(self._name, obs, self._apply), info
+        return self._changed(obs), info
 
-    def step(self, actions: Tensor) -> Step:
-        step = Step(*self.env.step(actions))
-        return _changing_observations(step, lambda obs: self._replacing(self._name, obs, self._apply))
+    def step(self, actions: Tensor, *others: Tensor) -> Step:
+        return _changing_observations(Step(*self.env.step(actions, *others)), self._changed)
+
+    def restore(self, snapshot: Mapping[str, Tensor], indices: Any = None) -> Obs:
+        return self._changed(super().restore(snapshot, indices))
+
+    def _follow(self) -> None:
+        self._mean, self._std = self._mean.to(self.device), self._std.to(self.device)
+
+    def _changed(self, obs: Obs) -> Obs:
+        return self._replacing(self._name, obs, self._apply)
 
     @staticmethod
     def _replacing(name: str, tree: Obs, function: Callable[[Any], Any]) -> Obs:
@@ -172,6 +222,11 @@ class Transform(_Wrapper):
         return map_obs(lambda leaf: function(leaf) if next(names) == name else leaf, tree)
 
     def _apply(self, x: Tensor) -> Tensor:
+        if self.frame_stack is None:
+            return self._apply_to_frames(x)
+        return self._apply_to_frames(x.flatten(0, 1)).unflatten(0, x.shape[:2])
+
+    def _apply_to_frames(self, x: Tensor) -> Tensor:
         if self._squeeze:
             x = x.squeeze(tuple(range(1, x.ndim)))
         if self._permute is not None:
@@ -192,14 +247,33 @@ class ToDevice(_Wrapper):
 
     def __init__(self, env: DeviceEnv, device: torch.device | str) -> None:
         super().__init__(env)
-        self.device, self.capturable = torch.empty(0, device=device).device, False
+        self.capturable = False
+        self.to(device)
+
+    @property
+    def ram(self) -> Tensor:
+        return self._move(super().ram)
+
+    def sample_actions(self, generator: torch.Generator | None = None) -> Tensor:
+        """`generator` is on the device of the env within."""
+        return self._move(super().sample_actions(generator))
+
+    def restore(self, snapshot: Mapping[str, Tensor], indices: Any = None) -> Obs:
+        return map_obs(self._move, super().restore(snapshot, indices))
+
+    def to(self, device: torch.device | str) -> Self:
+        """Feed another device from now on. The env within stays where it is."""
+        self.device = torch.empty(0, device=device).device
+        return self
 
     def reset(self, *, seed: int | None = None, options: dict[str, Any] | None = None) -> tuple[Obs, dict[str, Any]]:
         return map_obs(self._move, self.env.reset(seed=seed, options=options))
 
-    def step(self, actions: Tensor) -> Step:
+    def step(self, actions: Tensor, *others: Tensor) -> Step:
         # This copy blocks: the env must not read the actions before they have arrived.
-        obs, reward, terminated, truncated, info = self.env.step(actions.to(self.env.device))
+        obs, reward, terminated, truncated, info = self.env.step(*(x.to(self.env.device) for x in (actions, *others)))
+        # Final observations travel only for a truncation, so the mask of every ending would promise too much.
+        info = {name: value for name, value in info.items() if name != "_final_obs"}
         if "final_obs" in info and truncated.is_cpu and not truncated.any():
             info = {**info, "final_obs": obs}
         step = _changing_observations(Step(obs, reward, terminated, truncated, info), lambda x: map_obs(self._move, x))

@@ -44,7 +44,8 @@ class Consoles:
         results = {}
         if phases & Phase.PLAY:
             results["reward"] = self._new(count, dtype=torch.float32)
-            results |= {flag: self._new(count, dtype=torch.bool) for flag in ("terminated", "truncated", "life_lost")}
+            flags = ("terminated", "truncated", "ended", "life_lost")
+            results |= {flag: self._new(count, dtype=torch.bool) for flag in flags}
         if phases & (Phase.PLAY | Phase.BEGIN):
             results["lives"] = self._new(count, dtype=torch.int32)
         if phases & (Phase.OBSERVE | Phase.BEGIN):
@@ -56,16 +57,15 @@ class Consoles:
     def run(self, phases: int, argument: int = 0, **inputs: Tensor) -> dict[str, Tensor]:
         """Launch `phases` and return the new tensors that they fill, unless `inputs` has those too.
 
-        Without PLAY, every env counts as ended.
+        Without PLAY, every env counts as ended, unless `inputs` says which are.
         """
         results = {} if "obs" in inputs else self.new_results(phases, self.count)
-        ended = self._new(self.count, dtype=torch.bool)
         if phases & Phase.PLAY:
             inputs["spare_screens"] = self._new(self.count, self.setup.game.height, WIDTH)
-        else:
-            ended.fill_(True)
+        elif "ended" not in inputs:
+            inputs["ended"] = self._new(self.count, dtype=torch.bool).fill_(True)
         own = {"game": self._game, "states": self.states, "screens": self.screens, "stacks": self.stacks}
-        buffers = {**own, "faults": self.faults, "ended": ended, **inputs, **results}
+        buffers = {**own, "faults": self.faults, **inputs, **results}
         ordered = [buffers.get(name, self._nothing) for name in BUFFERS]
         _operator.launch(ordered, int(phases), argument, self.width, self.program.name if self.program else "")
         return results

@@ -2,16 +2,15 @@
 
 import copy
 import os
-import secrets
 import warnings
 from collections.abc import Mapping, Sequence
-from numbers import Integral
 from typing import Any, Self
 
 import numpy as np
 import torch
 from gymnasium.error import ResetNeeded
 from gymnasium.spaces import Box, Discrete
+from gymnasium.vector import AutoresetMode
 from gymnasium.vector.utils import batch_space
 from torch import Tensor
 
@@ -23,6 +22,7 @@ from envs.atari._games import ACTION_NAMES
 from envs.atari._layout import Fault, Phase, Variable
 from envs.atari._picture import palette
 from envs.atari._programs import Program
+from envs.atari._resets import mask_of, seeds_of
 from envs.atari._roms import Rules, find_rom
 from envs.atari._setup import Settings, Setup, check_choice, check_count
 from envs.atari._starts import ENDLESS_START, build_pool, probes_as_pal
@@ -52,6 +52,7 @@ class AtariEnv(DeviceEnv):
     """
 
     metadata = {**DeviceEnv.metadata, "render_modes": ["rgb_array"], "render_fps": 15, "atari": True}  # noqa: RUF012
+    autoreset_mode = AutoresetMode.SAME_STEP
 
     def __new__(cls, game: object = None, *_: Any, **__: Any) -> Self:
         if cls is AtariEnv and isinstance(game, list | tuple):
@@ -151,31 +152,26 @@ class AtariEnv(DeviceEnv):
     def reset(
         self, *, seed: int | Sequence[int] | Tensor | None = None, options: dict[str, Any] | None = None
     ) -> tuple[Tensor, dict[str, Tensor]]:
-        """Start an episode in every env. One `seed` gives env i the seed `seed + i`; a list gives each its own."""
-        if options:
-            raise ValueError(f"AtariEnv.reset takes no options, and got {list(options)}. Envs reset by themselves.")
+        """Start an episode in every env, or in those of `options["reset_mask"]`.
+
+        One `seed` gives env i the seed `seed + i`; a list gives each its own.
+        """
+        where = mask_of(options, self.num_envs, self.device)
+        if options and not self._started and not where.all():
+            raise ResetNeeded("The first reset must be of every env. Leave reset_mask out.")
         self.expect_steps(0)
         if seed is None and self._started:
-            results = self._run(Phase.BEGIN)
+            self._restart(where)
         else:
-            rng = np.array([(each, 0) for each in self._seeds(seed)], np.uint64)
-            self._consoles.field("rng").copy_(torch.from_numpy(rng.view(np.uint8)))
-            starts = {"pool_states": self._pool.states, "pool_screens": self._pool.screens}
-            results = self._consoles.run(Phase.COPY_START | Phase.BEGIN, self._pool.per_reset, **starts)
+            self._restart_seeded(where, seeds_of(seed, self.num_envs))
         self._started = True
         if self._warmup_steps and self.device.type != "meta":
-            self._warm_up(results)
-        return results["obs"], {"lives": results["lives"]}
+            self._warm_up(where)
+        return self._obs(), {"lives": self._lives()}
 
     def step(self, actions: Tensor, second_actions: Tensor | None = None) -> Step:
         """Play one action in each env. `second_actions` are the second player's, from the same set."""
-        inputs = self._step_inputs(actions, second_actions)
-        try:
-            results = self._play(inputs)
-        except IndexError:
-            raise ValueError(f"{self._bad_action()} No env was stepped.") from None
-        obs, reward, terminated, truncated = map(results.pop, ("obs", "reward", "terminated", "truncated"))
-        return Step(obs, reward, terminated, truncated, results)
+        return self._step(actions, second_actions, restart=True)
 
     def expect_steps(self, steps: int | None) -> None:
         self._engine.expect_steps(self._consoles, self._pool, steps)
@@ -202,7 +198,7 @@ class AtariEnv(DeviceEnv):
             self._check_started()
         _snapshots.put(self._consoles, snapshot, indices)
         self._started = True
-        return self._consoles.stacks.clone()
+        return self._obs()
 
     def state_dict(self) -> dict[str, Any]:
         return self.snapshot()
@@ -237,16 +233,42 @@ class AtariEnv(DeviceEnv):
     def _fires(self) -> bool:
         return self._setup.fires
 
-    def _step_inputs(self, actions: Tensor, second_actions: Tensor | None) -> dict[str, Tensor]:
+    def _obs(self) -> Tensor:
+        return self._consoles.stacks.clone()
+
+    def _lives(self) -> Tensor:
+        return self._consoles.field("episode.rules", torch.int32)[:, Variable.LIVES].clone()
+
+    def _step(self, actions: Tensor, second_actions: Tensor | None, *, restart: bool) -> Step:
+        """restart: whether an env that ends begins its next episode."""
         self._check_started()
         inputs = {"actions": self._checked("actions", actions)}
         if second_actions is not None:
             inputs["second_actions"] = self._checked("second_actions", second_actions)
-        return inputs
+        try:
+            results = self._play(inputs, restart=restart)
+        except IndexError:
+            raise ValueError(f"{self._bad_action()} No env was stepped.") from None
+        obs, reward, terminated, truncated = map(results.pop, ("obs", "reward", "terminated", "truncated"))
+        results["_final_obs"] = results.pop("ended")
+        return Step(obs, reward, terminated, truncated, results)
 
-    def _play(self, inputs: dict[str, Tensor]) -> dict[str, Tensor]:
+    def _play(self, inputs: dict[str, Tensor], *, restart: bool) -> dict[str, Tensor]:
         self._engine.count_step(self._consoles, self._pool)
-        return self._run(Phase.PLAY | Phase.OBSERVE | Phase.BEGIN, **inputs)
+        if restart:
+            return self._run(Phase.PLAY | Phase.OBSERVE | Phase.BEGIN, **inputs)
+        return self._consoles.run(Phase.PLAY | Phase.OBSERVE, 0, **inputs)
+
+    def _restart(self, where: Tensor) -> None:
+        """Begin some envs' next episodes, as a step does at their end."""
+        self._run(Phase.BEGIN, ended=where)
+
+    def _restart_seeded(self, where: Tensor, seeds: list[int]) -> None:
+        seeded = torch.from_numpy(np.array([(seed, 0) for seed in seeds], np.uint64).view(np.uint8))
+        rng = self._consoles.field("rng")
+        rng.copy_(seeded.to(self.device).where(where[:, None], rng))
+        starts = {"pool_states": self._pool.states, "pool_screens": self._pool.screens}
+        self._consoles.run(Phase.COPY_START | Phase.BEGIN, self._pool.per_reset, ended=where, **starts)
 
     def _require_memory(self, device: torch.device) -> None:
         """The CPU would grant too much, and then kill the process."""
@@ -259,11 +281,9 @@ class AtariEnv(DeviceEnv):
 
     def _serve(self, where: Tensor) -> dict[str, Tensor]:
         """Press FIRE in some envs, whose stacks then begin anew. Returns every env's `obs`, `reward` and `lives`."""
-        lives = self._consoles.field("episode.rules", torch.int32)[:, Variable.LIVES].clone()
         given = {"ended": where, "reward": torch.zeros_like(where, dtype=torch.float32)}
-        results = self._consoles.run(Phase.RUN_SCRIPT | Phase.BEGIN, self._setup.script.serve, **given)
-        lives = results["lives"].where(where, lives)
-        return {"obs": self._consoles.stacks.clone(), "reward": given["reward"], "lives": lives}
+        self._consoles.run(Phase.RUN_SCRIPT | Phase.BEGIN, self._setup.script.serve, **given)
+        return {"obs": self._obs(), "reward": given["reward"], "lives": self._lives()}
 
     def _settle_on(self, device: torch.device, program: Program | None) -> None:
         try:
@@ -284,20 +304,10 @@ class AtariEnv(DeviceEnv):
         inputs |= {"pool_states": self._pool.states, "pool_screens": self._pool.screens}
         return self._consoles.run(phases | Phase.COPY_START, len(self._pool.states), **inputs)
 
-    def _seeds(self, seed: Any) -> list[int]:
-        if isinstance(seed, Tensor | np.ndarray):
-            seed = seed.tolist()
-        if seed is None or isinstance(seed, Integral):
-            first = secrets.randbits(63) if seed is None else check_count("seed", seed, 0, 2**64 - 1)
-            return [(first + i) % 2**64 for i in range(self.num_envs)]
-        if not isinstance(seed, Sequence) or len(seed) != self.num_envs:
-            raise ValueError(f"seed must be an integer or a list of {self.num_envs}, one for each env, not {seed!r}.")
-        return [check_count("seed", each, 0, 2**64 - 1) for each in seed]
-
-    def _warm_up(self, results: dict[str, Tensor]) -> None:
-        """Play each env for a random number of steps, and update `results`. Only its own generator decides how."""
+    def _warm_up(self, where: Tensor) -> None:
+        """Play each of some envs for a random number of steps. Only its own generator decides how."""
         streams = [np.random.default_rng(rng) for rng in self._consoles.field("rng").tolist()]
-        lengths = np.array([stream.integers(self._warmup_steps + 1) for stream in streams])
+        lengths = np.array([stream.integers(self._warmup_steps + 1) for stream in streams]) * where.cpu().numpy()
         plans = [stream.integers(len(self.action_names), size=self._warmup_steps, dtype=np.uint8) for stream in streams]
         kept = []
         for done, actions in enumerate(np.array(plans).T[: lengths.max()]):
@@ -306,8 +316,6 @@ class AtariEnv(DeviceEnv):
             self.step(torch.from_numpy(actions).to(self.device))
         for snapshot, rows in kept:
             _snapshots.put(self._consoles, snapshot, rows)
-        results["obs"] = self._consoles.stacks.clone()
-        results["lives"] = self._consoles.field("episode.rules", torch.int32)[:, Variable.LIVES].clone()
 
     def _checked(self, name: str, actions: Any) -> Tensor:
         if not isinstance(actions, Tensor):

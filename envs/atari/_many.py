@@ -14,8 +14,8 @@ from envs._streams import Branches
 from envs.atari import _snapshots
 from envs.atari._env import AtariEnv, _repeated
 from envs.atari._layout import Phase
+from envs.atari._resets import mask_of, seeds_of
 from envs.atari._setup import check_count
-from envs.protocol import Step
 
 _SHARED = (
     *("action_names", "frameskip", "frame_stack", "repeat_prob", "render_mode", "metadata"),
@@ -64,23 +64,13 @@ class ManyGames(AtariEnv):
     def reset(
         self, *, seed: int | Sequence[int] | Tensor | None = None, options: dict[str, Any] | None = None
     ) -> tuple[Tensor, dict[str, Tensor]]:
-        seeds = None if seed is None else self._seeds(seed)
+        seeds = None if seed is None else seeds_of(seed, self.num_envs)
+        where = mask_of(options, self.num_envs, self.device)
         results = [
-            block.reset(seed=seeds and seeds[rows], options=options)
+            block.reset(seed=seeds and seeds[rows], options=options and {"reset_mask": where[rows]})
             for block, rows in zip(self._blocks, self._rows(), strict=True)
         ]
         return torch.cat([obs for obs, _ in results]), {"lives": torch.cat([info["lives"] for _, info in results])}
-
-    def step(self, actions: Tensor, second_actions: Tensor | None = None) -> Step:
-        inputs = self._step_inputs(actions, second_actions)
-        # A block would refuse only its own, after those before it had played.
-        if self.device.type == "cpu" and not all(map(self._are_in_range, inputs.values())):
-            raise ValueError(f"{self._bad_action()} No env was stepped.")
-        results = self._blocks[0]._consoles.new_results(Phase.PLAY | Phase.OBSERVE | Phase.BEGIN, self.num_envs)
-        parts = {name: tensor.chunk(len(self._blocks)) for name, tensor in (inputs | results).items()}
-        self._each(lambda number, block: block._play({name: part[number] for name, part in parts.items()}))
-        obs, reward, terminated, truncated = map(results.pop, ("obs", "reward", "terminated", "truncated"))
-        return Step(obs, reward, terminated, truncated, results)
 
     def expect_steps(self, steps: int | None) -> None:
         for block in self._blocks:
@@ -116,7 +106,7 @@ class ManyGames(AtariEnv):
         for block, own, slots in puts:
             _snapshots.put(block._consoles, own, slots)
             block._started = True
-        return torch.cat([block._consoles.stacks for block in self._blocks])
+        return self._obs()
 
     def to(self, device: str | torch.device) -> Self:
         for block in self._blocks:
@@ -132,6 +122,29 @@ class ManyGames(AtariEnv):
     @property
     def _fires(self) -> bool:
         return any(block._fires for block in self._blocks)
+
+    def _obs(self) -> Tensor:
+        return torch.cat([block._consoles.stacks for block in self._blocks])
+
+    def _lives(self) -> Tensor:
+        return torch.cat([block._lives() for block in self._blocks])
+
+    def _play(self, inputs: dict[str, Tensor], *, restart: bool) -> dict[str, Tensor]:
+        # A block would refuse only its own, after those before it had played.
+        if self.device.type == "cpu" and not all(map(self._are_in_range, inputs.values())):
+            raise IndexError
+        results = self._blocks[0]._consoles.new_results(Phase.PLAY | Phase.OBSERVE, self.num_envs)
+        parts = {name: tensor.chunk(len(self._blocks)) for name, tensor in (inputs | results).items()}
+
+        def play(number: int, block: AtariEnv) -> None:
+            block._play({name: part[number] for name, part in parts.items()}, restart=restart)
+
+        self._each(play)
+        return results
+
+    def _restart(self, where: Tensor) -> None:
+        for block, rows in zip(self._blocks, self._rows(), strict=True):
+            block._restart(where[rows])
 
     def _serve(self, where: Tensor) -> dict[str, Tensor]:
         served = [

@@ -1,14 +1,16 @@
-"""Ready-made ways to get an env: presets, and Gymnasium's registry."""
+"""Ready-made envs, for training and for evaluation."""
 
+from collections.abc import Mapping
 from typing import Any, Literal
 
-import gymnasium
 from gymnasium.vector import VectorEnv
 from torch import Tensor
 
 from envs._tally import Tally
 from envs.atari._env import AtariEnv
-from envs.atari._games import game_ids
+from envs.atari._resets import mask_of
+from envs.atari._snapshots import Indices, rows_of
+from envs.observations import Obs
 from envs.protocol import DeviceEnv, Step
 from envs.wrappers import ClipReward, LifeLossTerminates, _Wrapper
 
@@ -51,8 +53,9 @@ class GameScores(_Wrapper):
         self._tally = Tally(env.num_envs, env.device)
 
     def reset(self, **arguments: Any) -> tuple[Tensor, dict[str, Any]]:
-        self._tally.clear()
-        return self.env.reset(**arguments)
+        result = self.env.reset(**arguments)
+        self._tally.clear(mask_of(arguments.get("options"), self.num_envs, self._tally.table.device))
+        return result
 
     def step(self, actions: Tensor, *others: Tensor) -> Step:
         step = Step(*self.env.step(actions, *others))
@@ -63,6 +66,17 @@ class GameScores(_Wrapper):
         self._tally.clear(finished)
         return step._replace(info=info)
 
+    def snapshot(self, indices: Indices = None) -> dict[str, Tensor]:
+        return super().snapshot(indices) | {"tally": self._tally.table[:, self._rows(indices)]}
+
+    def restore(self, snapshot: Mapping[str, Tensor], indices: Indices = None) -> Obs:
+        obs = super().restore(snapshot, indices)
+        table = self._tally.table
+        # With a snapshot of the env within, a score counts from here.
+        saved = snapshot.get("tally", Tally(1, table.device).table)
+        table[:, self._rows(indices)] = saved.to(table.device)
+        return obs
+
     def state_dict(self) -> dict[str, Any]:
         return self.env.state_dict() | {"tally": self._tally.table.clone()}
 
@@ -72,9 +86,8 @@ class GameScores(_Wrapper):
         if "tally" in state:  # A snapshot of the env within has none.
             self._tally.table.copy_(state["tally"])
 
+    def _follow(self) -> None:
+        self._tally = self._tally.to(self.device)
 
-def register_games() -> None:
-    """Register `Resident/SpaceInvaders-v0` and so on, for `gymnasium.make_vec`."""
-    for game in game_ids():
-        name = game.title().replace("_", "")
-        gymnasium.register(f"Resident/{name}-v0", vector_entry_point="envs.atari:AtariEnv", kwargs={"game": game})
+    def _rows(self, indices: Indices) -> Tensor:
+        return rows_of(indices, self.num_envs, self._tally.table.device)

@@ -1,0 +1,151 @@
+"""What `gymnasium.make_vec` gives: the emulator with any of Gymnasium's autoreset modes, and with NumPy values."""
+
+from collections.abc import Mapping
+from typing import Any, Self
+
+import numpy as np
+import torch
+from gymnasium.error import ResetNeeded
+from gymnasium.spaces import Box
+from gymnasium.vector import AutoresetMode, VectorEnv
+from torch import Tensor
+
+from envs.atari._env import AtariEnv, _repeated
+from envs.atari._resets import mask_of
+from envs.atari._setup import check_choice
+from envs.atari._snapshots import Indices, rows_of
+from envs.protocol import Step
+
+# What to write in place of the arguments of ale-py and EnvPool.
+_REMEDIES = {
+    "repeat_action_probability": "Write repeat_prob.",
+    "obs_type": "Write color_mode, which is 'gray', 'rgb' or 'ram'.",
+    "grayscale": "Write color_mode, which is 'gray', 'rgb' or 'ram'.",
+    "max_num_frames_per_episode": "Write max_episode_frames.",
+    "max_episode_steps": "Write max_episode_frames, which counts frames.",
+    "frame_skip": "Write frameskip.",
+    "stack_num": "Write frame_stack.",
+    "noop_max": "Write max_noop_steps.",
+    "use_fire_reset": "Write fire_reset.",
+    "episodic_life": "Use envs.atari.make_env(game, 'training').",
+    "reward_clipping": "Rewards are raw. envs.atari.make_env(game, 'training') clips them.",
+}
+
+
+def make_vector(
+    game: Any,
+    num_envs: int = 1,
+    *,
+    autoreset_mode: AutoresetMode | str = AutoresetMode.SAME_STEP,
+    to_numpy: bool = False,
+    **settings: Any,
+) -> VectorEnv:
+    """Return a plain `AtariEnv` wherever that is what was asked for. `frame_stack=None` drops the stack's axis."""
+    if not isinstance(autoreset_mode, AutoresetMode):
+        check_choice("autoreset_mode", autoreset_mode, [mode.value for mode in AutoresetMode])
+    check_choice("to_numpy", to_numpy, [False, True])
+    for name in settings:
+        if name in _REMEDIES:
+            raise TypeError(f"This env has no argument {name}. {_REMEDIES[name]}")
+    mode = AutoresetMode(autoreset_mode)
+    stacked = settings.get("frame_stack", 1) is not None
+    env = AtariEnv(game, num_envs, **settings if stacked else settings | {"frame_stack": 1})
+    if mode is AutoresetMode.SAME_STEP and stacked and not to_numpy:
+        return env
+    return GymnasiumVectorEnv(env, mode, to_numpy=to_numpy, stacked=stacked)
+
+
+class GymnasiumVectorEnv(VectorEnv):
+    """An `AtariEnv` whose episodes end as those of a `SyncVectorEnv` do. Each step waits for the device.
+
+    It is no wrapper, since libraries read the autoreset mode from `unwrapped`.
+    """
+
+    def __init__(self, env: AtariEnv, autoreset_mode: AutoresetMode, *, to_numpy: bool, stacked: bool) -> None:
+        self._env, self._to_numpy, self._stacked = env, to_numpy, stacked
+        self.autoreset_mode = autoreset_mode
+        self.metadata = env.metadata | {"autoreset_mode": autoreset_mode}
+        self.num_envs, self.render_mode, self.action_names = env.num_envs, env.render_mode, env.action_names
+        self.single_action_space, self.action_space = env.single_action_space, env.action_space
+        shape = env.single_observation_space.shape
+        assert shape is not None
+        self.single_observation_space = space = Box(0, 255, shape if stacked else shape[1:], np.uint8)
+        self.observation_space = _repeated(space, env.num_envs)
+        # The envs that have ended and not yet been reset. This stays on the CPU.
+        self._waiting = torch.zeros(env.num_envs, dtype=torch.bool)
+
+    @property
+    def ram(self) -> Any:
+        return self._given(self._env.ram)
+
+    def reset(self, *, seed: Any = None, options: dict[str, Any] | None = None) -> tuple[Any, dict[str, Any]]:
+        obs, info = self._env.reset(seed=seed, options=options)
+        self._waiting &= ~mask_of(options, self.num_envs, "cpu")
+        return self._given_obs(obs), {"lives": self._given(info["lives"])}
+
+    def step(self, actions: Any, second_actions: Any = None) -> tuple[Any, Any, Any, Any, dict[str, Any]]:
+        if not self._waiting.any():
+            step = self._env._step(actions, second_actions, restart=False)
+        elif self.autoreset_mode is AutoresetMode.NEXT_STEP:
+            step = self._step_or_restart(actions, second_actions)
+        else:
+            ended = self._waiting.nonzero()[:, 0].tolist()
+            raise ResetNeeded(f"The envs {ended} have ended. Call reset(options={{'reset_mask': ...}}) for them.")
+        self._waiting = (step.terminated | step.truncated).cpu()
+        self._env.raise_if_faulted()
+
+        obs = self._given_obs(step.obs)
+        info = {name: self._given(step.info[name]) for name in ("lives", "life_lost")}
+        if self.autoreset_mode is AutoresetMode.SAME_STEP and self._waiting.any():
+            obs, info = self._restart_now(obs, info)
+        return obs, self._given(step.reward), self._given(step.terminated), self._given(step.truncated), info
+
+    def render(self) -> tuple[Any, ...]:
+        return tuple(self._given(self._env.render()))
+
+    def sample_actions(self, generator: torch.Generator | None = None) -> Any:
+        return self._given(self._env.sample_actions(generator))
+
+    def snapshot(self, indices: Indices = None) -> dict[str, Tensor]:
+        return self._env.snapshot(indices) | {"waiting": self._waiting[rows_of(indices, self.num_envs)]}
+
+    def restore(self, snapshot: Mapping[str, Tensor], indices: Indices = None) -> Any:
+        obs = self._env.restore(snapshot, indices)
+        # An `AtariEnv` never waits for a reset, so its snapshots do not say.
+        self._waiting[rows_of(indices, self.num_envs)] = snapshot.get("waiting", torch.tensor(False)).cpu()
+        return self._given_obs(obs)
+
+    def to(self, device: str | torch.device) -> Self:
+        self._env.to(device)
+        return self
+
+    def _step_or_restart(self, actions: Any, second_actions: Any) -> Step:
+        """Reset the envs that wait for it, and step the others."""
+        env, waiting = self._env, self._waiting.to(self._env.device)
+        # A launch plays every env, and what one plays past its end must not count towards its next start.
+        at_the_end = env.snapshot(self._waiting)
+        _, reward, terminated, truncated, info = env._step(actions, second_actions, restart=False)
+        env.restore(at_the_end, self._waiting)
+        env._restart(waiting)
+        info = {"lives": env._lives(), "life_lost": info["life_lost"] & ~waiting}
+        return Step(env._obs(), reward.masked_fill(waiting, 0), terminated & ~waiting, truncated & ~waiting, info)
+
+    def _restart_now(self, last_obs: Any, last_info: dict[str, Any]) -> tuple[Any, dict[str, Any]]:
+        """Reset the envs that have just ended. Returns what takes the place of the step's `obs` and `info`."""
+        ended = self._waiting.to(self._env.device)
+        self._env._restart(ended)
+        final_obs = last_obs
+        if self._to_numpy:
+            final_obs = np.full(self.num_envs, None)
+            for row in np.flatnonzero(self._waiting):
+                final_obs[row] = last_obs[row].copy()
+        self._waiting = torch.zeros_like(self._waiting)
+        info = last_info | {"lives": self._given(self._env._lives()), "final_obs": final_obs, "final_info": last_info}
+        masks = {name: self._given(ended.clone()) for name in ("_final_obs", "_final_info")}
+        return self._given_obs(self._env._obs()), info | masks
+
+    def _given(self, tensor: Tensor) -> Any:
+        return tensor.cpu().numpy() if self._to_numpy else tensor
+
+    def _given_obs(self, stacks: Tensor) -> Any:
+        return self._given(stacks if self._stacked else stacks[:, 0])
