@@ -77,9 +77,14 @@ class DeviceVecEnv(VecEnv):
 
     def _split(self, info: dict[str, Any]) -> list[dict[str, Any]]:
         """Return an info for each env, of Python's own values."""
-        kept = {name: value for name, value in info.items() if name not in ("final_obs", "_final_obs")}
-        columns = map_obs(lambda tensor: tensor.tolist(), kept)
-        return [map_obs(itemgetter(row), columns) for row in range(self.num_envs)]
+        infos: list[dict[str, Any]] = [{} for _ in range(self.num_envs)]
+        for name, value in info.items():
+            if name in ("final_obs", "_final_obs"):
+                continue
+            column = map_obs(Tensor.tolist, value)
+            for row, own in enumerate(infos):
+                own[name] = column[row] if isinstance(column, list) else map_obs(itemgetter(row), column)
+        return infos
 
     def _add_endings(self, infos: list[dict[str, Any]], step: Step) -> None:
         final_obs = step.info.get("final_obs")

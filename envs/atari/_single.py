@@ -2,7 +2,7 @@
 
 import os
 from collections.abc import Mapping
-from typing import Any
+from typing import Any, NoReturn
 
 import gymnasium
 import numpy as np
@@ -11,6 +11,9 @@ from gymnasium.vector import AutoresetMode
 from torch import Tensor
 
 from envs.atari._vector import GymnasiumVectorEnv, make_vector
+
+# What ALE's own wrappers reach for.
+_OF_ALE = ("ale", "get_action_meanings")
 
 
 class SingleAtariEnv(gymnasium.Env[np.ndarray, Any]):
@@ -60,6 +63,10 @@ class SingleAtariEnv(gymnasium.Env[np.ndarray, Any]):
     def restore(self, snapshot: Mapping[str, Tensor]) -> np.ndarray:
         """Continue from a snapshot of one env, and return its observation."""
         return self._batch.restore(snapshot)[0]
+
+    def __getattr__(self, name: str) -> NoReturn:
+        advice = " It does Atari's preprocessing itself, so leave those wrappers out. See docs/migrating.md."
+        raise AttributeError(f"This env has no attribute {name!r}.{advice if name in _OF_ALE else ''}")
 
 
 def _plain(info: dict[str, np.ndarray]) -> dict[str, Any]:

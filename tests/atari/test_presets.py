@@ -70,3 +70,33 @@ def test_after_a_lost_life_it_takes_the_three_steps_of_the_usual_wrappers(game):
 
 def test_the_training_preset_can_be_captured_and_saved():
     check_env(make_env("breakout", "training", num_envs=2, fire_reset=True, **PLAIN), steps=40)
+
+
+def test_the_training_preset_keeps_raw_rewards_and_marks_every_ending():
+    env, ale = make_env("qbert", "training", color_mode="ram", **PLAIN), open_ale("qbert")
+    down = ale.getMinimalActionSet()[3]
+    env.reset(seed=0)
+    raw, lost = [], 0
+    while not lost:
+        _, reward, terminated, _, info = env.step(torch.tensor([3]))
+        raw.append(sum(ale.act(down) for _ in range(4)))
+        assert (info["raw_reward"], reward, info["_final_obs"]) == (raw[-1], min(raw[-1], 1), terminated)
+        np.testing.assert_array_equal(env.ram[0], ale.getRAM())
+        lost = ale.lives() < 4
+    assert max(raw) == 25 and terminated and not info["game_over"]
+
+
+@pytest.mark.parametrize("game", ["qbert", ["qbert", "qbert"]])
+def test_a_score_goes_with_a_snapshot_and_a_partial_reset_clears_only_its_own(game, device):
+    env = make_env(game, "training", num_envs=2, color_mode="ram", **PLAIN)
+    env.reset(seed=0)
+    actions = torch.tensor([env.unwrapped.action_names.index("DOWN"), 0])
+    scores = [env.step(actions).info["score"] for _ in range(90)][-1].tolist()
+    assert scores[0] >= 25 and scores[1] == 0
+    assert env.to(device) is env and env.sample_actions().device == env.device == device
+
+    env.restore(env.snapshot([0]), [1])
+    assert torch.equal(env.ram[0], env.ram[1])
+    env.reset(options={"reset_mask": [True, False]})
+    info = env.step(actions.to(device)).info
+    assert (info["score"] - info["raw_reward"]).tolist() == [0, scores[0]]

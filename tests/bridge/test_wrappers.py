@@ -9,7 +9,7 @@ from envs.cartpole import CartPoleEnv
 from envs.check import ContractError, check_env
 from envs.observations import leaves, picture_axes
 from envs.protocol import Step
-from envs.wrappers import ClipReward, FrameStack, ToDevice, Transform
+from envs.wrappers import ClipReward, FrameStack, LifeLossTerminates, ToDevice, Transform
 from tests.bridge.simulators import Sampled
 
 
@@ -61,6 +61,55 @@ def test_transforms_equal_numpy_and_leave_other_leaves_alone(device):
 def test_a_transform_that_does_not_fit_is_refused(options, message):
     with pytest.raises(ValueError, match=message):
         Transform(from_gymnasium(Sampled), **options)
+
+
+@pytest.mark.parametrize(("frame_stack", "color_mode"), [(1, "gray"), (1, "rgb"), (3, "gray")])
+def test_each_frame_of_a_stack_is_resized_by_itself(frame_stack, color_mode, device):
+    settings = {"frame_stack": frame_stack, "color_mode": color_mode, "rescale": False, "max_episode_frames": 20}
+    bare, inner = (AtariEnv("pong", 2, device, max_noop_steps=0, exact_resets=True, **settings) for _ in range(2))
+    env = Transform(inner, resize=[42, 40])
+    bare.reset(seed=0), env.reset(seed=0)
+    actions = torch.tensor([2, 3], device=device)
+    found, whole = [(env.step(actions), bare.step(actions)) for _ in range(5)][-1]
+    assert found.truncated.all() and env.frame_stack == frame_stack
+    pairs = [(found.obs, whole.obs), (found.info["final_obs"], whole.info["final_obs"])]
+    for ours, theirs in [*pairs, (env.restore(bare.snapshot()), whole.obs)]:
+        blocks = theirs.cpu().numpy().reshape(2, frame_stack, 42, 5, 40, 4, *theirs.shape[4:])
+        np.testing.assert_array_equal(ours.cpu(), blocks.mean(axis=(3, 5)).round())
+        assert ours.cpu().numpy() in env.observation_space
+    check_env(env, steps=8)
+
+
+class Masking(CartPoleEnv):
+    def reset(self, **arguments):
+        return super().reset(**arguments)[0], {"action_mask": torch.tensor([[True, False]])}
+
+    def step(self, actions):
+        step = super().step(actions)
+        masks = {"action_mask": torch.tensor([[False, True]]), "final_action_mask": torch.tensor([[True, True]])}
+        return step._replace(info=step.info | masks | {"life_lost": step.terminated})
+
+
+def test_every_wrapper_passes_info_on():
+    env = ToDevice(ClipReward(LifeLossTerminates(FrameStack(Transform(Masking(1), std=2), 2))), "cpu")
+    assert env.reset(seed=0)[1]["action_mask"].tolist() == [[True, False]]
+    info = env.step(torch.tensor([0])).info
+    assert (info["action_mask"].tolist(), info["final_action_mask"].tolist()) == ([[False, True]], [[True, True]])
+
+
+def test_the_emulators_own_members_follow_a_wrappers_device():
+    inner = AtariEnv("pong", 2, exact_resets=True)
+    fed = ToDevice(ClipReward(inner), "meta")
+    fed.reset(seed=0)
+    assert fed.ram.is_meta and fed.sample_actions().is_meta and fed.restore(fed.snapshot()).is_meta
+    assert fed.to("cpu").step(fed.sample_actions()).obs.is_cpu
+    assert torch.equal(fed.ram, inner.ram)
+
+    scaled = ClipReward(Transform(inner, std=[[255.0]])).to("meta")
+    assert scaled.device == inner.device == torch.device("meta")
+    assert scaled.step(scaled.sample_actions()).obs.is_meta
+    with pytest.raises(ValueError, match="Use state_dict"):
+        FrameStack(CartPoleEnv(), 2).snapshot()
 
 
 def test_a_learners_device_gets_every_tensor_and_no_graph_holds_the_env():
