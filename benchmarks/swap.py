@@ -17,7 +17,7 @@ from envs.adapters import to_sb3
 from envs.atari import make_env
 
 GAME, ENVS = "Seaquest", 8
-# The usual 4 epochs of minibatches of 256. A rollout is a quarter of the usual, which leaves the work for each step.
+# The usual 4 epochs of minibatches of 256. Rollouts are short, to fit many rounds: the work per step is the same.
 ROLLOUT, EPOCHS, BATCH = 32, 4, 256
 
 
