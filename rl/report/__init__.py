@@ -1,1 +1,1 @@
-"""Tables and curves of a sweep."""
+"""Tables and figures of finished runs."""

@@ -1,76 +1,70 @@
-"""Learning curves, from the runs' TensorBoard events."""
+"""Each run's training and evaluation scores, from its TensorBoard events."""
 
 import csv
 import io
-import math
-import textwrap
-from collections import defaultdict
+from itertools import groupby
 from pathlib import Path
 from typing import NamedTuple
 
-import matplotlib
 import numpy as np
-from matplotlib.figure import Figure
-from matplotlib.ticker import EngFormatter
 
-from rl.report.events import read_curve
+from rl.report.events import read_tables
 from rl.report.results import Result, Results
 from rl.report.text import in_csv
 
-AXES = {"steps": "agent steps", "seconds": "wall time, seconds"}
-_POINTS = 100
+
+class Line(NamedTuple):
+    """Scores against rising steps or seconds. It has at least one point."""
+
+    x: np.ndarray
+    score: np.ndarray
+
+    def at(self, places: np.ndarray) -> np.ndarray:
+        """Return the scores on straight lines between its points, and NaN before the first and after the last."""
+        return np.interp(places, self.x, self.score, left=np.nan, right=np.nan)
+
+    def averaged(self, points: int) -> "Line":
+        """Return at most so many points, each the mean of neighbours."""
+        if len(self.x) <= points:
+            return self
+        bounds = np.arange(points + 1) * len(self.x) // points
+        return Line(*(np.add.reduceat(values, bounds[:-1]) / np.diff(bounds) for values in self))
 
 
 class Curve(NamedTuple):
-    """Each logged mean of a run's training scores."""
+    """What a run logged on one game."""
 
     run: Result
-    steps: np.ndarray
-    seconds: np.ndarray
-    score: np.ndarray
+    training: np.ndarray  # [points, 3]: steps, seconds and the mean score since the last point. It may have none.
+    evaluations: Line  # Against steps. The last is the final one.
+
+    def training_against(self, axis: str) -> Line:
+        return Line(self.training[:, ("steps", "seconds").index(axis)], self.training[:, 2])
 
 
 def read_curves(results: Results) -> list[Curve]:
-    curves = (Curve(run, *read_curve(run.directory.path, ("time/seconds", run.tag)).T) for run in results.finished)
-    return [curve for curve in curves if len(curve.steps)]
+    curves = []
+    for directory, group in groupby(results.finished, key=lambda run: run.directory):
+        runs = list(group)
+        training = [("time/seconds", f"episode/return{run.tag_suffix}") for run in runs]
+        tables = read_tables(directory.path, [*training, *((f"eval/return{run.tag_suffix}",) for run in runs)])
+        for run, points, evaluations in zip(runs, tables[: len(runs)], tables[len(runs) :], strict=True):
+            curves.append(Curve(run, points, _evaluations(run, evaluations)))
+    return curves
 
 
 def write_csv(curves: list[Curve], path: Path) -> None:
     with path.open("w", newline="", encoding="utf-8") as file:
         file.write("method,game,seed,steps,seconds,score\r\n")
-        for run, *columns in curves:
+        for run, points, _ in curves:
             # One format for all of a run's rows, which may be millions in a sweep. Nine digits hold any float32.
             label = io.StringIO()
             csv.writer(label).writerow(map(in_csv, (run.method, run.game, run.seed)))
             row = label.getvalue().removesuffix("\r\n").replace("%", "%%") + ",%d,%.9g,%.9g\r\n"
-            file.write(row * len(columns[0]) % tuple(np.column_stack(columns).ravel().tolist()))
+            file.write(row * len(points) % tuple(points.ravel().tolist()))
 
 
-@matplotlib.rc_context({"text.parse_math": False, "text.usetex": False})
-def draw(results: Results, curves: list[Curve], axis: str, path: Path) -> None:
-    """Draw a panel for each game, with each method's mean over seeds and their range."""
-    games, methods = sorted({result.game for result in results.finished}), list(results.grouped())
-    seeds = defaultdict(list)
-    for curve in curves:
-        seeds[curve.run.game, curve.run.method].append((getattr(curve, axis), curve.score))
-    columns = math.ceil(math.sqrt(len(games)))
-    lines, width = math.ceil(len(games) / columns), max(6, 3.6 * columns)
-    labels = {method: textwrap.fill(method, int(10 * width)) for method in methods}
-    legend_lines = sum(label.count("\n") + 1 for label in labels.values())
-    figure = Figure(figsize=(width, 2.8 * lines + 1 + 0.25 * legend_lines), layout="constrained")
-    panels = {game: figure.add_subplot(lines, columns, place, title=game) for place, game in enumerate(games, 1)}
-    handles = {}
-    for (game, method), runs in seeds.items():
-        # Only where every seed has a value.
-        grid = np.linspace(max(x[0] for x, _ in runs), min(x[-1] for x, _ in runs), _POINTS)
-        values, colour = np.array([np.interp(grid, *run) for run in runs]), f"C{methods.index(method)}"
-        (handles[method],) = panels[game].plot(grid, values.mean(axis=0), color=colour, marker=".", markevery=[-1])
-        panels[game].fill_between(grid, values.min(axis=0), values.max(axis=0), color=colour, alpha=0.2, linewidth=0)
-    for panel in panels.values():
-        panel.set(xlabel=AXES[axis], ylabel="training score")
-        panel.xaxis.set_major_formatter(EngFormatter(sep=""))
-    if handles:
-        # Matplotlib hides a label that begins with an underscore.
-        texts = [f" {labels[method]}" for method in handles]
-        figure.legend(handles.values(), texts, loc="outside lower center", frameon=False)
-    figure.savefig(path, dpi=100)
+def _evaluations(run: Result, logged: np.ndarray) -> Line:
+    """Of several at one step, the last counts. The summary has the final one, even if the events are gone."""
+    scores = {step: score for step, score in logged.tolist() if step < run.steps} | {run.steps: run.score}
+    return Line(*np.array(sorted(scores.items()), float).T)

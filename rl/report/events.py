@@ -5,6 +5,8 @@ TensorBoard's own reader takes seconds for a long run. This searches for the byt
 
 import re
 import struct
+from collections.abc import Sequence
+from itertools import chain
 from pathlib import Path
 
 import numpy as np
@@ -16,22 +18,24 @@ _STEP_OFFSET, _STEP_BYTES = 10, 9
 _START = b":\x02\x08\x01"  # What an event ends with if a process begins at its step.
 
 
-def read_curve(directory: Path, tags: tuple[str, ...]) -> np.ndarray:
-    """Return [points, 1 + tags]: the step and the values of each event that has all of `tags`.
+def read_tables(directory: Path, groups: Sequence[tuple[str, ...]]) -> list[np.ndarray]:
+    """Return [points, 1 + tags] for each group of tags: the step and the values of each event that has them all.
 
     What a later process played again counts once, and a record that a kill cut short not at all.
     """
-    points = np.empty((0, 1 + len(tags)))
+    tables = [np.empty((0, 1 + len(tags))) for tags in groups]
     for path in sorted(directory.glob("events.out.tfevents.*")):
         data = path.read_bytes()
         bounds = _record_bounds(data)
         steps = _steps(data, bounds[:-1])
         # A process marks its start once, after the file's version.
         if len(steps) > 1 and data[bounds[1] : bounds[2] - _FOOTER_BYTES].endswith(_START):
-            points = points[points[:, 0] < steps[1]]
-        table = np.column_stack([steps, *(_scalars(data, bounds, tag) for tag in tags)])
-        points = np.concatenate([points, table[~np.isnan(table).any(axis=1)]])
-    return points
+            tables = [points[points[:, 0] < steps[1]] for points in tables]
+        values = {tag: _scalars(data, bounds, tag) for tag in set(chain(*groups))}
+        for index, tags in enumerate(groups):
+            table = np.column_stack([steps, *(values[tag] for tag in tags)])
+            tables[index] = np.concatenate([tables[index], table[~np.isnan(table).any(axis=1)]])
+    return tables
 
 
 def _record_bounds(data: bytes) -> np.ndarray:

@@ -20,8 +20,27 @@ def interquartile_mean(scores: Sequence[np.ndarray]) -> np.ndarray:
     return runs[..., cut : runs.shape[-1] - cut].mean(axis=-1)
 
 
-def stratified_interval(statistic: Statistic, scores: Sequence[np.ndarray]) -> tuple[float, float]:
-    """Return the 95% percentile interval of `statistic` when each game's seeds are resampled apart."""
+def mean(scores: Sequence[np.ndarray]) -> np.ndarray:
+    """Return the mean over games of each game's mean."""
+    return np.mean([game.mean(axis=-1) for game in scores], axis=0)
+
+
+def optimality_gap(scores: Sequence[np.ndarray]) -> np.ndarray:
+    """Return the mean over all runs of how far each falls short of 1."""
+    return (1 - np.concatenate(scores, axis=-1)).clip(min=0).mean(axis=-1)
+
+
+def profile(scores: Sequence[np.ndarray], thresholds: np.ndarray) -> np.ndarray:
+    """Return [..., thresholds]: the share of all runs that score more than each of the rising `thresholds`."""
+    # Counting the runs by how many thresholds they pass spares comparing each run with each threshold.
+    passed = np.searchsorted(thresholds, np.concatenate(scores, axis=-1))
+    counts = np.array([np.bincount(row, minlength=len(thresholds) + 1) for row in np.atleast_2d(passed)])
+    runs = passed.shape[-1]
+    return ((runs - counts.cumsum(axis=-1)[:, :-1]) / runs).reshape(*passed.shape[:-1], len(thresholds))
+
+
+def stratified_interval(statistic: Statistic, scores: Sequence[np.ndarray]) -> np.ndarray:
+    """Return [2, ...]: the 95% percentile interval of `statistic` when each game's seeds are resampled apart."""
     random = np.random.default_rng(0)
-    low, high = np.percentile(statistic([random.choice(game, (_RESAMPLES, len(game))) for game in scores]), [2.5, 97.5])
-    return float(low), float(high)
+    resampled = [random.choice(game, (_RESAMPLES, len(game))) for game in scores]
+    return np.percentile(statistic(resampled), [2.5, 97.5], axis=0)

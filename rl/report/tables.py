@@ -6,9 +6,10 @@ from typing import Any
 import numpy as np
 
 from rl.maths.digits import format_score
+from rl.report.captions import on_aggregates
+from rl.report.curves import Curve
 from rl.report.results import Results
-from rl.report.scores import RANDOM_AND_HUMAN, human_normalized
-from rl.report.statistics import interquartile_mean, median, stratified_interval
+from rl.report.scores import human_normalized
 from rl.report.text import in_markdown
 
 Rows = list[dict[str, Any]]
@@ -19,7 +20,7 @@ def run_rows(results: Results) -> Rows:
         {
             **{name: getattr(result, name) for name in ("method", "game", "seed", "steps", "score")},
             "human_normalized": human_normalized(result.game, result.score),
-            "run": result.directory.path.name,
+            "run": result.name,
             **{name: getattr(result, name) for name in ("success_rate", "truncated", "protocol")},
         }
         for result in results.finished
@@ -37,20 +38,13 @@ def game_rows(results: Results) -> Rows:
     return rows
 
 
-def aggregate_rows(results: Results) -> Rows:
-    """Aggregate over the games that have reference scores. With one seed of each, nothing can be resampled."""
-    rows = []
-    for method, games in results.grouped().items():
-        scores = [
-            np.array([human_normalized(game, run.score) for run in runs])
-            for game, runs in games.items()
-            if game in RANDOM_AND_HUMAN
-        ]
-        for name, statistic in (("median", median), ("IQM", interquartile_mean)) if scores else ():
-            low, high = stratified_interval(statistic, scores) if max(map(len, scores)) > 1 else (None, None)
-            row = {"method": method, "statistic": name, "games": len(scores), "runs": sum(map(len, scores))}
-            rows.append(row | {"value": float(statistic(scores)), "low": low, "high": high})
-    return rows
+def evaluation_rows(curves: list[Curve]) -> Rows:
+    return [
+        {"method": run.method, "game": run.game, "seed": run.seed, "steps": int(step), "score": score}
+        | {"human_normalized": human_normalized(run.game, score)}
+        for run, _, line in curves
+        for step, score in zip(line.x.tolist(), line.score.tolist(), strict=True)
+    ]
 
 
 def markdown(results: Results, games: Rows, aggregates: Rows) -> str:
@@ -58,6 +52,9 @@ def markdown(results: Results, games: Rows, aggregates: Rows) -> str:
     if results.left_out:
         reasons = (f"- {in_markdown(name)}: {in_markdown(reason)}" for name, reason in results.left_out.items())
         lines += ["**Left out:**", "", *reasons, ""]
+    if any(name != settings for name, settings in results.methods.items()):
+        rows = (_line(name, settings) for name, settings in results.methods.items())
+        lines += ["## Methods", "", "| Method | Agent, and the settings that differ |", "|---|---|", *rows, ""]
     if aggregates:
         lines += ["## Human-normalised score", ""]
         lines += ["| Method | Statistic | Games | Runs | Value | 95% stratified bootstrap interval |", "|---" * 6 + "|"]
@@ -66,7 +63,7 @@ def markdown(results: Results, games: Rows, aggregates: Rows) -> str:
             lines.append(
                 _line(row["method"], row["statistic"], row["games"], row["runs"], f"{row['value']:.1%}", interval)
             )
-        lines.append("")
+        lines += ["", *(f"{sentence}\n" for sentence in on_aggregates(results))]
     if unrated := sorted({row["game"] for row in games if row["human_normalized"] is None}):
         lines += [f"With no reference scores, and so in no aggregate: {in_markdown(', '.join(unrated))}.", ""]
     lines += ["## Games", "", "| Game | Method | Seeds | Mean score | Deviation over seeds | Human-normalised |"]
@@ -79,6 +76,18 @@ def markdown(results: Results, games: Rows, aggregates: Rows) -> str:
             _line(row["game"], row["method"], row["seeds"], mean, spread, "" if share is None else f"{share:.1%}")
         )
     return "\n".join(lines) + "\n"
+
+
+def markdown_on_curves(curves: list[Curve]) -> str:
+    """List the runs that lack a curve. That of evaluations is missed only if other runs have one."""
+    lacking = {"training score": [curve.run for curve in curves if not len(curve.training)]}
+    if any(len(curve.evaluations.x) > 1 for curve in curves):
+        lacking["evaluation before the final one"] = [curve.run for curve in curves if len(curve.evaluations.x) == 1]
+    return "".join(
+        f"\nWith no {what}: {in_markdown(', '.join(run.name + run.tag_suffix for run in runs))}.\n"
+        for what, runs in lacking.items()
+        if runs
+    )
 
 
 def _protocol_lines(results: Results) -> list[str]:

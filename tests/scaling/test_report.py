@@ -18,7 +18,7 @@ from tensorboard.plugins.hparams import backend_context
 from rl.cli import report
 from rl.cli.settings import load_config
 from rl.errors import UserError
-from rl.report.events import read_curve
+from rl.report.events import read_tables
 from rl.report.statistics import interquartile_mean, median, stratified_interval
 from rl.runs.board import Board
 from rl.runs.run_dir import RunDir
@@ -157,7 +157,7 @@ def test_the_quick_reader_finds_what_tensorboards_does_and_skips_a_torn_record(t
                 board.add_scalars({"train/loss": 1, **scores, "time/seconds": step / 7}, step)
     newest = max(tmp_path.iterdir())
     newest.write_bytes(newest.read_bytes()[:-70])
-    found = read_curve(tmp_path, ("time/seconds", "episode/return"))
+    (found,) = read_tables(tmp_path, [("time/seconds", "episode/return")])
     assert list(map(tuple, found[:, [0, 2]].tolist())) == curve(tmp_path, "episode/return")
 
 

@@ -1,0 +1,184 @@
+"""What all figures share: their size in print, the look of each method, the legend and the caption."""
+
+import math
+import textwrap
+from collections.abc import Mapping, Sequence
+from contextlib import AbstractContextManager
+from pathlib import Path
+from typing import Any
+
+import matplotlib
+import numpy as np
+from matplotlib.axes import Axes
+from matplotlib.axis import Axis
+from matplotlib.backends.backend_agg import FigureCanvasAgg
+from matplotlib.figure import Figure
+from matplotlib.font_manager import FontProperties
+from matplotlib.layout_engine import ConstrainedLayoutEngine
+from matplotlib.lines import Line2D
+from matplotlib.ticker import Locator, MaxNLocator, NullLocator
+
+# Inches of a paper in two columns. Type is 6 to 8 points at these widths.
+COLUMN, PAGE = 3.25, 6.75
+TYPE_POINTS, SMALL_POINTS = 7, 6
+_MARGIN, _LABEL = 0.05, 0.16  # Inches: around texts, and for the label of the vertical axis.
+_DPI = 200
+# The palette of Okabe and Ito, without its yellow, which is faint on white.
+_COLOURS = ("#0072B2", "#D55E00", "#009E73", "#CC79A7", "#E69F00", "#56B4E9", "#000000")
+_MARKERS, _DASHES = "os^Dv<>PX*", ("-", "--", "-.")
+_MARKERS_ON_A_LINE = 4
+_STYLE: dict[Any, Any] = {
+    "text.parse_math": False,
+    "text.usetex": False,
+    "pdf.fonttype": 42,  # TrueType. Many publishers refuse the default, Type 3.
+    "pdf.use14corefonts": False,
+    "savefig.bbox": "standard",
+    "font.size": TYPE_POINTS,
+    "axes.titlesize": TYPE_POINTS,
+    "axes.titlepad": 3,
+    "axes.titley": 1,
+    "legend.fontsize": TYPE_POINTS,
+    "axes.linewidth": 0.5,
+    "axes.spines.top": False,
+    "axes.spines.right": False,
+    "axes.axisbelow": True,
+    "axes.grid": True,
+    "grid.color": "0.92",
+    "grid.linewidth": 0.4,
+    "lines.linewidth": 1,
+    "lines.markersize": 3,
+    "lines.markeredgewidth": 0,
+    **{f"{axis}tick.labelsize": SMALL_POINTS for axis in "xy"},
+    **{f"{axis}tick.major.{name}": size for axis in "xy" for name, size in (("size", 2), ("width", 0.5), ("pad", 2))},
+}
+
+
+def paper_style() -> AbstractContextManager[Any]:
+    """A canvas is made, drawn on and saved within this."""
+    return matplotlib.rc_context(_STYLE)
+
+
+def set_ticks(axis: Axis, locator: Locator) -> None:
+    axis.set_major_locator(locator)
+    axis.set_minor_locator(NullLocator())
+    axis.set_major_formatter(_tick_label)
+
+
+class Canvas:
+    """Panels, with a legend and a caption below them that take the room that they need."""
+
+    def __init__(self, methods: Sequence[str], *, width: float, height: float) -> None:
+        """methods: all of the report's, so that each looks the same in every figure. height: of the panels."""
+        self.figure = Figure(figsize=(width, height), dpi=_DPI, layout="none")
+        self.caption = ""
+        self._methods, self._width, self._height = list(methods), width, height
+        self._x_label = self._y_label = ""
+        self._renderer = FigureCanvasAgg(self.figure).get_renderer()
+
+    def add_panels(self, count: int, *, columns: int, ticks: int) -> list[Axes]:
+        grid = self.figure.add_gridspec(math.ceil(count / columns), columns)
+        panels = [self.figure.add_subplot(grid[place]) for place in range(count)]
+        for axis in (axis for panel in panels for axis in (panel.xaxis, panel.yaxis)):
+            set_ticks(axis, MaxNLocator(ticks, steps=[1, 2, 2.5, 5, 10]))
+        return panels
+
+    def label_axes(self, x: str, y: str = "") -> None:
+        """Once for all panels."""
+        self._x_label, self._y_label = x, y
+
+    def look(self, method: str) -> dict[str, Any]:
+        """Colour alone never tells two methods apart."""
+        index = self._methods.index(method)
+        return {
+            "color": _COLOURS[index % len(_COLOURS)],
+            "marker": _MARKERS[index % len(_MARKERS)],
+            "linestyle": _DASHES[index // len(_COLOURS) % len(_DASHES)],
+        }
+
+    def draw_band(self, panel: Axes, method: str, x: np.ndarray, values: np.ndarray, is_whole: np.ndarray) -> None:
+        """values: [3, points], a line and the bounds of its band. It is dotted where it is not of all runs."""
+        look, (line, low, high) = self.look(method), values
+        if len(x) > 1:
+            panel.fill_between(x, low, high, color=look["color"], alpha=self.band_opacity, linewidth=0)
+        if not is_whole.all():
+            is_dotted = np.convolve(~is_whole, [1, 1, 1])[1:-1] > 0  # With the neighbours, so that the parts meet.
+            dotted = look | {"linestyle": ":", "marker": None if is_whole.any() else look["marker"]}
+            panel.plot(x, np.where(is_dotted, line, np.nan), **dotted, markevery=self.marked(method, x))
+        whole = np.flatnonzero(is_whole)
+        if len(whole) == 1:  # A band would have no width.
+            panel.vlines(x[whole], low[whole], high[whole], color=look["color"], alpha=0.4, linewidth=2)
+        if len(whole):
+            panel.plot(x, np.where(is_whole, line, np.nan), **look, markevery=whole[self.marked(method, x[whole])])
+
+    @property
+    def band_opacity(self) -> float:
+        return 0.2 if len(self._methods) <= 4 else 0.1
+
+    def marked(self, method: str, x: np.ndarray) -> np.ndarray:
+        """Return a few evenly spread points and the last. Each method gets others, so that markers do not pile up."""
+        shares = (np.arange(_MARKERS_ON_A_LINE) + self._methods.index(method) / len(self._methods)) / _MARKERS_ON_A_LINE
+        return np.union1d(np.searchsorted(x, x[0] + shares * (x[-1] - x[0])), [len(x) - 1])
+
+    def inches(self, text: str, points: float = TYPE_POINTS) -> float:
+        """Return the width of its longest line."""
+        font, measure = FontProperties(size=points), self._renderer.get_text_width_height_descent
+        return max(measure(line, font, ismath=False)[0] for line in text.split("\n")) / _DPI
+
+    def wrapped(self, text: str, inches: float, points: float = TYPE_POINTS) -> str:
+        letters = int(inches * 72 / points / 0.5)  # A letter is at least about half as wide as the type is high.
+        while (width := self.inches(lines := textwrap.fill(text, letters), points)) > inches and letters > 1:
+            letters = max(1, min(letters - 1, int(letters * inches / width) + 1))
+        return lines
+
+    def finish(self, labels: Mapping[str, str], sentences: Sequence[str]) -> None:
+        """Add the legend and the caption, and lay it all out. labels: by method."""
+        figure, self.caption = self.figure, " ".join(sentences)
+        text = self.wrapped(self.caption, self._width - 2 * _MARGIN, SMALL_POINTS)
+        below = 2 * _MARGIN + self._write(text, _MARGIN, _MARGIN, size=SMALL_POINTS, va="bottom")
+        if labels:
+            below += self._add_legend(labels, bottom=below) + _MARGIN
+        below += self._write(self._x_label, self._width / 2, below, va="bottom", ha="center")
+        self._write(self._y_label, _MARGIN, below + self._height / 2, va="center", rotation=90)
+        figure.set_size_inches(self._width, self._height + below)
+        left, bottom = _LABEL * bool(self._y_label) / self._width, below / (self._height + below)
+        # Laid out once, here. A figure that kept the engine would be drawn twice for each file.
+        ConstrainedLayoutEngine(rect=(left, bottom, 1 - left, 1 - bottom), h_pad=0.03, w_pad=0.04).execute(figure)
+
+    def save(self, path: Path) -> None:
+        # Without a date, the same runs give the same file.
+        self.figure.savefig(path, dpi=_DPI, metadata={"CreationDate": None} if path.suffix == ".pdf" else None)
+
+    def _write(self, text: str, x: float, y: float, **style: Any) -> float:
+        """Return its height. All are in inches, from the lower left corner."""
+        written = self.figure.text(x, y, text, transform=self.figure.dpi_scale_trans, **style)
+        return written.get_window_extent(self._renderer).height / _DPI
+
+    def _add_legend(self, labels: Mapping[str, str], *, bottom: float) -> float:
+        """Return its height."""
+        handle = 0.45  # With the gaps beside it.
+        texts = [self.wrapped(label, self._width - handle) for label in labels.values()]
+        most_columns = max(1, int(self._width / (handle + max(map(self.inches, texts)))))
+        legend = self.figure.legend(
+            [Line2D([], [], **self.look(method)) for method in labels],
+            ["method"] * len(labels),
+            loc="lower center",
+            bbox_to_anchor=(self._width / 2, bottom),
+            bbox_transform=self.figure.dpi_scale_trans,
+            ncols=math.ceil(len(labels) / math.ceil(len(labels) / most_columns)),
+            frameon=False,
+            borderaxespad=0,
+            borderpad=0.2,
+            columnspacing=1.2,
+            handlelength=2.4,
+            handletextpad=0.5,
+            labelspacing=0.3,
+        )
+        # Set afterwards, since Matplotlib hides a label that begins with an underscore.
+        for drawn, text in zip(legend.get_texts(), texts, strict=True):
+            drawn.set_text(text)
+        return legend.get_window_extent(self._renderer).height / _DPI
+
+
+def _tick_label(value: float, _position: int | None) -> str:
+    unit, suffix = next(((unit, suffix) for unit, suffix in ((1e6, "M"), (1e3, "k")) if abs(value) >= unit), (1, ""))
+    return f"{round(value / unit, 12) + 0:.9g}{suffix}".replace("-", "\N{MINUS SIGN}")
