@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from rl.errors import UserError
-from rl.report.files import write_report
+from rl.report.files import require_room, write_report
 from rl.report.methods import Naming
 from rl.report.results import read_results
 
@@ -28,7 +28,8 @@ def main(arguments: Sequence[str]) -> None:
     paths = [Path(directory).expanduser() for directory in options.directories]
     if len(paths) > 1 and not options.out:
         raise UserError("A report of several directories belongs in none of them. Say where to write with --out.")
-    results = read_results(paths, [Naming(*pair) for pair in options.name])
     out = (options.out or paths[0] / "report").expanduser()
+    require_room(out)
+    results = read_results(paths, [Naming(*pair) for pair in options.name])
     text = write_report(results, out, pdf=options.pdf)
     print(f"{text}\nWrote report.md, CSV tables and {'PNG and PDF' if options.pdf else 'PNG'} figures to {out}")

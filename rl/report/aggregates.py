@@ -1,6 +1,5 @@
-"""Human-normalised scores over all the games that have reference scores, as rows of tables."""
+"""Scores over all the games that share a scale, as rows of tables."""
 
-from collections import defaultdict
 from functools import partial
 from typing import Any
 
@@ -18,10 +17,12 @@ MOST_STEPS = 100
 
 
 def aggregate_rows(results: Results) -> Rows:
+    # Of one game, the median is the mean. The gap is that to a human.
+    names = list(STATISTICS) if results.has_human_scores else ["IQM", "mean"]
     return [
-        {"method": method, "statistic": name, **_estimate(name, scores)}
+        {"method": method, "statistic": name, **_estimate(name, scores), "scale": _scale(results)}
         for method, scores in _final_scores(results).items()
-        for name in STATISTICS
+        for name in names
     ]
 
 
@@ -31,35 +32,35 @@ def profile_rows(results: Results) -> Rows:
     for method, scores in _final_scores(results).items():
         thresholds = np.unique(np.concatenate(scores))
         shares = partial(profile, thresholds=thresholds)
-        bounds = (
-            stratified_interval(shares, scores).T.tolist() if _has_seeds(scores) else [(None, None)] * len(thresholds)
-        )
+        bounds = [[None, None]] * len(thresholds)
+        if _has_seeds(scores):
+            bounds = stratified_interval(shares, scores).T.tolist()
         for threshold, share, (low, high) in zip(thresholds.tolist(), shares(scores).tolist(), bounds, strict=True):
-            rows.append({"method": method, "threshold": threshold, "value": share, "low": low, "high": high})
+            row = {"method": method, "threshold": threshold, "value": share, "low": low, "high": high}
+            rows.append(row | {"scale": _scale(results)})
     return rows
 
 
 def iqm_rows(results: Results, curves: list[Curve]) -> Rows:
     """Return the IQM at the steps of evaluations, from the runs that have a score there, if every game has one."""
     rows = []
-    for method, games in rated_evaluations(results, curves).items():
+    for method, games in comparable_evaluations(results, curves).items():
         steps = steps_of_every_game(games)
         steps = steps[np.linspace(0, len(steps) - 1, min(len(steps), MOST_STEPS)).round().astype(int)]
         tables = [np.array([line.at(steps) for line in lines]) for lines in games]
         for index, step in enumerate(steps):
             scores = [table[~np.isnan(table[:, index]), index] for table in tables]
-            rows.append({"method": method, "steps": int(step), **_estimate("IQM", scores)})
+            rows.append({"method": method, "steps": int(step), **_estimate("IQM", scores), "scale": _scale(results)})
     return rows
 
 
-def rated_evaluations(results: Results, curves: list[Curve]) -> dict[str, list[list[Line]]]:
-    """Return the human-normalised evaluations of each method, by game and then by seed."""
-    methods: dict[str, dict[str, list[Line]]] = defaultdict(lambda: defaultdict(list))
-    for run, _, (steps, scores) in sorted(curves, key=lambda curve: (curve.run.game, curve.run.seed)):
-        if run.game in RANDOM_AND_HUMAN:
-            shares = np.array([human_normalized(run.game, score) for score in scores.tolist()])
-            methods[run.method][run.game].append(Line(steps, shares))
-    return {method: list(methods[method].values()) for method in results.methods if method in methods}
+def comparable_evaluations(results: Results, curves: list[Curve]) -> dict[str, list[list[Line]]]:
+    """Return the evaluations of each method on the common scale, by game and then by seed."""
+    lines = {run: Line(steps, _scaled(run.game, scores.tolist())) for run, _, (steps, scores) in curves}
+    return {
+        method: [[lines[run] for run in runs] for runs in games.values()]
+        for method, games in results.comparable().grouped().items()
+    }
 
 
 def steps_of_every_game(games: list[list[Line]]) -> np.ndarray:
@@ -71,9 +72,17 @@ def steps_of_every_game(games: list[list[Line]]) -> np.ndarray:
 
 def _final_scores(results: Results) -> dict[str, list[np.ndarray]]:
     return {
-        method: [np.array([human_normalized(game, run.score) for run in runs]) for game, runs in games.items()]
-        for method, games in results.rated().grouped().items()
+        method: [_scaled(game, [run.score for run in runs]) for game, runs in games.items()]
+        for method, games in results.comparable().grouped().items()
     }
+
+
+def _scaled(game: str, scores: list[float]) -> np.ndarray:
+    return np.array([human_normalized(game, score) for score in scores] if game in RANDOM_AND_HUMAN else scores)
+
+
+def _scale(results: Results) -> str:
+    return "human_normalized" if results.has_human_scores else "raw"
 
 
 def _estimate(name: str, scores: list[np.ndarray]) -> dict[str, Any]:

@@ -9,6 +9,7 @@ from typing import Any
 
 import matplotlib
 import numpy as np
+from matplotlib.artist import Artist
 from matplotlib.axes import Axes
 from matplotlib.axis import Axis
 from matplotlib.backends.backend_agg import FigureCanvasAgg
@@ -17,8 +18,9 @@ from matplotlib.font_manager import FontProperties
 from matplotlib.layout_engine import ConstrainedLayoutEngine
 from matplotlib.lines import Line2D
 from matplotlib.ticker import Locator, MaxNLocator, NullLocator
+from matplotlib.transforms import Bbox
 
-# Inches of a paper in two columns. Type is 6 to 8 points at these widths.
+# Inches of a paper in two columns. Type has its true size at these widths.
 COLUMN, PAGE = 3.25, 6.75
 TYPE_POINTS, SMALL_POINTS = 7, 6
 _MARGIN, _LABEL = 0.05, 0.16  # Inches: around texts, and for the label of the vertical axis.
@@ -70,21 +72,18 @@ class Canvas:
     def __init__(self, methods: Sequence[str], *, width: float, height: float) -> None:
         """methods: all of the report's, so that each looks the same in every figure. height: of the panels."""
         self.figure = Figure(figsize=(width, height), dpi=_DPI, layout="none")
+        self.x_label = self.y_label = ""  # Once for all panels.
         self.caption = ""
-        self._methods, self._width, self._height = list(methods), width, height
-        self._x_label = self._y_label = ""
+        self._methods = list(methods)
+        self._width, self._height = width, height
         self._renderer = FigureCanvasAgg(self.figure).get_renderer()
 
     def add_panels(self, count: int, *, columns: int, ticks: int) -> list[Axes]:
         grid = self.figure.add_gridspec(math.ceil(count / columns), columns)
         panels = [self.figure.add_subplot(grid[place]) for place in range(count)]
         for axis in (axis for panel in panels for axis in (panel.xaxis, panel.yaxis)):
-            set_ticks(axis, MaxNLocator(ticks, steps=[1, 2, 2.5, 5, 10]))
+            set_ticks(axis, MaxNLocator(ticks, steps=[1, 2, 5, 10], min_n_ticks=min(3, ticks - 1)))
         return panels
-
-    def label_axes(self, x: str, y: str = "") -> None:
-        """Once for all panels."""
-        self._x_label, self._y_label = x, y
 
     def look(self, method: str) -> dict[str, Any]:
         """Colour alone never tells two methods apart."""
@@ -97,7 +96,8 @@ class Canvas:
 
     def draw_band(self, panel: Axes, method: str, x: np.ndarray, values: np.ndarray, is_whole: np.ndarray) -> None:
         """values: [3, points], a line and the bounds of its band. It is dotted where it is not of all runs."""
-        look, (line, low, high) = self.look(method), values
+        look = self.look(method)
+        line, low, high = values
         if len(x) > 1:
             panel.fill_between(x, low, high, color=look["color"], alpha=self.band_opacity, linewidth=0)
         if not is_whole.all():
@@ -116,12 +116,14 @@ class Canvas:
 
     def marked(self, method: str, x: np.ndarray) -> np.ndarray:
         """Return a few evenly spread points and the last. Each method gets others, so that markers do not pile up."""
-        shares = (np.arange(_MARKERS_ON_A_LINE) + self._methods.index(method) / len(self._methods)) / _MARKERS_ON_A_LINE
+        offset = (self._methods.index(method) + 0.5) / len(self._methods)
+        shares = (np.arange(_MARKERS_ON_A_LINE) + offset) / _MARKERS_ON_A_LINE
         return np.union1d(np.searchsorted(x, x[0] + shares * (x[-1] - x[0])), [len(x) - 1])
 
     def inches(self, text: str, points: float = TYPE_POINTS) -> float:
         """Return the width of its longest line."""
-        font, measure = FontProperties(size=points), self._renderer.get_text_width_height_descent
+        font = FontProperties(size=points)
+        measure = self._renderer.get_text_width_height_descent
         return max(measure(line, font, ismath=False)[0] for line in text.split("\n")) / _DPI
 
     def wrapped(self, text: str, inches: float, points: float = TYPE_POINTS) -> str:
@@ -132,29 +134,40 @@ class Canvas:
 
     def finish(self, labels: Mapping[str, str], sentences: Sequence[str]) -> None:
         """Add the legend and the caption, and lay it all out. labels: by method."""
-        figure, self.caption = self.figure, " ".join(sentences)
+        self.caption = " ".join(sentences)
         text = self.wrapped(self.caption, self._width - 2 * _MARGIN, SMALL_POINTS)
-        below = 2 * _MARGIN + self._write(text, _MARGIN, _MARGIN, size=SMALL_POINTS, va="bottom")
+        self._caption = self._write(text, _MARGIN, _MARGIN, size=SMALL_POINTS, va="bottom")
+        below = self._height_of(self._caption) + 2 * _MARGIN
+        self._caption_top = below - _MARGIN
         if labels:
-            below += self._add_legend(labels, bottom=below) + _MARGIN
-        below += self._write(self._x_label, self._width / 2, below, va="bottom", ha="center")
-        self._write(self._y_label, _MARGIN, below + self._height / 2, va="center", rotation=90)
-        figure.set_size_inches(self._width, self._height + below)
-        left, bottom = _LABEL * bool(self._y_label) / self._width, below / (self._height + below)
+            below += self._height_of(self._add_legend(labels, bottom=below)) + _MARGIN
+        below += self._height_of(self._write(self.x_label, self._width / 2, below, va="bottom", ha="center"))
+        self._write(self.y_label, _MARGIN, below + self._height / 2, va="center", rotation=90)
+        self.figure.set_size_inches(self._width, self._height + below)
+        left = _LABEL / self._width if self.y_label else 0
+        bottom = below / (self._height + below)
         # Laid out once, here. A figure that kept the engine would be drawn twice for each file.
-        ConstrainedLayoutEngine(rect=(left, bottom, 1 - left, 1 - bottom), h_pad=0.03, w_pad=0.04).execute(figure)
+        engine = ConstrainedLayoutEngine(rect=(left, bottom, 1 - left, 1 - bottom), h_pad=0.03, w_pad=0.04)
+        engine.execute(self.figure)
 
-    def save(self, path: Path) -> None:
-        # Without a date, the same runs give the same file.
-        self.figure.savefig(path, dpi=_DPI, metadata={"CreationDate": None} if path.suffix == ".pdf" else None)
+    def save_png(self, path: Path) -> None:
+        self.figure.savefig(path, dpi=_DPI)
 
-    def _write(self, text: str, x: float, y: float, **style: Any) -> float:
-        """Return its height. All are in inches, from the lower left corner."""
-        written = self.figure.text(x, y, text, transform=self.figure.dpi_scale_trans, **style)
-        return written.get_window_extent(self._renderer).height / _DPI
+    def save_pdf(self, path: Path) -> None:
+        """Without the caption, since a paper sets its own, and without a date, so the same runs give the same file."""
+        box = Bbox.from_extents(0, self._caption_top, *self.figure.get_size_inches())
+        self._caption.set_visible(False)
+        self.figure.savefig(path, bbox_inches=box, metadata={"CreationDate": None})
+        self._caption.set_visible(True)
 
-    def _add_legend(self, labels: Mapping[str, str], *, bottom: float) -> float:
-        """Return its height."""
+    def _height_of(self, artist: Artist) -> float:
+        return artist.get_window_extent(self._renderer).height / _DPI
+
+    def _write(self, text: str, x: float, y: float, **style: Any) -> Artist:
+        """x, y: inches from the lower left corner."""
+        return self.figure.text(x, y, text, transform=self.figure.dpi_scale_trans, **style)
+
+    def _add_legend(self, labels: Mapping[str, str], *, bottom: float) -> Artist:
         handle = 0.45  # With the gaps beside it.
         texts = [self.wrapped(label, self._width - handle) for label in labels.values()]
         most_columns = max(1, int(self._width / (handle + max(map(self.inches, texts)))))
@@ -176,7 +189,7 @@ class Canvas:
         # Set afterwards, since Matplotlib hides a label that begins with an underscore.
         for drawn, text in zip(legend.get_texts(), texts, strict=True):
             drawn.set_text(text)
-        return legend.get_window_extent(self._renderer).height / _DPI
+        return legend
 
 
 def _tick_label(value: float, _position: int | None) -> str:

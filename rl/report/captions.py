@@ -7,19 +7,25 @@ import numpy as np
 from rl.report.curves import Line
 from rl.report.results import Results
 
+_FEW_SEEDS = 3
+DOTTED = "Dotted: only some of the runs have scores there."
+
 
 def counted(counts: int | Iterable[int], noun: str) -> str:
     """Return "1 run", "5 runs" or "3 to 5 runs"."""
     least, *others = [counts] if isinstance(counts, int) else sorted(set(counts))
-    return f"{least:,} to {others[-1]:,} {noun}s" if others else f"{least:,} {noun}{'s' * (least != 1)}"
+    if others:
+        return f"{least:,} to {others[-1]:,} {noun}s"
+    return f"1 {noun}" if least == 1 else f"{least:,} {noun}s"
 
 
 def labels_and_counts(results: Results) -> tuple[dict[str, str], list[str]]:
     """Return each method's label, and sentences. They give the number of runs, unless that differs: then labels do."""
     counts = {method: _runs_and_games(list(map(len, games.values()))) for method, games in results.grouped().items()}
-    if len(set(counts.values())) == 1:
-        return {method: method for method in counts}, [f"{'Each method: ' * (len(counts) > 1)}{counts.popitem()[1]}."]
-    return {method: f"{method} ({count})" for method, count in counts.items()}, []
+    if len(set(counts.values())) != 1:
+        return {method: f"{method} ({count})" for method, count in counts.items()}, []
+    (count,) = set(counts.values())
+    return {method: method for method in counts}, [f"Each method: {count}." if len(counts) > 1 else f"{count}."]
 
 
 def has_seeds(results: Results) -> bool:
@@ -37,30 +43,32 @@ def on_interpolation(groups: Iterable[Collection[Line]]) -> list[str]:
 
 def on_all_runs(results: Results) -> list[str]:
     sentences = []
-    if len({run.protocol for run in results.finished}) > 1:
-        sentences.append("The protocols differ.")
+    if len({(run.game, run.protocol) for run in results.finished}) > len(results.games):
+        sentences.append("The protocols of evaluation differ.")
     if results.left_out:
-        sentences.append(f"Left out, as report.md lists: {counted(len(results.left_out), 'run folder')}.")
+        sentences.append(f"Left out: {counted(len(results.left_out), 'run')}, which the report lists.")
     return sentences
 
 
 def on_aggregates(results: Results) -> list[str]:
     """Return whatever limits the comparison of the methods' aggregates."""
-    rated = results.rated()
-    methods = rated.grouped().values()
+    comparable = results.comparable()
+    methods = comparable.grouped().values()
     seeds = [{len(runs) for runs in games.values()} for games in methods]
-    games = {run.game for run in results.finished} - {run.game for run in rated.finished}
-    unrated = {"game": len(games), "method": len(results.methods) - len(rated.methods)}
-    lacking = [counted(count, noun) for noun, count in unrated.items() if count]
+    has_few_seeds = any(min(counts) <= _FEW_SEEDS and max(counts) > 1 for counts in seeds)
     sentences = {
         "The methods did not play the same games.": len({tuple(games) for games in methods}) > 1,
         "Games with more runs weigh more, except in the median and the mean.": any(len(each) > 1 for each in seeds),
-        "With one run a game there is no interval.": {1} in seeds,
-        "With so few runs, intervals are too narrow.": any(min(each) <= 3 and max(each) > 1 for each in seeds),
-        "A run of several games counts as an independent run of each.": any(run.tag_suffix for run in rated.finished),
-        f"Left out for want of a human score: {' and '.join(lacking)}.": bool(lacking),
+        "A method with one run of each game has no interval.": {1} in seeds,
+        f"With {_FEW_SEEDS} runs of a game or fewer, intervals are too narrow.": has_few_seeds,
+        "A run of several games counts as a run of each.": any(run.tag_suffix for run in comparable.finished),
     }
     return [sentence for sentence, holds in sentences.items() if holds]
+
+
+def on_unrated_games(results: Results) -> list[str]:
+    count = len(results.games) - len(results.comparable().games)
+    return [f"Left out for want of a human score: {counted(count, 'game')}."] if count else []
 
 
 def _runs_and_games(seeds: list[int]) -> str:

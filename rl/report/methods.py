@@ -112,7 +112,8 @@ def _tell_apart(name: str, methods: list[Method]) -> list[str]:
 def _picked(naming: Naming, methods: list[Method], automatic: list[str], sources: list[set[Path]]) -> list[int]:
     if not naming.name.strip() or not naming.which.strip():
         raise UserError("--name needs a name and what it is for, as in --name 'One step' agent.n_step=1")
-    path, words = Path(naming.which).expanduser().resolve(), re.split(r"\s+(?=[\w.]+=)", naming.which.strip())
+    path = Path(naming.which).expanduser().resolve()
+    words = re.split(r"\s+(?=[\w.]+=)", naming.which.strip())
     runs = (
         [run for run, given in enumerate(sources) if path in given]
         or [run for run, name in enumerate(automatic) if name == naming.which]
@@ -130,6 +131,8 @@ def _picked(naming: Naming, methods: list[Method], automatic: list[str], sources
 def _holds(word: str, settings: dict[str, Any]) -> bool:
     """word: an agent's name, or key=value as a command or a report spells it."""
     key, _, text = word.partition("=") if "=" in word else ("agent.name", "", word)
+    if key not in settings:
+        key += ".name"  # Of a group, as in network=impala.
     if key not in settings:
         return False
     value = settings[key]

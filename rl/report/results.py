@@ -1,5 +1,6 @@
 """What the runs of a report found."""
 
+import math
 from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
@@ -47,8 +48,18 @@ class Results:
         kept = {run.method for run in runs}
         return Results(runs, self.left_out, {name: text for name, text in self.methods.items() if name in kept})
 
-    def rated(self) -> "Results":
-        """Return those of the games that have reference scores."""
+    @property
+    def games(self) -> list[str]:
+        return sorted({run.game for run in self.finished})
+
+    @property
+    def has_human_scores(self) -> bool:
+        return any(run.game in RANDOM_AND_HUMAN for run in self.finished)
+
+    def comparable(self) -> "Results":
+        """Return the runs whose scores share a scale: those with a human score, or all if they are of one game."""
+        if len(self.games) == 1:
+            return self
         return self.only([run for run in self.finished if run.game in RANDOM_AND_HUMAN])
 
 
@@ -60,7 +71,8 @@ def read_results(paths: Sequence[Path], namings: Sequence[Naming] = ()) -> Resul
         for directory in _runs_in(path):
             directories.setdefault(directory.path.resolve(), directory)
             sources[directory.path.resolve()].add(path.resolve())
-    runs, left_out = [], _sweeps_within(paths)
+    runs = []
+    left_out = _sweeps_within(paths)
     for directory in directories.values():
         name = str(directory.path) if len(paths) > 1 else directory.path.absolute().name
         try:
@@ -83,7 +95,8 @@ def read_results(paths: Sequence[Path], namings: Sequence[Naming] = ()) -> Resul
 
 
 def _runs_in(path: Path) -> list[RunDir]:
-    runs, itself = SweepDir(path).runs(), RunDir(path)
+    runs = SweepDir(path).runs()
+    itself = RunDir(path)
     if itself.summary.exists() or (itself.config.exists() and not runs):
         runs.append(itself)
     if not runs:
@@ -103,7 +116,9 @@ def _sweeps_within(paths: Sequence[Path]) -> dict[str, str]:
 
 def _why_unscored(directory: RunDir, summary: dict[str, Any]) -> str | None:
     if summary:
-        return "not evaluated" if summary["eval_return"] is None else None
+        if (score := summary["eval_return"]) is None:
+            return "not evaluated"
+        return None if math.isfinite(score) else f"its score is {score}"
     if cause := directory.read_failure():
         return f"failed: {cause}"
     return "unfinished" if directory.config.exists() else "missing"

@@ -56,15 +56,8 @@ def markdown(results: Results, games: Rows, aggregates: Rows) -> str:
         rows = (_line(name, settings) for name, settings in results.methods.items())
         lines += ["## Methods", "", "| Method | Agent, and the settings that differ |", "|---|---|", *rows, ""]
     if aggregates:
-        lines += ["## Human-normalised score", ""]
-        lines += ["| Method | Statistic | Games | Runs | Value | 95% stratified bootstrap interval |", "|---" * 6 + "|"]
-        for row in aggregates:
-            interval = "needs 2 seeds" if row["low"] is None else f"{row['low']:.1%} to {row['high']:.1%}"
-            lines.append(
-                _line(row["method"], row["statistic"], row["games"], row["runs"], f"{row['value']:.1%}", interval)
-            )
-        lines += ["", *(f"{sentence}\n" for sentence in on_aggregates(results))]
-    if unrated := sorted({row["game"] for row in games if row["human_normalized"] is None}):
+        lines += _aggregate_lines(results, aggregates)
+    if unrated := sorted(set(results.games) - set(results.comparable().games)):
         lines += [f"With no reference scores, and so in no aggregate: {in_markdown(', '.join(unrated))}.", ""]
     lines += ["## Games", "", "| Game | Method | Seeds | Mean score | Deviation over seeds | Human-normalised |"]
     lines.append("|---" * 6 + "|")
@@ -88,6 +81,23 @@ def markdown_on_curves(curves: list[Curve]) -> str:
         for what, runs in lacking.items()
         if runs
     )
+
+
+def _aggregate_lines(results: Results, aggregates: Rows) -> list[str]:
+    title = "Human-normalised score" if results.has_human_scores else f"Score on {in_markdown(*results.games)}"
+    header = "| Method | Statistic | Games | Runs | Value | 95% stratified bootstrap interval |"
+    lines = [f"## {title}", "", header, "|---" * 6 + "|"]
+    for row in aggregates:
+        numbers = [row[name] for name in ("value", "low", "high") if row[name] is not None]
+        if results.has_human_scores:
+            value, *bounds = (f"{number:.1%}" for number in numbers)
+        else:
+            value, *bounds = (format_score(number, beside=np.ptp(numbers), grouped=True) for number in numbers)
+        interval = " to ".join(bounds) or "needs 2 seeds"
+        lines.append(_line(row["method"], row["statistic"], row["games"], row["runs"], value, interval))
+    if limits := on_aggregates(results):
+        lines += ["", " ".join(limits)]
+    return [*lines, ""]
 
 
 def _protocol_lines(results: Results) -> list[str]:
