@@ -100,7 +100,8 @@ def draw_profiles(results: Results, rows: Rows) -> Canvas:
         panel.fill_between(x, low, high, step="post", color=look["color"], alpha=canvas.band_opacity, linewidth=0)
         panel.step(x, share, where="post", **look | {"marker": None})
         marked = even[canvas.marked(method, places)[:-1]]
-        panel.plot(marked, share[np.searchsorted(x, marked, "right") - 1], **look | {"linestyle": "none"})
+        heights = share[np.searchsorted(x, marked, "right") - 1]
+        panel.plot(marked, heights, color=look["color"], marker=look["marker"], linestyle="none")
     panel.set(xlim=(even[0], even[-1]), ylim=(-0.02, 1.02), yticks=[0, 0.25, 0.5, 0.75, 1])
     return _finish(canvas, results, sentences)
 

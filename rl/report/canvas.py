@@ -35,6 +35,8 @@ _STYLE: dict[Any, Any] = {
     "pdf.fonttype": 42,  # TrueType. Many publishers refuse the default, Type 3.
     "pdf.use14corefonts": False,
     "savefig.bbox": "standard",
+    "figure.autolayout": False,
+    "figure.constrained_layout.use": False,
     "font.size": TYPE_POINTS,
     "axes.titlesize": TYPE_POINTS,
     "axes.titlepad": 3,
@@ -71,7 +73,7 @@ class Canvas:
 
     def __init__(self, methods: Sequence[str], *, width: float, height: float) -> None:
         """methods: all of the report's, so that each looks the same in every figure. height: of the panels."""
-        self.figure = Figure(figsize=(width, height), dpi=_DPI, layout="none")
+        self.figure = Figure(figsize=(width, height), dpi=_DPI)
         self.x_label = self.y_label = ""  # Once for all panels.
         self.caption = ""
         self._methods = list(methods)
@@ -102,7 +104,7 @@ class Canvas:
             panel.fill_between(x, low, high, color=look["color"], alpha=self.band_opacity, linewidth=0)
         if not is_whole.all():
             is_dotted = np.convolve(~is_whole, [1, 1, 1])[1:-1] > 0  # With the neighbours, so that the parts meet.
-            dotted = look | {"linestyle": ":", "marker": None if is_whole.any() else look["marker"]}
+            dotted: dict[str, Any] = look | {"linestyle": ":", "marker": None if is_whole.any() else look["marker"]}
             panel.plot(x, np.where(is_dotted, line, np.nan), **dotted, markevery=self.marked(method, x))
         whole = np.flatnonzero(is_whole)
         if len(whole) == 1:  # A band would have no width.
@@ -192,6 +194,6 @@ class Canvas:
         return legend
 
 
-def _tick_label(value: float, _position: int | None) -> str:
+def _tick_label(value: float, _position: float) -> str:
     unit, suffix = next(((unit, suffix) for unit, suffix in ((1e6, "M"), (1e3, "k")) if abs(value) >= unit), (1, ""))
     return f"{round(value / unit, 12) + 0:.9g}{suffix}".replace("-", "\N{MINUS SIGN}")

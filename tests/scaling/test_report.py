@@ -1,14 +1,10 @@
-import csv
 import html
 import json
 from contextlib import closing
-from functools import cache
 
-import numpy as np
 import pytest
 from markdown_it import MarkdownIt
 from matplotlib.backends.backend_agg import RendererAgg
-from scipy import stats
 from tensorboard.backend.event_processing.data_provider import MultiplexerDataProvider
 from tensorboard.backend.event_processing.plugin_event_multiplexer import EventMultiplexer
 from tensorboard.context import RequestContext
@@ -16,53 +12,13 @@ from tensorboard.plugins.base_plugin import TBContext
 from tensorboard.plugins.hparams import backend_context
 
 from rl.cli import report
-from rl.cli.settings import load_config
 from rl.errors import UserError
 from rl.report.events import read_tables
-from rl.report.statistics import interquartile_mean, median, stratified_interval
 from rl.runs.board import Board
-from rl.runs.run_dir import RunDir
 from rl.runs.sweep_dir import SweepDir
 from rl.training.evaluate import Evaluation
 from tests.learning.helpers import curve
-
-REFERENCES = {
-    median: lambda *games, axis=-1: np.median([np.mean(game, axis) for game in games], 0),
-    interquartile_mean: lambda *games, axis=-1: stats.trim_mean(np.concatenate(games, axis), 0.25, axis),
-}
-
-
-@pytest.mark.parametrize("seeds", [(5, 5, 5, 5, 5), (3, 6, 4, 10)])
-@pytest.mark.parametrize("statistic", REFERENCES)
-def test_the_statistics_and_their_intervals_equal_scipys(statistic, seeds):
-    random = np.random.default_rng(1)
-    scores = [random.lognormal(game / 2, 0.5, count) for game, count in enumerate(seeds)]
-    assert statistic(scores) == pytest.approx(REFERENCES[statistic](*scores))
-    # Given several samples, SciPy resamples each apart.
-    low, high = stats.bootstrap(scores, REFERENCES[statistic], method="percentile", rng=2).confidence_interval
-    assert stratified_interval(statistic, scores) == pytest.approx((low, high), abs=0.04 * (high - low))
-
-
-@cache
-def config_of(*overrides):
-    return load_config(overrides)
-
-
-def write_run(sweep, game, seed, score, *overrides):
-    config, directory = (
-        config_of(f"env.game={game}", f"seed={seed}", *overrides),
-        RunDir(sweep / f"{game}{seed}{len(overrides)}"),
-    )
-    directory.path.mkdir()
-    directory.write_config(config)
-    if score is not None:
-        directory.write_summary({"task": game, "steps": 9, "eval_return": score, "eval_protocol": config.env.protocol})
-    return directory
-
-
-def table(sweep, name):
-    with (sweep / f"report/{name}.csv").open() as file:
-        return list(csv.DictReader(file))
+from tests.scaling.reports import config_of, table, write_run
 
 
 def test_a_report_by_hand(tmp_path, capsys):
@@ -131,7 +87,7 @@ def test_a_users_text_stays_text(tmp_path, monkeypatch, name):
     assert (name, False) in drawn
     page = MarkdownIt("commonmark").enable("table").render((tmp_path / "report/report.md").read_text())
     assert f"<td>pong</td>\n<td>{html.escape(name)}</td>\n<td>1</td>\n<td>0.00123</td>" in page
-    for sheet in ("runs", "games", "aggregates", "curves"):
+    for sheet in ("runs", "games", "aggregates", "curves", "evaluations", "profiles", "iqm_steps"):
         assert table(tmp_path, sheet)[0]["method"] == "'" * name.startswith("=") + name
 
 
