@@ -18,7 +18,7 @@ from matplotlib.font_manager import FontProperties
 from matplotlib.layout_engine import ConstrainedLayoutEngine
 from matplotlib.lines import Line2D
 from matplotlib.ticker import Locator, MaxNLocator, NullLocator
-from matplotlib.transforms import Bbox
+from matplotlib.transforms import Bbox, ScaledTranslation
 
 # Inches of a paper in two columns. Type has its true size at these widths.
 COLUMN, PAGE = 3.25, 6.75
@@ -32,6 +32,7 @@ _MARKERS_ON_A_LINE = 4
 _STYLE: dict[Any, Any] = {
     "text.parse_math": False,
     "text.usetex": False,
+    "text.hinting": "no_hinting",  # So that text is as wide in a PDF as it was measured.
     "pdf.fonttype": 42,  # TrueType. Many publishers refuse the default, Type 3.
     "pdf.use14corefonts": False,
     "savefig.bbox": "standard",
@@ -78,6 +79,8 @@ class Canvas:
         self.caption = ""
         self._methods = list(methods)
         self._width, self._height = width, height
+        # From the lower left corner, which moves when a PDF is cropped.
+        self._in_inches = self.figure.dpi_scale_trans + ScaledTranslation(0, 0, self.figure.transFigure)
         self._renderer = FigureCanvasAgg(self.figure).get_renderer()
 
     def add_panels(self, count: int, *, columns: int, ticks: int) -> list[Axes]:
@@ -167,7 +170,7 @@ class Canvas:
 
     def _write(self, text: str, x: float, y: float, **style: Any) -> Artist:
         """x, y: inches from the lower left corner."""
-        return self.figure.text(x, y, text, transform=self.figure.dpi_scale_trans, **style)
+        return self.figure.text(x, y, text, transform=self._in_inches, **style)
 
     def _add_legend(self, labels: Mapping[str, str], *, bottom: float) -> Artist:
         handle = 0.45  # With the gaps beside it.
@@ -178,7 +181,7 @@ class Canvas:
             ["method"] * len(labels),
             loc="lower center",
             bbox_to_anchor=(self._width / 2, bottom),
-            bbox_transform=self.figure.dpi_scale_trans,
+            bbox_transform=self._in_inches,
             ncols=math.ceil(len(labels) / math.ceil(len(labels) / most_columns)),
             frameon=False,
             borderaxespad=0,

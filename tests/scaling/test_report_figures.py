@@ -2,6 +2,7 @@ import re
 
 import numpy as np
 import pytest
+from matplotlib.backends.backend_pdf import RendererPdf
 from matplotlib.text import Text
 
 from rl.cli import report
@@ -109,6 +110,15 @@ def test_pdfs_embed_truetype_fonts_and_stale_ones_are_named(sweep, monkeypatch):
     monkeypatch.setattr("rl.report.files._log.warning", lambda *parts: warnings.append(parts[-1]))
     report.main([str(sweep)])
     assert set(warnings[0].split(", ")) == {file.name for file in files if file.exists()}
+
+
+def test_a_pdf_has_its_label_and_legend_below_the_ticks_and_no_caption(sweep, monkeypatch):
+    heights = {}
+    monkeypatch.setattr(RendererPdf, "draw_text", lambda _, gc, x, y, text, *a, **k: heights.update({text: y}))
+    game_figures.draw_evaluations(*read(sweep)).save_pdf(sweep / "figure.pdf")
+    # In points, from the lower edge. A line of type takes 7.
+    assert 0 < heights["rainbow"] < heights["Agent steps"] - 7 < heights["10"] - 14
+    assert not any("runs" in text for text in heights)
 
 
 def test_a_users_file_is_not_replaced(sweep):
