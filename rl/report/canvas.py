@@ -17,7 +17,7 @@ from matplotlib.figure import Figure
 from matplotlib.font_manager import FontProperties
 from matplotlib.layout_engine import ConstrainedLayoutEngine
 from matplotlib.lines import Line2D
-from matplotlib.ticker import Locator, MaxNLocator, NullLocator
+from matplotlib.ticker import FixedLocator, Locator, MaxNLocator, NullLocator
 from matplotlib.transforms import Bbox, ScaledTranslation
 
 # Inches of a paper in two columns. Type has its true size at these widths.
@@ -154,6 +154,8 @@ class Canvas:
         # Laid out once, here. A figure that kept the engine would be drawn twice for each file.
         engine = ConstrainedLayoutEngine(rect=(left, bottom, 1 - left, 1 - bottom), h_pad=0.03, w_pad=0.04)
         engine.execute(self.figure)
+        for panel in self.figure.axes:
+            self._thin_ticks(panel)
 
     def save_png(self, path: Path) -> None:
         self.figure.savefig(path, dpi=_DPI)
@@ -164,6 +166,18 @@ class Canvas:
         self._caption.set_visible(False)
         self.figure.savefig(path, bbox_inches=box, metadata={"CreationDate": None})
         self._caption.set_visible(True)
+
+    def _thin_ticks(self, panel: Axes) -> None:
+        """Keep every other tick of the horizontal axis, for as long as their labels would touch."""
+        left, right = panel.get_xlim()
+        ticks = np.array([tick for tick in panel.xaxis.get_majorticklocs() if left <= tick <= right])
+        while len(ticks) > 1:
+            places = panel.get_xaxis_transform().transform([(tick, 0) for tick in ticks])[:, 0] / _DPI
+            widths = np.array([self.inches(_tick_label(tick, 0), SMALL_POINTS) for tick in ticks])
+            if (np.diff(places) > (widths[:-1] + widths[1:]) / 2 + _MARGIN / 2).all():
+                return
+            ticks = ticks[::2]
+            set_ticks(panel.xaxis, FixedLocator(ticks.tolist()))
 
     def _height_of(self, artist: Artist) -> float:
         return artist.get_window_extent(self._renderer).height / _DPI

@@ -46,7 +46,7 @@ def on_all_runs(results: Results) -> list[str]:
     if len({(run.game, run.protocol) for run in results.finished}) > len(results.games):
         sentences.append("The protocols of evaluation differ.")
     if results.left_out:
-        sentences.append(f"Left out: {counted(len(results.left_out), 'run')}, which the report lists.")
+        sentences.append("The report lists runs that were left out.")
     return sentences
 
 

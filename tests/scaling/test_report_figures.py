@@ -99,6 +99,14 @@ def test_long_names_stay_within_the_figure(sweep):
             assert all(canvas.figure.bbox.contains(*corner) for corner in text.get_window_extent().corners())
 
 
+def test_long_tick_labels_do_not_touch(tmp_path):
+    write_run(tmp_path, "breakout", 0, 0.0)  # A human-normalised score of -0.059.
+    results, _ = read(tmp_path, Naming("A name that leaves the panels little room", "rainbow"))
+    panel = aggregate_figures.draw_intervals(results, aggregates.aggregate_rows(results)).figure.axes[0]
+    first, second, *_ = (label.get_window_extent() for label in panel.get_xticklabels())
+    assert first.x1 < second.x0
+
+
 def test_pdfs_embed_truetype_fonts_and_stale_ones_are_named(sweep, monkeypatch):
     report.main([str(sweep), "--pdf"])
     files = list((sweep / "report").glob("*.pdf"))
