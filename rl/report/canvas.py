@@ -5,7 +5,7 @@ import textwrap
 from collections.abc import Mapping, Sequence
 from contextlib import AbstractContextManager
 from pathlib import Path
-from typing import Any
+from typing import Any, cast
 
 import matplotlib
 import numpy as np
@@ -18,7 +18,7 @@ from matplotlib.font_manager import FontProperties
 from matplotlib.layout_engine import ConstrainedLayoutEngine
 from matplotlib.lines import Line2D
 from matplotlib.ticker import FixedLocator, Locator, MaxNLocator, NullLocator
-from matplotlib.transforms import Bbox, ScaledTranslation
+from matplotlib.transforms import Affine2DBase, Bbox, ScaledTranslation
 
 # Inches of a paper in two columns. Type has its true size at these widths.
 COLUMN, PAGE = 3.25, 6.75
@@ -80,7 +80,8 @@ class Canvas:
         self._methods = list(methods)
         self._width, self._height = width, height
         # From the lower left corner, which moves when a PDF is cropped.
-        self._in_inches = self.figure.dpi_scale_trans + ScaledTranslation(0, 0, self.figure.transFigure)
+        corner = ScaledTranslation(0, 0, cast(Affine2DBase, self.figure.transFigure))
+        self._in_inches = self.figure.dpi_scale_trans + corner
         self._renderer = FigureCanvasAgg(self.figure).get_renderer()
 
     def add_panels(self, count: int, *, columns: int, ticks: int) -> list[Axes]:
