@@ -10,6 +10,8 @@ threads: null       # For torch and the CPU emulator. null: this process's share
 total_steps: ???    # The run ends at the first iteration boundary at or past this.
 run_dir: null       # null: a new directory under runs/.
 resume: null        # A run directory to continue.
+init_from: null     # A run directory whose weights a new run starts from, as far as they fit.
+callbacks: []       # Each is a module.Name, or {_target_: module.Name, argument: value}. See docs/lab.md.
 
 agent:
   action_masks: true  # Heed the env's, if it has any.
@@ -46,6 +48,7 @@ distributed:
 
 log:
   every_steps: 2_000  # Logging is the only time that the host waits for the device.
+  wandb: {}           # Arguments of wandb.init. Any, such as log.wandb.project=atari, turns Weights & Biases on.
 
 eval:
   episodes: 10          # 0: no evaluation.

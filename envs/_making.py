@@ -1,8 +1,6 @@
 """Make one Gymnasium env from a description. Workers import this file, so it does without torch."""
 
-import inspect
 import os
-import pkgutil
 import warnings
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
@@ -15,6 +13,7 @@ from gymnasium.wrappers import TimeLimit
 
 from envs import _spelling
 from envs._layers import layers, switch_off_checks
+from envs._names import accepts, resolve, split_file_name, target_and_options
 from envs._outermost import InWorker
 from envs._seeding import repeatable_entropy, seed_process
 
@@ -24,28 +23,18 @@ DEFAULT_STEP_LIMIT = 27_000
 Wrapper = str | Mapping[str, Any] | Callable[[Any], Any]
 
 
-def resolve(name: str) -> Any:
-    """Import "package.module.Name" or "package.module:Name"."""
-    try:
-        return pkgutil.resolve_name(name)
-    except (ImportError, AttributeError, ValueError) as error:
-        raise ValueError(
-            f"Cannot import {name} ({error}). Write it as module.Name, with the module installed or in the current "
-            "directory."
-        ) from error
-
-
-def accepts(function: Callable[..., Any], parameter: str) -> bool:
-    return parameter in inspect.signature(function).parameters
-
-
 @dataclass(frozen=True)
 class Maker:
-    source: Any  # An id, a factory or an env.
+    given: Any  # An id, a factory, a factory's file and name, or an env.
     kwargs: Mapping[str, Any]
     wrappers: Sequence[Wrapper]
     max_episode_steps: int | None
     reads_masks: bool = True
+
+    @property
+    def source(self) -> Any:
+        """Each worker imports a factory's file itself: what is in it has no name that pickle could send."""
+        return resolve(self.given) if isinstance(self.given, str) and split_file_name(self.given) else self.given
 
     def single(self) -> Any:
         """Return one env. A factory may turn out to give a vector env."""
@@ -56,7 +45,7 @@ class Maker:
                     env = gymnasium.make(self.source, **{**own, **self.kwargs})
             else:
                 env = self.source(**self.kwargs) if callable(self.source) else self.source
-            env = self._wrapped(env)
+            env = wrapped(env, self.wrappers)
         if isinstance(env, VectorEnv):
             return env
         switch_off_checks(env)
@@ -72,7 +61,7 @@ class Maker:
                 env = self.source(num_envs=num_envs, **{**place, **self.kwargs})
             else:
                 env = self.source
-            return self._wrapped(env)
+            return wrapped(env, self.wrappers)
 
     def in_worker(self, number: int, seed: int, parent: int) -> gymnasium.Env[Any, Any]:
         """Gymnasium also calls this once in the process `parent`, to learn the spaces."""
@@ -107,16 +96,15 @@ class Maker:
                 raise ValueError(_spelling.OLD_API) from error
             raise
 
-    def _wrapped(self, env: Any) -> Any:
+
+def wrapped(env: Any, wrappers: Sequence[Wrapper]) -> Any:
+    _require_env(env)
+    for wrapper in wrappers:
+        target, options = target_and_options(wrapper, "wrapper")
+        options.pop("_partial_", None)  # Hydra's word for "call it later, with the env", which is what happens.
+        env = _wrap(env, _find_wrapper(target) if isinstance(target, str) else target, options)
         _require_env(env)
-        for wrapper in self.wrappers:
-            options = dict(wrapper) if isinstance(wrapper, Mapping) else {"_target_": wrapper}
-            if (target := options.pop("_target_", None)) is None:
-                raise ValueError(f"The wrapper {wrapper} has no _target_. Name its class with that key.")
-            options.pop("_partial_", None)  # Hydra's word for "call it later, with the env", which is what happens.
-            env = _wrap(env, _find_wrapper(target) if isinstance(target, str) else target, options)
-            _require_env(env)
-        return env
+    return env
 
 
 class DefaultLimit(TimeLimit):

@@ -13,14 +13,18 @@ from torch import Tensor
 from envs.observations import Obs, as_space, leaves, map_obs, picture_axes, tensor_dtype, zeros
 from envs.protocol import DeviceEnv, Step
 
-__all__ = ["ClipReward", "FrameStack", "LifeLossTerminates", "ToDevice", "Transform"]
+__all__ = ["ClipReward", "FrameStack", "LifeLossTerminates", "ToDevice", "Transform", "Wrapper"]
 
 _MOST_FRAMES, _LONGEST_SIDE = 1000, 4096
 _NO_SNAPSHOTS = "A snapshot would lack the frames of FrameStack. Use state_dict and load_state_dict."
 
 
-class _Wrapper(VectorWrapper, DeviceEnv):  # type: ignore[misc]
-    """It passes on `ram`, `sample_actions`, `snapshot`, `restore` and `to`, where the env within has them."""
+class Wrapper(VectorWrapper, DeviceEnv):  # type: ignore[misc]
+    """The base of a wrapper that stays on the device: override `step` or `reset`, and use `self.env`.
+
+    It passes on `ram`, `sample_actions`, `snapshot`, `restore` and `to`, where the env within has them. One that keeps
+    state must add it to `state_dict` and `load_state_dict`.
+    """
 
     env: DeviceEnv
     autoreset_mode = AutoresetMode.SAME_STEP
@@ -71,7 +75,7 @@ class _Wrapper(VectorWrapper, DeviceEnv):  # type: ignore[misc]
         self.observation_space = batch_space(self.single_observation_space, self.num_envs)
 
 
-class LifeLossTerminates(_Wrapper):
+class LifeLossTerminates(Wrapper):
     """Report a lost life as `terminated`. The game goes on; `info["game_over"]` says when it has really ended.
 
     This is for loops of your own. The trainer has `agent.terminal_on_life_loss`.
@@ -85,7 +89,7 @@ class LifeLossTerminates(_Wrapper):
         return Step(obs, reward, terminated | info["life_lost"], truncated, info)
 
 
-class ClipReward(_Wrapper):
+class ClipReward(Wrapper):
     """Limit each step's reward to [-1, 1]. `info["raw_reward"]` has it as it was."""
 
     def step(self, actions: Tensor, *others: Tensor) -> Step:
@@ -93,7 +97,7 @@ class ClipReward(_Wrapper):
         return step._replace(reward=step.reward.clamp(-1, 1), info={"raw_reward": step.reward, **step.info})
 
 
-class FrameStack(_Wrapper):
+class FrameStack(Wrapper):
     """Give every leaf a new axis 1 of its last `size` values. A replay then stores each of them once."""
 
     def __init__(self, env: DeviceEnv, size: int) -> None:
@@ -152,7 +156,7 @@ class FrameStack(_Wrapper):
         return MultiDiscrete(sizes, space.dtype, start=starts)
 
 
-class Transform(_Wrapper):
+class Transform(Wrapper):
     """Change one Box of the observation, on the device. The steps apply in this order, and axes count within one env.
 
     If the env stacks its frames, each frame is changed by itself, and axes count within one frame.
@@ -242,7 +246,7 @@ class Transform(_Wrapper):
         return (x.float() - self._mean) / self._std if self._scaled else x
 
 
-class ToDevice(_Wrapper):
+class ToDevice(Wrapper):
     """Feed a learner on `device` from an env on another, such as the CPU emulator. Only the actions travel back."""
 
     def __init__(self, env: DeviceEnv, device: torch.device | str) -> None:

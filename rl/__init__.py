@@ -1,7 +1,14 @@
 """Agents, their parts and the training loop. What `__all__` names is public; the modules may change in any release."""
 
 import importlib
+from pathlib import Path
 from typing import TYPE_CHECKING, Any
+
+import envs
+
+_place = next(iter(getattr(envs, "__path__", ())), str(envs.__file__))
+if not Path(_place, "atari/games.toml").exists():
+    raise ImportError(f"{_place} hides Resident RL's package `envs`. Rename it, or move it into a package of your own.")
 
 _HOMES = {
     "agents.a2c": ("A2CAgent",),
@@ -19,6 +26,9 @@ _HOMES = {
     "networks.noise": ("Noise",),
     "networks.policies": ("ActorCritic", "QNetwork", "Torso"),
     "networks.values": ("CategoricalValue", "FixedQuantileValue", "QuantileValue", "ScalarValue"),
+    "runs.callbacks": ("Callback", "Run"),
+    "runs.export": ("export_policy",),
+    "runs.library": ("train",),
     "runs.policy": ("load_policy",),
     "storage.replay": ("Batch", "Replay"),
     "storage.rollout": ("Rollout",),
@@ -62,6 +72,9 @@ if TYPE_CHECKING:
         QuantileValue as QuantileValue,
         ScalarValue as ScalarValue,
     )
+    from rl.runs.callbacks import Callback as Callback, Run as Run
+    from rl.runs.export import export_policy as export_policy
+    from rl.runs.library import train as train
     from rl.runs.policy import load_policy as load_policy
     from rl.storage.replay import Batch as Batch, Replay as Replay
     from rl.storage.rollout import Rollout as Rollout

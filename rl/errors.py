@@ -4,6 +4,8 @@ from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from difflib import get_close_matches
 
+_FEW = 12
+
 
 class UserError(Exception):
     """A failure whose message names the cause and the remedy. The commands print it without a traceback."""
@@ -26,7 +28,9 @@ def wrapping_env_errors(title: str) -> Iterator[None]:
 
 
 def suggest(name: str, known: Iterable[str]) -> str:
-    """Return a sentence with the known name nearest to `name`, or with all of them if none is near."""
+    """Return a sentence with the known name nearest to `name`, or if none is near and they are few, with all."""
     known = sorted(known)
     nearest = get_close_matches(name, known, n=1)
-    return f"Did you mean {nearest[0]}?" if nearest else f"Choose from: {', '.join(known)}."
+    if not nearest and len(known) > _FEW:
+        nearest = get_close_matches(name, known, n=3, cutoff=0)
+    return f"Did you mean {' or '.join(nearest)}?" if nearest else f"Choose from: {', '.join(known)}."

@@ -12,7 +12,7 @@ from envs.atari._resets import mask_of
 from envs.atari._snapshots import Indices, rows_of
 from envs.observations import Obs
 from envs.protocol import DeviceEnv, Step
-from envs.wrappers import ClipReward, LifeLossTerminates, _Wrapper
+from envs.wrappers import ClipReward, LifeLossTerminates, Wrapper
 
 
 def make_env(game: str | list[str], preset: Literal["training", "evaluation"], **settings: Any) -> VectorEnv:
@@ -30,7 +30,7 @@ def make_env(game: str | list[str], preset: Literal["training", "evaluation"], *
     return GameScores(ClipReward(LifeLossTerminates(FireAfterLostLife(env) if env._fires else env)))
 
 
-class FireAfterLostLife(_Wrapper):
+class FireAfterLostLife(Wrapper):
     """The step that loses a life also plays the next one's first frames, which are in no observation."""
 
     env: AtariEnv
@@ -45,7 +45,7 @@ class FireAfterLostLife(_Wrapper):
         return Step(served["obs"], reward + served["reward"], terminated, truncated, info | {"lives": served["lives"]})
 
 
-class GameScores(_Wrapper):
+class GameScores(Wrapper):
     """Adds `score`, each game's raw score so far, and `finished`, where this step ended the game."""
 
     def __init__(self, env: DeviceEnv) -> None:

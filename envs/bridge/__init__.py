@@ -34,7 +34,8 @@ def from_gymnasium(
 ) -> DeviceEnv:
     """Return `source` as a batch of envs whose results are tensors on `device`.
 
-    source: an id or "module:Id"; a function that makes an env; an env; or a vector env, which keeps its own size.
+    source: an id or "module:Id"; a function that makes an env, or its "path/to/file.py:Name"; an env; or a vector
+        env, which keeps its own size.
     kwargs: for the id or the function.
     wrappers: each a class, its dotted name, or a dict of `_target_` and keyword arguments.
     vectorization: "sync" steps the envs in this process and "async" each in its own. With "vector", the id's own

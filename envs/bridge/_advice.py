@@ -41,6 +41,8 @@ def _on_wrappers(env: Any, maker: Maker) -> Iterator[str]:
             f"Under {foreign}, {type(inner).__name__} is no longer a device env: no CUDA graph holds it, a run does "
             "not resume exactly, and a replay stores whole stacks of frames. Those of envs.wrappers keep all that."
         )
+    if type(inner).__module__.startswith("envs.atari") and isinstance(inner, gymnasium.Env):
+        yield "Single Atari envs go through NumPy one by one. env=atari, or AtariEnv, is many times faster."
     if type(inner).__name__ == "AtariVectorEnv" and isinstance(maker.source, str):
         if maker.kwargs.get("reward_clipping", True):
             yield "ALE's vector env clips its rewards, and so the scores. Give it reward_clipping=false."

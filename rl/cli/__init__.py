@@ -60,7 +60,10 @@ def set_up_process() -> None:
     logger.setLevel(logging.INFO)
     logger.handlers, logger.propagate = [_Console()], False
     warnings.formatwarning = _format_ours_plainly  # type: ignore[assignment]
-    # A user's env or encoder may be a file in the current directory. It comes last, so it hides no package.
+    # A user's env or encoder may be a file in the current directory. It comes last, so it hides no package but an
+    # editable one that is not yet imported.
+    for package in ("envs", "conf"):
+        importlib.import_module(package)
     if (here := str(Path.cwd())) not in sys.path:
         sys.path.append(here)
 

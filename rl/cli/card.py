@@ -8,7 +8,8 @@ from typing import Any
 import torch
 
 from rl.config.compose import build_config
-from rl.config.sections import AtariConfig, Config
+from rl.config.env_sections import AtariConfig
+from rl.config.sections import Config
 from rl.device.memory import free_memory
 from rl.errors import UserError
 from rl.storage.replay import bytes_per_transition

@@ -12,16 +12,19 @@ import torch
 from gymnasium.vector import VectorEnv
 
 from rl.cli.real_ale import RealAle
-from rl.cli.settings import load_saved_config, parse_overrides
+from rl.cli.settings import parse_overrides
 from rl.cli.wiring import explaining_out_of_memory, make_eval_env, set_up_device, task_name, thread_count
-from rl.config.sections import AtariConfig, CartPoleConfig, Config
+from rl.config.env_sections import AtariConfig, CartPoleConfig
+from rl.config.sections import Config
 from rl.errors import UserError
 from rl.report.scores import human_normalized
 from rl.runs.clips import encode_gif
+from rl.runs.export import export_policy
 from rl.runs.policy import load_policy
 from rl.runs.run_dir import RunDir
+from rl.runs.saved_config import load_saved_config
 from rl.training.evaluate import Evaluation
-from rl.training.protocol import acting_of, evaluate_as_configured, protocol_of
+from rl.training.protocol import evaluate_as_configured, protocol_of
 
 # The settings and sections that a trained policy does not depend on.
 _FREE = (
@@ -67,12 +70,16 @@ def main(arguments: Sequence[str]) -> None:
     with explaining_out_of_memory():
         device = set_up_device(config)
         with closing(_make_env(config, device, in_ale=options.ale)) as env:
+            if options.export:
+                export_policy(load_policy(options.run_dir, env), env, options.export)
+                print(f"Wrote {options.export}")
+                return
             result = evaluate_as_configured(config, load_policy(options.run_dir, env), env, steps=steps)
             protocol = protocol_of(config, env)
     assert result is not None  # Nothing asks it to stop.
     task = task_name(config)
     print(f"{config.agent.name} on {task}{' in ale-py' if options.ale else ''}, on device {device}")
-    print(f"Protocol: {protocol}; {acting_of(config, steps)}")
+    print(f"Protocol: {protocol}; {config.eval.acting_at(steps)}")
     for game, own in result.tasks.items() or [(task, result)]:
         print(f"Score{f' on {game}' * bool(result.tasks)}: {own}")
         if isinstance(config.env, AtariConfig):
@@ -85,10 +92,14 @@ def _parser() -> argparse.ArgumentParser:
     parser = argparse.ArgumentParser("resident-eval", description="Score the policy that a run saved.")
     parser.add_argument("run_dir", type=Path, help="the directory that training wrote")
     parser.add_argument(
-        "overrides", nargs="*", metavar="key=value", help=f"eval.episodes=30, say. These can change: {', '.join(_FREE)}"
+        "overrides",
+        nargs="*",
+        metavar="key=value",
+        help="any that the policy does not depend on, such as eval.episodes=30 or env.mode=1",
     )
     parser.add_argument("--video", type=Path, metavar="FILE.gif", help="write the first episode as an animation")
     parser.add_argument("--frames", type=Path, metavar="DIR", help="write the first episode as one PNG a step")
+    parser.add_argument("--export", type=Path, metavar="FILE", help="write the policy as .onnx or .pt2, and play none")
     parser.add_argument("--ale", action="store_true", help="play in ale-py's emulator instead, as a cross-check")
     return parser
 
@@ -109,6 +120,8 @@ def _configure(options: argparse.Namespace) -> Config:
         raise UserError(f"--ale is for Atari runs, and this is a run of {config.env.name}.")
     if films and isinstance(config.env, CartPoleConfig):
         raise UserError("--video and --frames are for Atari runs and Gymnasium envs. env=cartpole draws nothing.")
+    if options.export and (films or options.ale):
+        raise UserError("--export plays no game. Use it without --video, --frames and --ale.")
     if films and options.ale:
         raise UserError("ale-py's vector env does not render. Use --video and --frames without --ale.")
     if overrides.get("eval.episodes") == 0 or (films and overrides.get("eval.clip_steps") == 0):

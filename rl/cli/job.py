@@ -56,7 +56,9 @@ def run_job(
         if requests.should_stop():
             raise JobError("The sweep was stopped.")
         directory = _directory_of(job, launch, sweep)
-        if (summary := directory.read_summary()) and summary["steps"] >= job.config.total_steps:
+        if (summary := directory.read_summary()) and (
+            summary["steps"] >= job.config.total_steps or "ended_early" in summary
+        ):
             _log.info("Skipping %s, which has finished", directory.path.name)
             return summary["eval_return"]
         directory.write_failure(None)

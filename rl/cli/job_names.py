@@ -16,9 +16,10 @@ from rl.cli.settings import load_config, read_arguments
 from rl.cli.wiring import task_name
 from rl.config.agent_file import is_agent_file
 from rl.config.compose import apply
+from rl.config.env_sections import AtariConfig
 from rl.config.identity import essential
 from rl.config.migrations import ADDED_KEYS
-from rl.config.sections import AtariConfig, Config
+from rl.config.sections import Config
 from rl.errors import UserError
 from rl.runs.run_dir import RunDir
 from rl.runs.sweep_dir import SweepDir
@@ -121,7 +122,7 @@ def _method(config: Config) -> str:
         values["env.game"] = [_game(game) for game in config.env.games]
     # So that a new key does not rename a job which it leaves as it was.
     for added in ADDED_KEYS:
-        if values.get(key := f"{added.section}.{added.key}", ...) == added.old_value:
+        if values.get(key := f"{added.section}.{added.key}".lstrip("."), ...) == added.old_value:
             del values[key]
     return _digest(values)
 

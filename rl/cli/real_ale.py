@@ -10,7 +10,7 @@ from gymnasium.vector import AutoresetMode, VectorEnv
 from torch import Tensor
 
 from envs.atari import game_id
-from rl.config.sections import AtariConfig
+from rl.config.env_sections import AtariConfig
 from rl.errors import UserError
 
 # What `AtariVectorEnv` cannot be told otherwise.
@@ -26,6 +26,8 @@ class RealAle(VectorEnv):
     def __init__(self, config: AtariConfig, device: torch.device, *, num_envs: int, threads: int) -> None:
         if config.color_mode == "ram" or any(getattr(config, key) != value for key, value in _FIXED.items()):
             raise UserError("--ale plays 84x84 pictures of a game's default mode and difficulty, and this run differs.")
+        if config.wrappers or config.transforms:
+            raise UserError("--ale plays without env.wrappers and env.transforms, and this run has some.")
         if not isinstance(config.game, str):
             raise UserError("--ale plays one game, and this run has a list of them.")
         try:

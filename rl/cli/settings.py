@@ -12,48 +12,18 @@ from hydra.errors import HydraException
 from omegaconf import OmegaConf
 
 from rl.cli.card import config_for_device
-from rl.config.agent_file import is_agent_file, with_agent_file
-from rl.config.compose import GROUPS, apply, build_config
-from rl.config.identity import is_within
+from rl.config.agent_file import is_agent_file
+from rl.config.compose import GROUPS, build_config
 from rl.config.migrations import migrate
 from rl.config.other_names import keys_meant_by
-from rl.config.schema import flatten, is_none, spelt_as_one_of
+from rl.config.schema import flatten
 from rl.config.sections import Config
-from rl.config.yaml_file import TEXT_KEYS, as_written, read_yaml
+from rl.config.yaml_file import TEXT_KEYS, read_yaml
 from rl.errors import UserError
-from rl.runs.run_dir import RunDir
+from rl.runs.saved_config import config_to_resume
 
 SWEEP_GROUPS = ("sweep", "launcher")
 _BEGAN = time.localtime()
-# The settings and sections on which no saved tensor depends.
-_FREE_ON_RESUME = (
-    "total_steps",
-    "device",
-    "threads",
-    "learner.cuda_graph",
-    "learner.compile",
-    "learner.tf32",
-    "learner.bf16",
-    "learner.deterministic",
-    "distributed",
-    "log",
-    "eval",
-    "checkpoint",
-    "env.consoles_per_warp",
-    "env.translate",
-    "env.device",
-    "env.vectorization",
-    "optimizer.learning_rate",
-    "optimizer.rate_factor",
-    "optimizer.max_grad_norm",
-    "optimizer.weight_decay",
-    "agent.search_path",
-    "agent.epsilon",
-    "agent.entropy_weight",
-    "agent.samples_per_insert",
-    "agent.target_period_updates",
-    "replay.importance_exponent",
-)
 
 
 def load_config(arguments: Sequence[str], *, has_gpu: bool | None = None) -> Config:
@@ -63,10 +33,7 @@ def load_config(arguments: Sequence[str], *, has_gpu: bool | None = None) -> Con
     overrides = read_arguments(arguments)
     if overrides.get("resume") is None:
         return config_for_device(overrides, has_gpu=has_gpu)
-    directory = RunDir(overrides["resume"])
-    if (other := overrides.pop("run_dir", None)) and RunDir(other).path.resolve() != directory.path.resolve():
-        raise UserError(f"run_dir={other} cannot apply: a resumed run stays in {directory.path}. Copy it first.")
-    return load_saved_config(directory, overrides, free=(*_FREE_ON_RESUME, "resume"))
+    return config_to_resume(overrides)
 
 
 def key_of(argument: str) -> str:
@@ -78,36 +45,6 @@ def read_arguments(arguments: Sequence[str]) -> dict[str, Any]:
     overrides = parse_overrides(arguments)
     path = overrides.pop("config", None)
     return overrides if path is None else _read_user_file(Path(path).expanduser()) | overrides
-
-
-def load_saved_config(directory: RunDir, overrides: dict[str, Any], *, free: Sequence[str]) -> Config:
-    """Return a run's config with `overrides`, which may change only the keys and sections in `free`."""
-    overrides = dict(with_agent_file(overrides))
-    if "agent.name" in overrides:
-        overrides.pop("agent", None)  # What the agent's file builds on.
-    # The agent's code may have moved.
-    saved = apply(directory.read_config(), {key: overrides[key] for key in overrides.keys() & {"agent.search_path"}})
-    # Naming the run's own groups again is harmless, so `resume=` can be added to the command that began it.
-    values = {f"{key}.name" if key in GROUPS and key != "recipe" else key: value for key, value in overrides.items()}
-    before = flatten(dataclasses.asdict(saved))
-
-    for key in [key for key in values if key.removesuffix(".name") in GROUPS]:
-        values[key] = (
-            None if key == "recipe" and is_none(values[key]) else spelt_as_one_of(values[key], [before.get(key)])
-        )
-
-    def refuse_changes(after: dict[str, Any]) -> None:
-        for key, value in after.items():
-            if value != before.get(key) and not is_within(key, tuple(free)):
-                raise UserError(
-                    f"{key}={value} cannot apply: {directory.path} was trained with {before.get(key)}. "
-                    f"Start a new run for that. These can change: {', '.join(n for n in free if n != 'resume')}."
-                )
-
-    refuse_changes({key: value for key, value in values.items() if key.removesuffix(".name") in GROUPS})
-    config = apply(as_written(dataclasses.asdict(saved)), values)
-    refuse_changes(flatten(dataclasses.asdict(config)))
-    return config
 
 
 def parse_overrides(arguments: Sequence[str]) -> dict[str, Any]:
@@ -125,7 +62,9 @@ def parse_overrides(arguments: Sequence[str]) -> dict[str, Any]:
         if key == "env.game" and (listed := re.fullmatch(r"\[([^][]*)\]", text)):
             overrides[key] = [name.strip(" '\"") for name in listed[1].split(",") if name.strip()]
             continue
-        if key in TEXT_KEYS or (key == "agent" and is_agent_file(text.strip("'\"")) and "," not in text):
+        if key in TEXT_KEYS or (
+            key == "agent" and (is_agent_file(text.strip("'\"")) or ".py:" in text) and "," not in text
+        ):
             quoted = len(text) > 1 and text[0] == text[-1] and text[0] in "'\""
             overrides[key] = None if text == "null" else text[1:-1] if quoted else text
             continue

@@ -2,57 +2,27 @@
 
 import dataclasses
 import logging
-import re
 from collections.abc import Callable, Sequence
 from contextlib import ExitStack, closing
-from pathlib import Path
 from typing import Any
 
 import torch
 
 from rl.cli import card
+from rl.cli.help import help_text
 from rl.cli.settings import load_config
 from rl.cli.wiring import explaining_out_of_memory, make_env, make_eval_env, set_up_device, task_name
-from rl.config.compose import GROUPS, group_options
 from rl.config.sections import Config
 from rl.config.yaml_file import to_yaml
 from rl.device.distributed import Ranks
-from rl.errors import UserError
-from rl.runs.resuming import finished_summary, require_checkpoint, resume
+from rl.runs.callbacks import make_callbacks
+from rl.runs.resuming import finished_summary, require_checkpoint
 from rl.runs.run import run
 from rl.runs.run_dir import RunDir
+from rl.runs.starting import open_directory, reserve
 from rl.storage.spaces import Spaces
 from rl.training.protocol import protocol_of
 from rl.training.trainer import Trainer
-
-_HELP = """\
-usage: resident-train [--cfg | -m] [key=value ...]       (in a checkout: python train.py)
-
-Train an agent with its envs, replay and learner on one device.
-
-groups:
-{groups}
-  agent= also takes the YAML file of an agent of your own.
-
-common settings:
-  env.game=pong         env.num_envs=16      device=auto|cpu|cuda|cuda:1
-  total_steps=1e6       seed=0               threads=4
-  replay.capacity=1e6   eval.episodes=10     checkpoint.every_steps=1e5
-  run_dir=DIR           resume=DIR           config=FILE.yaml
-
-options:
-  --cfg                 print every setting as the other arguments leave it, and exit
-  -m                    run a sweep over values with commas; sweep= names games, and launcher= says where
-  --help                print this, and exit
-
-examples:
-  resident-train agent=rainbow
-  resident-train agent=dqn env.game=breakout recipe=paper
-  resident-train agent=rainbow agent.noisy=false replay.prioritized=false
-  resident-train agent=a2c env=cartpole
-  resident-train agent=dqn env=gym env.id=Acrobot-v1
-  resident-train -m env.game=pong,breakout seed=0,1,2 launcher=together
-  resident-train resume=runs/rainbow-pong-20260101-120000 total_steps=2e6"""
 
 OnStart = Callable[[Trainer], None]
 
@@ -61,9 +31,7 @@ _log = logging.getLogger(__name__)
 
 def main(arguments: Sequence[str]) -> None:
     if {"-h", "--help"} & set(arguments):
-        folders = {name: name for name in GROUPS} | {name: f"multirun/{name}" for name in ("sweep", "launcher")}
-        lines = (f"  {name + '=':10}{', '.join(group_options(folder))}" for name, folder in folders.items())
-        print(_HELP.format(groups="\n".join(lines)))
+        print(help_text([each for each in arguments if each not in ("-h", "--help", "-m", "--multirun")]))
     elif "--cfg" in arguments:
         # Hydra's own spelling is `--cfg job`.
         config = load_config([argument for argument in arguments if argument not in ("--cfg", "job")])
@@ -92,11 +60,8 @@ def train(config: Config, *, in_a_sweep: OnStart | None = None) -> dict[str, Any
 
 def _train_on(config: Config, device: torch.device, ranks: Ranks, in_a_sweep: OnStart | None) -> dict[str, Any] | None:
     with ExitStack() as stack:
-        # Whatever can be refused is refused before anything is written.
-        if config.resume and ranks.leads:
-            stack.enter_context(RunDir(config.resume).locked())
-        elif config.run_dir and ranks.leads:
-            RunDir(config.run_dir).require_unused()
+        callbacks = make_callbacks(config.callbacks)
+        reserve(config, ranks, stack)
         num_envs = ranks.share(config.env.num_envs, "env.num_envs")
         env = stack.enter_context(closing(make_env(config, device, num_envs=num_envs)))
         if not config.resume and not in_a_sweep:
@@ -105,24 +70,11 @@ def _train_on(config: Config, device: torch.device, ranks: Ranks, in_a_sweep: On
         trainer = Trainer(config, env, ranks)
         evaluates = config.eval.episodes and ranks.leads
         eval_env = stack.enter_context(closing(make_eval_env(config, device))) if evaluates else None
-        directory = RunDir(config.resume or config.run_dir or "")
-        if config.resume:
-            resume(trainer, directory)
-        elif ranks.leads:
-            if not config.run_dir:
-                name = re.sub(r"[^\w.-]", "_", f"{config.agent.name}-{task_name(config)}")
-                directory = RunDir.create_under(Path("runs"), name)
-            stack.enter_context(directory.locked())
-            directory.require_unused()  # Another process may have come and gone while the envs were made.
-        if ranks.leads:
-            directory.write_config(config)
-        directory = ranks.broadcast(directory)
-        if not directory.config.exists():
-            raise UserError(f"Rank {ranks.rank} cannot see {directory.path}. Put run_dir on a shared file system.")
+        directory = open_directory(trainer, stack, task=task_name(config))
         _describe(trainer, directory)
         if in_a_sweep:
             in_a_sweep(trainer)
-        return run(trainer, eval_env, directory, task=task_name(config))
+        return run(trainer, eval_env, directory, task=task_name(config), callbacks=callbacks).summary
 
 
 def _describe(trainer: Trainer, directory: RunDir) -> None:
@@ -146,9 +98,3 @@ def _describe(trainer: Trainer, directory: RunDir) -> None:
             trainer.warmup_steps,
         )
     _log.info("Run directory: %s", directory.path)
-    if trainer.ranks.leads and trainer.steps < config.total_steps and not trainer.learns_by(config.total_steps):
-        _log.warning(
-            "This run ends before it learns: total_steps=%d is within the warm-up, which takes %d steps. "
-            "Raise it, or lower %s.",
-            *(config.total_steps, trainer.warmup_steps, "replay.min_size" if trainer.replays else "agent.warmup_steps"),
-        )

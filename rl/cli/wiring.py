@@ -13,14 +13,16 @@ import gymnasium
 import torch
 
 from envs._machine import usable_cores
-from envs._making import resolve
+from envs._making import wrapped
+from envs._names import resolve, split_file_name
 from envs.atari import AtariEnv, BuildError, game_id
 from envs.atari._roms import find_rom
 from envs.bridge import from_gymnasium
 from envs.cartpole import CartPoleEnv
 from envs.protocol import DeviceEnv
 from envs.wrappers import FrameStack, ToDevice, Transform
-from rl.config.sections import AtariConfig, CartPoleConfig, Config, GymConfig
+from rl.config.env_sections import AtariConfig, CartPoleConfig, GymConfig, PythonEnvConfig
+from rl.config.sections import Config
 from rl.device.choice import choose_kernels, find_device
 from rl.device.distributed import ALONE, Ranks
 from rl.device.memory import reuse_freed_host_memory
@@ -89,6 +91,11 @@ def game_name(game: str) -> str:
 def make_env(config: Config, device: torch.device, *, num_envs: int, for_evaluation: bool = False) -> DeviceEnv:
     """Return envs that give their results on `device`, wherever `env.device` makes them run."""
     settings, renders = config.env, for_evaluation and config.eval.clip_steps > 0
+    if isinstance(settings, PythonEnvConfig):
+        raise UserError(
+            "This run's env was made in Python, so a command cannot make it again. Go on with it through rl.train, "
+            "and play it through rl.load_policy."
+        )
     home = find_device("env.device", settings.device, device.index or 0) if settings.device else device
     require_task(config)
     env: DeviceEnv
@@ -102,11 +109,11 @@ def make_env(config: Config, device: torch.device, *, num_envs: int, for_evaluat
                 env = _make_gym_env(settings, home, num_envs=num_envs, renders=renders, masks=masks)
         else:
             options: dict[str, Any] = dataclasses.asdict(settings) | {"num_envs": num_envs, "device": home}
-            del options["name"]
+            del options["name"], options["wrappers"], options["transforms"]
             if for_evaluation:
                 # A scored episode is a whole one.
                 options |= {"warmup_steps": 0, "render_mode": "rgb_array" if renders else None}
-            env = AtariEnv(**options, num_threads=thread_count(config))
+            env = _wrap_atari(AtariEnv(**options, num_threads=thread_count(config)), settings)
     except ValueError as error:
         raise (NoMemoryError if "GB free" in str(error) else UserError)(f"env: {error}") from error
     except BuildError as error:
@@ -114,11 +121,28 @@ def make_env(config: Config, device: torch.device, *, num_envs: int, for_evaluat
     return env if home == device else ToDevice(env, device)
 
 
+def _wrap_atari(env: DeviceEnv, settings: AtariConfig) -> DeviceEnv:
+    for wrapper in settings.wrappers:
+        try:
+            env = wrapped(env, [wrapper])
+            if not isinstance(env, DeviceEnv):
+                raise ValueError(f"{type(env).__name__} does not give a DeviceEnv.")
+        except ValueError as error:
+            raise ValueError(f"{error} With env=atari, a wrapper is a subclass of envs.wrappers.Wrapper.") from error
+    try:
+        for transform in settings.transforms:
+            env = Transform(env, **transform)
+    except TypeError as error:
+        raise ValueError(f"{error}. A transform takes squeeze, permute, resize, mean and std.") from error
+    return env
+
+
 def _make_gym_env(settings: GymConfig, device: torch.device, *, num_envs: int, renders: bool, masks: bool) -> DeviceEnv:
+    factory = str(settings.factory)
     try:
         with ExitStack() as on_failure:
             env = from_gymnasium(
-                settings.id or resolve(str(settings.factory)),
+                settings.id or (factory if split_file_name(factory) else resolve(factory)),
                 num_envs,
                 device,
                 kwargs={"render_mode": "rgb_array"} | settings.kwargs if renders else settings.kwargs,

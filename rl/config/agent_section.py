@@ -12,7 +12,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, ClassVar
 
-from envs._making import resolve
+from envs._names import resolve, split_file_name
 from rl.config.types import Positive
 from rl.errors import UserError
 
@@ -39,7 +39,9 @@ class AgentSection:
 
 def import_agent(target: object, search_path: object) -> type:
     source = module_file(str(target), Path(search_path)) if isinstance(search_path, str) else None
-    if source and source.is_file():
+    if source and source.is_file() and (parts := split_file_name(str(target))):
+        target = f"{source}:{parts[1]}"
+    elif source and source.is_file():
         _import_from(str(search_path), module_name(str(target)), source)
     try:
         return require_agent(resolve(str(target)))
@@ -52,6 +54,8 @@ def module_name(target: str) -> str:
 
 
 def module_file(target: str, folder: Path) -> Path:
+    if parts := split_file_name(target):
+        return folder / parts[0]
     return folder / f"{module_name(target).replace('.', '/')}.py"
 
 
@@ -61,12 +65,13 @@ def _import_from(folder: str, name: str, source: Path) -> None:
     try:
         found = Path(importlib.import_module(name).__file__ or "")
     except ImportError as error:
-        raise UserError(f"agent._target_: cannot import {source}: {error}") from error
+        advice = f"If a package hides its folder, name it by its file: {source.relative_to(folder)}:Name."
+        raise UserError(f"agent._target_: cannot import {source}: {error}. {advice}") from error
     finally:
         sys.path.remove(folder)
         sys.path += [] if folder in sys.path else [folder]
     if not (found.is_file() and filecmp.cmp(found, source, shallow=False)):
-        raise UserError(f"{source} cannot be imported: {name} already means {found}. Rename one of them.")
+        raise UserError(f"{source} cannot be imported: {name} already means {found}. Rename it, or write file.py:Name.")
 
 
 def require_agent(found: Any) -> type:

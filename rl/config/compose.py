@@ -10,33 +10,36 @@ import functools
 import logging
 import math
 import re
-from importlib.resources import files
+from pathlib import Path
 from typing import Any, cast
 
 from omegaconf import OmegaConf
 from omegaconf.errors import OmegaConfBaseException
 
 from envs import _ids
+from envs._names import split_file_name
 from rl.config.agent_file import with_agent_file
 from rl.config.agent_section import default_values, import_agent, require_agent, section_of
 from rl.config.identity import is_within
-from rl.config.other_names import keys_meant_by
+from rl.config.other_names import suggest_keys
 from rl.config.schema import flatten, is_none, parse, spelt_as_one_of
 from rl.config.sections import Config
 from rl.errors import UserError, suggest
 
+# Not found by importing it, since many projects have a `conf` of their own.
+CONF = Path(__file__).parents[2] / "conf"
 # Later ones win.
 GROUPS = ("agent", "env", "recipe", "network")
 _DEFAULT_CHOICES = {"agent": "rainbow", "env": "atari"}
 _OWN_AGENT = "_own"
 # The sections whose keys are the user's own.
-_OPEN = ("env.kwargs", "network.encoder")
+_OPEN = ("env.kwargs", "network.encoder", "log.wandb")
 
 _log = logging.getLogger(__name__)
 
 
 def group_options(group: str) -> list[str]:
-    names = (entry.name for entry in (files("conf") / group).iterdir())
+    names = (entry.name for entry in (CONF / group).iterdir())
     return sorted(name.removesuffix(".yaml") for name in names if name.endswith(".yaml") and not name.startswith("_"))
 
 
@@ -87,11 +90,7 @@ def apply(settings: dict[str, Any], overrides: dict[str, Any], agent_class: type
             elif key in known or key in sections or any(f"{key}.".startswith(f"{name}.") for name in opened):
                 OmegaConf.update(tree, key, value, merge=False)
             else:
-                meant = keys_meant_by(key, [*known, *opened])
-                hint = _owners(key) or (
-                    f"Did you mean {' or '.join(meant)}?" if meant else suggest(key, {*known, *opened})
-                )
-                raise UserError(f"{key} is not a setting here. {hint}")
+                raise UserError(f"{key} is not a setting here. {_owners(key) or suggest_keys(key, [*known, *opened])}")
         resolved = cast(dict[str, Any], OmegaConf.to_container(tree, resolve=True))
     except OmegaConfBaseException as error:
         raise UserError(f"{error.full_key} is not valid: {str(error).splitlines()[0]}") from error
@@ -118,6 +117,9 @@ def _honour_ram_id(settings: dict[str, Any], overrides: dict[str, Any]) -> None:
 
 def _take_own_agent(overrides: dict[str, Any]) -> Any:
     """Return the class that `overrides` name, if they do. Afterwards `agent` is a built-in one's name, or absent."""
+    if split_file_name(str(overrides.get("agent"))):
+        overrides["agent._target_"] = overrides.pop("agent")
+        overrides.setdefault("agent.search_path", str(Path.cwd()))
     choice = overrides.get("agent")
     if isinstance(choice, type):
         del overrides["agent"]
@@ -172,7 +174,7 @@ def _owners(key: str) -> str | None:
 
 def _merged(name: str, choices: dict[str, str]) -> dict[str, Any]:
     """Return a file of `conf`, over its `defaults` and under those of its `when` blocks that apply."""
-    own = copy.deepcopy(_parsed((files("conf") / f"{name}.yaml").read_text("utf-8")))
+    own = copy.deepcopy(_parsed((CONF / f"{name}.yaml").read_text("utf-8")))
     folder = name.rpartition("/")[0]
     merged: dict[str, Any] = {}
     bases = [base[1:] if base.startswith("/") else f"{folder}/{base}" for base in own.pop("defaults", [])]

@@ -13,7 +13,7 @@ FORMAT = 3
 
 class AddedKey(NamedTuple):
     format: int  # The first that has it.
-    section: str
+    section: str  # "" is the top level.
     names: tuple[str, ...] | None  # The choices for that section that have it. None: all.
     key: str  # It may be dotted.
     old_value: Any  # What gives the behaviour of the formats before.
@@ -26,6 +26,11 @@ ADDED_KEYS = (
     AddedKey(2, "agent", _Q_AGENTS, "_target_", old_value="rl.QAgent"),
     AddedKey(2, "agent", ("a2c",), "_target_", old_value="rl.A2CAgent"),
     AddedKey(2, "agent", ("pqn",), "_target_", old_value="rl.PQNAgent"),
+    AddedKey(3, "", None, "init_from", old_value=None),
+    AddedKey(3, "", None, "callbacks", old_value=[]),
+    AddedKey(3, "log", None, "wandb", old_value={}),
+    AddedKey(3, "env", ("atari",), "wrappers", old_value=[]),
+    AddedKey(3, "env", ("atari",), "transforms", old_value=[]),
     AddedKey(3, "learner", None, "deterministic", old_value=False),
     AddedKey(3, "learner", None, "overlap", old_value=False),
     AddedKey(3, "eval", None, "max_episode_steps", old_value=None),
@@ -53,7 +58,7 @@ def migrate(settings: dict[str, Any], path: Path) -> None:
     if type(found) is not int or not 1 <= found <= FORMAT:
         raise UserError(f"{path} has format {found}, and this version reads 1 to {FORMAT}. Upgrade resident-rl.")
     for added in ADDED_KEYS:
-        section = settings.get(added.section)
+        section = settings.get(added.section) if added.section else settings
         if found < added.format and isinstance(section, dict) and _has(section, added):
             parent, _, name = added.key.rpartition(".")
             if isinstance(holder := section.get(parent) if parent else section, dict):

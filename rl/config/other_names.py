@@ -1,11 +1,16 @@
-"""What CleanRL, Stable-Baselines3 and ALE call our settings."""
+"""Find the setting that a user means: by its spelling, or by what CleanRL, Stable-Baselines3 and ALE call it."""
 
 from collections.abc import Iterable
+from difflib import SequenceMatcher
 
+_SHARE_OF_BEST = 0.85
 _OTHER_NAMES = {
     "total_steps": "steps timesteps total_timesteps n_timesteps max_steps num_timesteps",
     "device": "cuda gpu",
     "run_dir": "exp_name log_dir logdir output_dir save_dir tensorboard_log",
+    "init_from": "pretrained load_model load_path model_path",
+    "callbacks": "callback",
+    "log.wandb": "track use_wandb wandb_project wandb_project_name wandb_entity",
     "env.num_envs": "n_envs envs",
     "env.game": "env_id env_name rom",
     "env.id": "env_id env_name",
@@ -72,3 +77,21 @@ def keys_meant_by(key: str, known: Iterable[str]) -> list[str]:
     ]
     meant = [ours for ours in others if any(f"{each}.".startswith(f"{ours}.") for each in known)]
     return meant or [each for each in known if f".{each}".endswith(f".{name}")]
+
+
+def nearest_keys(key: str, known: Iterable[str], *, most: int) -> list[str]:
+    """Return what `key` means elsewhere, or else the keys that are spelt most like it or its last part."""
+    known = sorted(set(known))
+    name = key.rpartition(".")[2].lower()
+
+    def likeness(other: str) -> float:
+        whole, last = (SequenceMatcher(None, *pair).ratio() for pair in ((key, other), (name, other.split(".")[-1])))
+        return whole + 2 * last + (name in other)
+
+    ranked = sorted(known, key=likeness, reverse=True)
+    close = [each for each in ranked if likeness(each) >= _SHARE_OF_BEST * likeness(ranked[0])]
+    return (keys_meant_by(key, known) or close)[:most]
+
+
+def suggest_keys(key: str, known: Iterable[str]) -> str:
+    return f"Did you mean {' or '.join(nearest_keys(key, known, most=3))}? --cfg prints every setting."

@@ -1,9 +1,10 @@
-"""The type and range of every setting but the agent's. Values and meanings are in the YAML files of `conf`."""
+"""The type and range of every setting but the agent's and the env's. `conf` has their values and meanings."""
 
 from dataclasses import InitVar, dataclass
 from typing import Annotated, Any, Literal
 
 from rl.config.agent_section import AgentSection
+from rl.config.env_sections import AtariConfig, CartPoleConfig, GymConfig, PythonEnvConfig
 from rl.config.schema import Rule
 from rl.config.types import (
     BatchSize,
@@ -19,93 +20,6 @@ from rl.config.types import (
     at_most,
 )
 from rl.errors import UserError
-
-
-@dataclass(frozen=True)
-class AtariConfig:
-    name: Literal["atari"]
-    num_envs: BatchSize
-    game: str | list[str]
-    frameskip: PositiveCount
-    frame_stack: PositiveCount
-    repeat_prob: Probability
-    max_noop_steps: Count
-    max_episode_frames: PositiveCount
-    color_mode: Literal["gray", "rgb", "ram"]
-    rescale: bool
-    full_action_space: bool
-    mode: Count | None
-    difficulty: Count | None
-    exact_resets: bool
-    fire_reset: bool
-    warmup_steps: Count
-    translate: bool | None
-    consoles_per_warp: PositiveCount | None
-    device: Device | None
-
-    def __post_init__(self) -> None:
-        games = self.games
-        if not games or not all(isinstance(game, str) for game in games) or len(set(games)) < len(games):
-            raise UserError(f"env.game={self.game} is not valid: it must be a name, or a list of different ones.")
-        if isinstance(self.game, list) and not self.full_action_space:
-            raise UserError("env.full_action_space=false cannot apply to a list of games, which share all 18 actions.")
-
-    @property
-    def games(self) -> list[str]:
-        return self.game if isinstance(self.game, list) else [self.game]
-
-    @property
-    def protocol(self) -> str:
-        """The settings without which a score cannot be compared with another."""
-        sticky = f"sticky actions {self.repeat_prob:g}" if self.repeat_prob else "no sticky actions"
-        noops = f"up to {self.max_noop_steps} no-ops" if self.max_noop_steps else "no no-ops"
-        usual = [sticky, noops, f"frame skip {self.frameskip}", f"at most {self.max_episode_frames:,} frames"]
-        others = {
-            f"mode {self.mode}": self.mode is not None,
-            f"difficulty {self.difficulty}": self.difficulty,
-            "all 18 actions": self.full_action_space,
-            "FIRE at the start": self.fire_reset,
-            "ALE's own resets": self.exact_resets,
-        }
-        return ", ".join([*usual, *(text for text, holds in others.items() if holds)])
-
-
-@dataclass(frozen=True)
-class CartPoleConfig:
-    name: Literal["cartpole"]
-    num_envs: BatchSize
-    max_episode_steps: PositiveCount
-    device: Device | None
-
-    @property
-    def protocol(self) -> str:
-        return f"at most {self.max_episode_steps:,} steps"
-
-
-@dataclass(frozen=True)
-class GymConfig:
-    name: Literal["gym"]
-    num_envs: BatchSize
-    id: str | None
-    factory: str | None
-    kwargs: dict[str, Any]
-    wrappers: list[Any]
-    vectorization: Literal["sync", "async", "vector"]
-    max_episode_steps: PositiveCount | None
-    transforms: list[dict[str, Any]]
-    frame_stack: PositiveCount | None
-    device: Device | None
-
-    @property
-    def protocol(self) -> str:
-        return self.protocol_with(None)
-
-    def protocol_with(self, default_limit: int | None) -> str:
-        """default_limit: what the made env was given, for want of a limit of its own."""
-        limit = self.max_episode_steps or default_limit
-        arguments = [f"{name}={value}" for name, value in self.kwargs.items()]
-        wrappers = [str(each) for each in self.wrappers]
-        return ", ".join([f"at most {limit:,} steps" if limit else "the env's own time limit", *arguments, *wrappers])
 
 
 @dataclass(frozen=True)
@@ -202,6 +116,7 @@ class DistributedConfig:
 @dataclass(frozen=True)
 class LogConfig:
     every_steps: PositiveCount
+    wandb: dict[str, Any]
 
 
 @dataclass(frozen=True)
@@ -214,6 +129,13 @@ class EvalConfig:
     max_episode_steps: PositiveCount | None
     noise: bool
     greedy_after: Count | None
+
+    def epsilon_at(self, steps: int) -> float:
+        return 0.0 if self.greedy_after is not None and steps > self.greedy_after else self.epsilon
+
+    def acting_at(self, steps: int) -> str:
+        """Return how an evaluation after so many steps of training chooses its actions."""
+        return f"epsilon {self.epsilon_at(steps):g}" + ", noisy layers on" * self.noise
 
 
 @dataclass(frozen=True)
@@ -232,7 +154,9 @@ class Config:
     total_steps: PositiveCount
     run_dir: str | None
     resume: str | None
-    env: AtariConfig | CartPoleConfig | GymConfig
+    init_from: str | None
+    callbacks: list[Any]
+    env: AtariConfig | CartPoleConfig | GymConfig | PythonEnvConfig
     agent: AgentSection
     network: NetworkConfig
     optimizer: OptimizerConfig

@@ -9,7 +9,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn.utils.parametrizations import spectral_norm
 
-from envs._making import accepts, resolve
+from envs._names import accepts, resolve
 from envs.observations import Obs, zeros
 from rl.config.sections import NetworkConfig
 from rl.errors import UserError

@@ -33,7 +33,7 @@ class InputConv2d(nn.Conv2d):
         if self.damping is not None:
             # The same as damping the input, which is far larger than the weights.
             weight = (weight.permute(0, 2, 3, 1) @ self.damping).permute(0, 3, 1, 2)
-        if x.is_cpu and x.is_contiguous() and self._strides_fit(x.shape[3]):
+        if x.is_cpu and not torch.compiler.is_exporting() and x.is_contiguous() and self._strides_fit(x.shape[3]):
             return self._convolve_planes(x, weight)
         return self._conv_forward(x.contiguous(memory_format=torch.channels_last), weight, self.bias)
 

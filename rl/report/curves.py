@@ -10,7 +10,7 @@ import numpy as np
 
 from rl.report.events import read_tables
 from rl.report.results import Result, Results
-from rl.report.text import in_csv
+from rl.runs.table import in_csv
 
 
 class Line(NamedTuple):

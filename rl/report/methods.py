@@ -10,7 +10,7 @@ from rl.config.identity import essential, is_within
 from rl.errors import UserError
 
 # Runs that differ only in these and in bookkeeping are of one method.
-_NOT_METHOD = ("seed", "env.game", "env.id", "env.factory")
+_NOT_METHOD = ("seed", "env.game", "env.id", "env.factory", "env.task")
 # Each stands for the many values that it sets.
 _GROUPS = ("recipe", "network.name", "env.name")
 # Among methods that differ in more settings than this, a name leaves out the values that most of them share.

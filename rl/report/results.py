@@ -7,8 +7,9 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
+from rl.config.env_sections import AtariConfig
 from rl.config.schema import parse
-from rl.config.sections import AtariConfig
+from rl.config.sections import EvalConfig
 from rl.errors import UserError
 from rl.report.methods import Naming, describe, in_order, method_of, name_runs
 from rl.report.scores import RANDOM_AND_HUMAN
@@ -139,7 +140,7 @@ def _results(
         seed=settings["seed"],
         steps=summary["steps"],
         score=summary["eval_return"],
-        protocol=f"{protocol}; epsilon {settings['eval']['epsilon']:g}",
+        protocol=f"{protocol}; {parse(EvalConfig, settings['eval']).acting_at(summary['steps'])}",
         truncated=summary.get("eval_truncated"),
         success_rate=summary.get("eval_success_rate"),
     )

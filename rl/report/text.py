@@ -10,8 +10,3 @@ _MARKDOWN = re.compile(r"[\\`*\[\]|$~]|(?<![^\W_])_|_(?![^\W_])|(?<=www)\.|:(?=/
 def in_markdown(text: object) -> str:
     escaped = _MARKDOWN.sub(r"\\\g<0>", " ".join(str(text).splitlines()))
     return html.escape(escaped, quote=False)
-
-
-def in_csv(cell: object) -> object:
-    """A spreadsheet takes a cell that begins so for a formula, and shows one with an apostrophe as text."""
-    return f"'{cell}" if isinstance(cell, str) and cell.lstrip().startswith(("=", "+", "-", "@")) else cell

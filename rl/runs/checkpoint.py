@@ -157,6 +157,7 @@ def _migrated(saved: dict[str, Any]) -> dict[str, Any]:
         state["replays"] = {} if replay is None else {"replay": replay}
     if saved["format"] < 3:
         state["host_random"], state["collector"]["wrappers"] = None, []
+        state["measures_input"] = True
     return state
 
 

@@ -9,6 +9,7 @@ from rl.config.identity import essential
 from rl.config.sections import Config
 from rl.errors import UserError
 from rl.runs.checkpoint import restore_checkpoint
+from rl.runs.initial_weights import start_from
 from rl.runs.run_dir import RunDir
 from rl.training.trainer import Trainer
 
@@ -50,6 +51,8 @@ def resume(trainer: Trainer, directory: RunDir) -> None:
         _log.info("Resuming from %s", path)
     else:
         _log.warning("%s has no checkpoint yet, so the run starts from step 0.", directory.path)
+        if config.init_from:
+            start_from(RunDir(config.init_from), trainer)
     if not trainer.ranks.leads:
         return
     summary = directory.read_summary()

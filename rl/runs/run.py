@@ -1,35 +1,35 @@
-"""A run from its present step to its end: iterations, with logs, evaluations and checkpoints between them."""
+"""A run from its present step to its end, which saves it whatever that end is."""
 
 import logging
 import traceback
-from collections.abc import Callable
+from collections.abc import Sequence
 from contextlib import closing, nullcontext
-from time import perf_counter
-from typing import Any
 
-from envs.bridge._carrying import write_wrappers
 from envs.protocol import DeviceEnv
 from rl.errors import EnvError, UserError
-from rl.runs.board import Board
-from rl.runs.files import WriteError, writing
+from rl.runs.callbacks import Callback, Run
+from rl.runs.files import WriteError
+from rl.runs.logs import open_logs
+from rl.runs.loop import Loop
 from rl.runs.progress import Progress
 from rl.runs.run_dir import RunDir
 from rl.runs.saving import Saver
-from rl.runs.signals import Requests, stop_requests
-from rl.training.evaluate import Evaluation
-from rl.training.protocol import acting_of, evaluate_as_configured, protocol_of
+from rl.runs.signals import stop_requests
 from rl.training.trainer import Trainer
 
 _log = logging.getLogger(__name__)
 
 
-def run(trainer: Trainer, eval_env: DeviceEnv | None, directory: RunDir, *, task: str) -> dict[str, Any] | None:
-    """Train to `total_steps` and return the summary, or save and return None when asked to stop.
+def run(
+    trainer: Trainer, eval_env: DeviceEnv | None, directory: RunDir, *, task: str, callbacks: Sequence[Callback] = ()
+) -> Run:
+    """Train to `total_steps`, or until a callback ends the run. If a signal stops it, it has no summary.
 
     Whatever else ends the run saves it too, unless it has diverged. Every rank calls this. Rank 0 alone has an
     `eval_env`, logs and gets the summary.
     """
     leads, config, saver = trainer.ranks.leads, trainer.config, Saver(trainer, directory)
+    view = Run(trainer, directory.path)
 
     def ended(cause: str, remedy: str) -> UserError:
         return UserError(
@@ -39,12 +39,11 @@ def run(trainer: Trainer, eval_env: DeviceEnv | None, directory: RunDir, *, task
     with stop_requests() as requests:
         try:
             with (
-                closing(Board(directory.path, step=trainer.steps)) if leads else nullcontext() as board,
+                open_logs(config, directory, step=trainer.steps) if leads else nullcontext() as view._logs,
                 closing(Progress(steps=trainer.steps, total_steps=config.total_steps, shown=leads)) as progress,
             ):
-                if board:
-                    board.add_config(config)
-                return _Run(trainer, eval_env, directory, saver, board, progress, requests).finish(task)
+                view.summary = Loop(view, callbacks, eval_env, directory, saver, progress, requests).finish(task)
+                return view
         except FloatingPointError as error:
             cause = f"Training diverged by step {trainer.steps:,}: {error}"
             raise ended(cause, "Lower optimizer.learning_rate") from error
@@ -55,7 +54,7 @@ def run(trainer: Trainer, eval_env: DeviceEnv | None, directory: RunDir, *, task
         except EnvError as error:
             if saver.rescue() and requests.received:
                 _log.info("Stopped, and the signal ended the envs too. Continue with %s", directory.resume_argument)
-                return None
+                return view
             if error.__cause__:
                 _log.warning("%s", "".join(traceback.format_exception(error.__cause__)).rstrip())
             raise ended(str(error), "Mend the env") from error
@@ -64,125 +63,5 @@ def run(trainer: Trainer, eval_env: DeviceEnv | None, directory: RunDir, *, task
             if leads:
                 _log.warning("The run ends early. %s Go on with %s", saver.describe(), directory.resume_argument)
             raise
-
-
-class _Run:
-    def __init__(
-        self,
-        trainer: Trainer,
-        eval_env: DeviceEnv | None,
-        directory: RunDir,
-        saver: Saver,
-        board: Board | None,
-        progress: Progress,
-        requests: Requests,
-    ) -> None:
-        self._trainer, self._config, self._eval_env = trainer, trainer.config, eval_env
-        self._directory, self._saver, self._board = directory, saver, board
-        self._progress, self._requests = progress, requests
-        self._protocol = protocol_of(self._config, trainer.env)
-        # Speed counts the steps of this process, and leaves out the time of evaluations and checkpoints.
-        self._first_step = trainer.steps
-        self._training_seconds = 0.0
-        self._began = perf_counter() - trainer.seconds
-
-    def finish(self, task: str) -> dict[str, Any] | None:
-        trainer, config = self._trainer, self._config
-        while not self._is_over():
-            self._train_until_due()
-            # The last step is evaluated below, after it is safely saved.
-            if self._is_due(config.eval.every_steps) and not self._is_over():
-                self._evaluate()
-            if (self._is_due(config.checkpoint.every_steps) or self._is_asked_to_save()) and not self._is_over():
-                self._save()
-        self._progress.close()
-        _log.info("Saving step %d", trainer.steps)
-        self._save()
-        evaluation = None if self._should_stop() else self._evaluate()
-        if self._should_stop():
-            _log.info("Stopped. Continue with %s", self._directory.resume_argument)
-            return None
-        if not trainer.ranks.leads:
-            return None
-        speed = self._directory.read_summary().get("steps_per_second")  # Of a run that had already finished.
-        if trainer.steps > self._first_step:
-            speed = (trainer.steps - self._first_step) / self._training_seconds
-        summary = {
-            "task": task,
-            "steps": trainer.steps,
-            "updates": trainer.count_updates(),
-            "steps_per_second": speed,
-            "eval_return": evaluation.mean if evaluation else None,
-            "eval_returns": evaluation.returns if evaluation else [],
-            "eval_truncated": evaluation.truncated if evaluation else None,
-            "eval_success_rate": evaluation.success_rate if evaluation else None,
-            "eval_protocol": self._protocol,
-        }
-        if evaluation and evaluation.tasks:
-            summary["games"] = {
-                game: {"eval_return": own.mean, "eval_returns": own.returns, "eval_truncated": own.truncated}
-                for game, own in evaluation.tasks.items()
-            }
-        with writing():
-            self._directory.write_summary(summary)
-        return summary
-
-    def _should_stop(self) -> bool:
-        return self._trainer.ranks.any(self._requests.should_stop())
-
-    def _is_asked_to_save(self) -> bool:
-        """Only Submitit's notice asks, and its jobs have one rank."""
-        return self._requests.save and self._trainer.ranks.size == 1
-
-    def _is_over(self) -> bool:
-        return self._trainer.steps >= self._config.total_steps or self._should_stop()
-
-    def _is_due(self, period: int) -> bool:
-        """Whether the last iteration reached or passed a multiple of `period`. A period of 0 is never due."""
-        return period > 0 and self._trainer.steps % period < self._trainer.steps_per_iteration
-
-    def _train_until_due(self) -> None:
-        """Iterate without waiting for the device until there is something else to do, and log."""
-        trainer, config = self._trainer, self._config
-        periods = (config.log.every_steps, config.eval.every_steps, config.checkpoint.every_steps)
-        start_step, start_time = trainer.steps, perf_counter()
-        while True:
-            trainer.iterate()
-            self._progress.advance_to(trainer.steps)
-            if self._is_over() or self._is_asked_to_save() or any(map(self._is_due, periods)):
-                break
-        scalars, episodes = trainer.report()
-        seconds = perf_counter() - start_time
-        self._training_seconds += seconds
-        scalars["speed/steps_per_second"] = (trainer.steps - start_step) / seconds
-        scalars["time/seconds"] = trainer.seconds = perf_counter() - self._began
-        if self._board:
-            self._board.add_scalars(scalars, trainer.steps)
-        if episodes:
-            self._progress.add_episodes(scalars["episode/return"], episodes)
-
-    def _evaluate(self) -> Evaluation | None:
-        return self._trainer.ranks.on_leader(self._evaluate_here, self._should_stop)
-
-    def _evaluate_here(self, should_stop: Callable[[], bool]) -> Evaluation | None:
-        if self._eval_env is None or self._board is None:
-            return None
-        trainer = self._trainer
-        write_wrappers(self._eval_env, trainer.collector.learned_by_wrappers(), frozen=True)
-        result = evaluate_as_configured(self._config, trainer.policy, self._eval_env, should_stop, steps=trainer.steps)
-        if result:
-            self._eval_env.raise_if_faulted()
-            scalars = {"eval/return": result.mean, "eval/success_rate": result.success_rate}
-            scalars |= {f"eval/return/{game}": own.mean for game, own in result.tasks.items()}
-            self._board.add_scalars({tag: value for tag, value in scalars.items() if value is not None}, trainer.steps)
-            if result.clip:
-                self._board.add_clip("eval/clip", result.clip, trainer.steps)
-            protocol = f"{self._protocol}; {acting_of(self._config, trainer.steps)}"
-            scores = "; ".join(f"{game} {own}" for game, own in result.tasks.items()) or result
-            _log.info("Evaluation at step %d: %s; %s", trainer.steps, scores, protocol)
-        return result
-
-    def _save(self) -> None:
-        self._requests.save = False
-        self._trainer.seconds = perf_counter() - self._began
-        self._saver.save()
+        finally:
+            view._logs = None

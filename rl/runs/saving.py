@@ -2,6 +2,7 @@
 
 import logging
 from contextlib import suppress
+from pathlib import Path
 
 from rl.runs.checkpoint import has_lost_replay, list_checkpoints, save_checkpoint
 from rl.runs.files import WriteError, writing
@@ -17,8 +18,8 @@ class Saver:
         self._policy_step: int | None = None
         self._failed_step: int | None = None
 
-    def save(self, *, in_a_hurry: bool = False) -> None:
-        """Write the small files first. Each is tried, whatever became of the one before."""
+    def save(self, *, in_a_hurry: bool = False) -> Path:
+        """Write the small files first. Each is tried, whatever became of the one before. Returns the checkpoint."""
         self._trainer.require_sound()
         failure = None
         if self._trainer.ranks.leads:
@@ -31,12 +32,13 @@ class Saver:
             failure = error
         try:
             with writing():
-                save_checkpoint(self._directory.checkpoints, self._trainer, in_a_hurry=in_a_hurry)
+                path = save_checkpoint(self._directory.checkpoints, self._trainer, in_a_hurry=in_a_hurry)
         except WriteError as error:
             failure = error
         if failure:
             self._failed_step = self._trainer.steps
             raise failure
+        return path
 
     def rescue(self, *, in_a_hurry: bool = False) -> bool:
         """Save what can be saved after a failure, which this must not hide. Returns whether it wrote a checkpoint."""

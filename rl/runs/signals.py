@@ -2,6 +2,7 @@
 
 import os
 import signal
+import threading
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, nullcontext
 from typing import Any
@@ -52,6 +53,9 @@ def stop_requests(also: Callable[[], bool] = lambda: False) -> Iterator[Requests
 @contextmanager
 def _taking_signals() -> Iterator[Requests]:
     requests = Requests()
+    if threading.current_thread() is not threading.main_thread():  # Python gives signals to no other.
+        yield requests
+        return
     previous = {number: signal.getsignal(number) for number in (*_ALWAYS, *_IF_DEADLY)}
     for number, handler in previous.items():
         if number == signal.SIGTERM and _is_submitits(handler):

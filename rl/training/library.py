@@ -11,11 +11,12 @@ from rl.agents.base import Agent
 from rl.config.compose import build_config
 from rl.config.identity import is_within
 from rl.config.schema import flatten
+from rl.config.sections import Config
 from rl.storage.replay import Replay
 from rl.storage.spaces import Spaces
 from rl.training.trainer import Trainer
 
-_OF_THE_COMMAND = ("threads", "run_dir", "resume", "distributed", "log", "eval", "checkpoint")
+_OF_A_RUN = ("threads", "run_dir", "resume", "init_from", "callbacks", "distributed", "log", "eval", "checkpoint")
 
 _log = logging.getLogger(__name__)
 
@@ -34,19 +35,30 @@ def make_trainer(
     tuned_for: the `env=` whose defaults to start from: "gym", "atari" or "cartpole". By default "atari" for an
         `AtariEnv`, and otherwise "gym".
     """
-    _require_device_env(env)
+    config = config_with_classes(overrides_for(env, agent, settings, tuned_for))
+    for key in sorted(config.given):
+        if is_within(key, _OF_A_RUN):
+            _log.warning("%s has no effect: it is the command's and rl.train's, and make_trainer only trains.", key)
+    return Trainer(config, env)
+
+
+def overrides_for(
+    env: DeviceEnv, agent: Any, settings: Mapping[str, Any] | None, tuned_for: str | None
+) -> dict[str, Any]:
+    require_device_env(env)
     overrides = flatten(dict(settings or {})) | {"agent": agent, "env": tuned_for or default_tuning(env)}
     if ignored := [key for key in overrides if key.startswith("env.") or key == "device"]:
         raise ValueError(f"{ignored[0]} cannot apply to an env that is already made. Set it where you make the env.")
-    # OmegaConf holds only plain values.
-    encoder = {key: overrides.pop(key) for key in list(overrides) if key.startswith("network.encoder.")}
-    config = build_config(overrides)
-    for key in sorted(config.given):
-        if is_within(key, _OF_THE_COMMAND):
-            _log.warning("%s has no effect: it is the command's, and make_trainer only trains.", key)
+    return overrides
+
+
+def config_with_classes(overrides: dict[str, Any]) -> Config:
+    """OmegaConf holds only plain values, and an encoder's may be any."""
+    encoder = {key: overrides[key] for key in overrides if key.startswith("network.encoder.")}
+    config = build_config({key: value for key, value in overrides.items() if key not in encoder})
     options = {key.removeprefix("network.encoder."): value for key, value in encoder.items()}
     network = dataclasses.replace(config.network, encoder=options or config.network.encoder)
-    return Trainer(dataclasses.replace(config, network=network), env)
+    return dataclasses.replace(config, network=network)
 
 
 def default_tuning(env: DeviceEnv) -> str:
@@ -57,13 +69,13 @@ def make_replay(
     env: DeviceEnv, capacity: int, *, n_step: int = 1, discount: float = 0.99, priority_exponent: float = 0.5
 ) -> Replay:
     """Return a replay for `env`, on its device. Use `begin`, `add`, `sample` and `update_priorities`."""
-    _require_device_env(env)
+    require_device_env(env)
     if not 1 <= n_step <= 4096 or not 0 <= discount <= 1 or not 0 <= priority_exponent <= 1:
         raise ValueError("n_step must be from 1 to 4096, and discount and priority_exponent from 0 to 1.")
     options = {"discount": discount, "priority_exponent": priority_exponent}
     return Replay(Spaces.of(env), capacity=int(capacity), num_envs=env.num_envs, n_step=n_step, **options)
 
 
-def _require_device_env(env: object) -> None:
+def require_device_env(env: object) -> None:
     if not isinstance(env, DeviceEnv):
         raise TypeError(f"{type(env).__name__} is not a DeviceEnv. Pass it through envs.bridge.from_gymnasium.")

@@ -8,7 +8,8 @@ from gymnasium.vector import VectorEnv
 from envs.bridge._carrying import bridge_of
 from envs.bridge._single import SingleEnvs
 from envs.bridge._workers import Workers
-from rl.config.sections import Config, GymConfig
+from rl.config.env_sections import GymConfig, PythonEnvConfig
+from rl.config.sections import Config
 from rl.networks.acting import Policy
 from rl.training.evaluate import Evaluation, evaluate
 
@@ -28,7 +29,7 @@ def evaluate_as_configured(
         policy,
         env,
         episodes=config.eval.episodes,
-        epsilon=epsilon_at(config, steps),
+        epsilon=config.eval.epsilon_at(steps),
         noise=config.eval.noise,
         action_masks=bool(config.agent.action_masks),
         seed=config.seed,
@@ -37,16 +38,6 @@ def evaluate_as_configured(
         cuda_graph=config.learner.cuda_graph,
         should_stop=should_stop,
     )
-
-
-def epsilon_at(config: Config, steps: int) -> float:
-    last = config.eval.greedy_after
-    return 0.0 if last is not None and steps > last else config.eval.epsilon
-
-
-def acting_of(config: Config, steps: int) -> str:
-    """Return how an evaluation after so many steps of training chooses its actions."""
-    return f"epsilon {epsilon_at(config, steps):g}" + ", noisy layers on" * config.eval.noise
 
 
 def protocol_of(config: Config, env: VectorEnv[Any, Any, Any]) -> str:
@@ -61,5 +52,7 @@ def protocol_of(config: Config, env: VectorEnv[Any, Any, Any]) -> str:
 
 
 def _step_limit(config: Config, env: VectorEnv[Any, Any, Any]) -> int | None:
-    is_limited = not isinstance(config.env, GymConfig) or isinstance(bridge_of(env), SingleEnvs | Workers)
+    is_limited = not isinstance(config.env, GymConfig | PythonEnvConfig) or isinstance(
+        bridge_of(env), SingleEnvs | Workers
+    )
     return config.eval.max_episode_steps or (None if is_limited else VECTOR_STEP_LIMIT)

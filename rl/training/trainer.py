@@ -78,6 +78,7 @@ class Trainer:
         self.steps = 0
         self._learning_starts = self.warmup_steps
         self._scalers = self._find_scalers() if config.network.normalize_input else []
+        self.measures_input = True  # False if its scale came with another run's weights.
         self._metrics: Means | None = None  # The first update names them.
         self._updating_iterations = 0  # Of this process.
         self._warned: set[str] = set()
@@ -122,7 +123,7 @@ class Trainer:
         was_learning = self.learning
         try:
             if not self.learning:
-                for scaler in self._scalers if self.steps < self.warmup_steps else ():
+                for scaler in self._scalers if self.measures_input and self.steps < self.warmup_steps else ():
                     scaler.calibrate(self.collector.obs, self.ranks.concatenate)
                 self.collect()
             elif self.env.capturable:
@@ -202,6 +203,7 @@ class Trainer:
             "steps": self.steps,
             "seconds": self.seconds,
             "learning_starts": self._learning_starts,
+            "measures_input": self.measures_input,
             "agent": state_of(self.agent),
             "collector": self.collector.state_dict(),
             "replays": {name: replay.state_dict() for name, replay in self.replays.items() if with_replay},
@@ -215,6 +217,7 @@ class Trainer:
         """Continue a new trainer from `state`. `read_rows` fills the tensors it is given with the `replay_rows`."""
         self.activate()
         self.steps, self.seconds, self._learning_starts = state["steps"], state["seconds"], state["learning_starts"]
+        self.measures_input = state["measures_input"]
         load_state(self.agent, state["agent"])
         self.collector.load_state_dict(state["collector"])
 

@@ -13,9 +13,10 @@ from rl.agents.parts import find_parts
 from rl.agents.pqn import PQNAgent
 from rl.agents.q import QAgent
 from rl.agents.updater import Updater
+from rl.config.env_sections import AtariConfig, CartPoleConfig
 from rl.config.identity import is_within
 from rl.config.schema import flatten
-from rl.config.sections import AtariConfig, CartPoleConfig, Config
+from rl.config.sections import Config
 from rl.networks.encoders import Encoder, FittedTrunk
 from rl.networks.noise import NoisyLinear
 from rl.storage.replay import Replay

@@ -51,8 +51,8 @@ def test_bookkeeping_and_defaults_spelt_out_are_the_same_job(run_sweep, tmp_path
 
 
 def test_an_edit_in_conf_makes_a_new_job_and_leaves_the_old_one(run_sweep, tmp_path, monkeypatch):
-    conf = shutil.copytree(str(compose.files("conf")), tmp_path / "edited")
-    monkeypatch.setattr(compose, "files", lambda _: conf)
+    conf = shutil.copytree(compose.CONF, tmp_path / "edited")
+    monkeypatch.setattr(compose, "CONF", conf)
     assert run_sweep("run_dir=s") == [0]
     (file := conf / "agent/a2c.yaml").write_text(file.read_text().replace("value_weight: 0.5", "value_weight: 0.25"))
     assert run_sweep("run_dir=s") == [0]

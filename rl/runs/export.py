@@ -1,0 +1,59 @@
+"""Write a policy for other runtimes."""
+
+import importlib.util
+from pathlib import Path
+
+import torch
+from gymnasium.vector import VectorEnv
+from torch import Tensor, nn
+from torch.utils._pytree import tree_map
+
+from envs.observations import Obs, leaves, zeros
+from rl.errors import UserError
+from rl.maths.masks import mask_scores
+from rl.networks.acting import Policy
+from rl.storage.spaces import Spaces
+from rl.storage.transition import Recall
+
+
+def export_policy(policy: Policy, env: VectorEnv, path: Path | str) -> None:
+    """Write `policy`, which plays `env`, to a new `.onnx` file, or a `.pt2` one for `torch.export.load`.
+
+    It takes a batch of any size: `obs`, then `mask` if it learned with masks, then `state` if it is recurrent, which is
+    zeros at an episode's start. It gives `action`, which has the greatest score, then `scores`, then `next_state`.
+    """
+    path, spaces = Path(path).expanduser(), Spaces.of(env)
+    if path.suffix not in (".onnx", ".pt2") or path.exists() or not path.parent.is_dir():
+        raise UserError(f"{path} must name a new .onnx or .pt2 file, in a directory that exists.")
+    if path.suffix == ".onnx" and not importlib.util.find_spec("onnxscript"):
+        raise UserError('Writing ONNX needs the onnx extra: pip install "resident-rl[onnx]".')
+    # Of two rows, since a size of 1 would be taken for a constant.
+    obs, others = zeros(spaces.obs, 2, device=spaces.device), {}
+    if policy._was_masked:
+        others["mask"] = torch.ones(2, spaces.num_actions, dtype=torch.bool, device=spaces.device)
+    if policy._state_size:
+        others["state"] = torch.zeros(2, policy._state_size, device=spaces.device)
+    example, batch = (obs, *others.values()), torch.export.Dim("batch")
+    sizes = {"inputs": tree_map(lambda _: {0: batch}, example)}
+    was_training = policy.training
+    try:
+        program = torch.export.export(_Greedy(policy).eval(), example, dynamic_shapes=sizes)
+    finally:
+        policy.train(was_training)
+    if path.suffix == ".pt2":
+        torch.export.save(program, path)
+        return
+    inputs, outputs = [*leaves(obs), *others], ["action", "scores"] + ["next_state"] * ("state" in others)
+    torch.onnx.export(program, f=path, input_names=inputs, output_names=outputs, external_data=False, verbose=False)
+
+
+class _Greedy(nn.Module):
+    def __init__(self, policy: Policy) -> None:
+        super().__init__()
+        self.policy = policy
+
+    def forward(self, *inputs: Obs) -> tuple[Tensor, ...]:
+        obs, *others = inputs
+        recall = [Recall(others.pop().clone())] if self.policy._state_size else []
+        scores = mask_scores(self.policy(obs, *recall), others[0] if others else None)
+        return scores.argmax(dim=1), scores, *(each.state for each in recall)

@@ -1,0 +1,101 @@
+"""`init_from`: start from another run's weights."""
+
+import dataclasses
+import logging
+from collections import defaultdict
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+
+from envs.bridge._carrying import write_wrappers
+from rl.agents.parts import find_parts
+from rl.config.schema import flatten
+from rl.errors import UserError
+from rl.networks.scaling import BoxScaler
+from rl.runs.run_dir import RunDir
+from rl.training.trainer import Trainer
+
+# These change what the same weights compute.
+_MEANING = ("activation", "still_gain", "normalize_input")
+
+_log = logging.getLogger(__name__)
+
+
+def start_from(source: RunDir, trainer: Trainer) -> None:
+    """Give the policy, and its copies such as a target network, each layer that has the same name and shapes there."""
+    try:
+        settings, weights, record = source.read_config(), source.read_policy(), source.read_env()
+    except UserError as error:
+        raise UserError(f"init_from: {error}") from error
+    policy = trainer.policy
+    is_same_task = _task_of(settings) == _task_of(dataclasses.asdict(trainer.config))
+    scalers = {name for name, module in policy.named_modules() if isinstance(module, BoxScaler)}
+    ours, theirs = _layers(policy.state_dict()), _layers(weights)
+    fitting = {name for name in ours if _shapes(ours[name]) == _shapes(theirs.get(name, {}))}
+    if not fitting - scalers:
+        raise UserError(f"init_from={source.path}: none of its layers fits this network. Give it the same network.*.")
+    # Another game has another background, which the warm-up is about to measure.
+    measures_anew = trainer.config.network.normalize_input and not (is_same_task and scalers <= fitting)
+    taken = fitting - scalers if measures_anew else fitting
+    copies = _copies_of(policy, trainer)
+    policy.load_state_dict({key: value for name in taken for key, value in theirs[name].items()}, strict=False)
+    for original, copy in copies:
+        copy.load_state_dict(original.state_dict())
+    trainer.measures_input = measures_anew
+    if record and is_same_task and record["spaces"] == trainer.collector.spaces.outline:
+        write_wrappers(trainer.env, record["wrappers"], frozen=False)
+
+    if not trainer.ranks.leads:
+        return
+    counts = len(fitting - scalers), len(ours.keys() - scalers)
+    scaling = ". The input's scale is measured anew" * measures_anew
+    _log.info("Starting from the weights of %s: %d of %d layers fit%s", source.path, *counts, scaling)
+    if misfits := [
+        f"{name} ({_misfit(ours[name], theirs.get(name))})" for name in ours if name not in fitting | scalers
+    ]:
+        _log.warning("These layers do not fit, and start fresh: %s.", ", ".join(misfits))
+    if unused := [name for name in theirs if name not in ours]:
+        _log.warning("These layers of %s have no place here: %s.", source.path, ", ".join(unused))
+    now = flatten(dataclasses.asdict(trainer.config.network))
+    for key in (key for key in _MEANING if settings["network"][key] != now[key]):
+        _log.warning("The weights were trained with network.%s=%s, not %s.", key, settings["network"][key], now[key])
+
+
+def _task_of(settings: dict[str, Any]) -> list[Any]:
+    return [settings["env"].get(key) for key in ("name", "game", "id", "factory", "task")]
+
+
+def _layers(weights: dict[str, Tensor]) -> dict[str, dict[str, Tensor]]:
+    layers: dict[str, dict[str, Tensor]] = defaultdict(dict)
+    for key, tensor in weights.items():
+        owner = key.rpartition(".")[0]
+        layers[owner.partition(".parametrizations.")[0]][key] = tensor
+    return dict(layers)
+
+
+def _shapes(layer: dict[str, Tensor]) -> dict[str, torch.Size]:
+    return {key: tensor.shape for key, tensor in layer.items()}
+
+
+def _misfit(ours: dict[str, Tensor], theirs: dict[str, Tensor] | None) -> str:
+    if theirs is None or ours.keys() != theirs.keys():
+        return "absent there" if theirs is None else "of another kind there"
+    key = next(key for key in ours if ours[key].shape != theirs[key].shape)
+    return f"{list(theirs[key].shape)} there, {list(ours[key].shape)} here"
+
+
+def _copies_of(policy: nn.Module, trainer: Trainer) -> list[tuple[nn.Module, nn.Module]]:
+    """Return each of the agent's other modules that equals a part of the new policy, after that part."""
+
+    def equal(first: nn.Module, second: nn.Module) -> bool:
+        ours, theirs = dict(first.named_parameters()), dict(second.named_parameters())
+        return ours.keys() == theirs.keys() and all(torch.equal(ours[key], theirs[key]) for key in ours)
+
+    others = [module for module in find_parts(trainer.agent, nn.Module).values() if module is not policy]
+    return [
+        (part, other)
+        for other in others
+        for part in policy.modules()
+        if type(part) is type(other) and equal(part, other)
+    ]

@@ -1,0 +1,32 @@
+"""Every place that a run's scalars go to."""
+
+from collections.abc import Iterator
+from contextlib import ExitStack, closing, contextmanager
+
+from rl.config.sections import Config
+from rl.runs.board import Board
+from rl.runs.run_dir import RunDir
+from rl.runs.table import Table
+from rl.runs.weights_and_biases import WandbRun
+
+
+class Logs:
+    def __init__(self, board: Board, others: list[Table | WandbRun]) -> None:
+        self._places: list[Board | Table | WandbRun] = [board, *others]
+        self.add_clip = board.add_clip
+
+    def add_scalars(self, scalars: dict[str, float], step: int) -> None:
+        for place in self._places:
+            place.add_scalars(scalars, step)
+
+
+@contextmanager
+def open_logs(config: Config, directory: RunDir, *, step: int) -> Iterator[Logs]:
+    with ExitStack() as stack:
+        board = stack.enter_context(closing(Board(directory.path, step=step)))
+        board.add_config(config)
+        others: list[Table | WandbRun] = [Table(directory.path / "metrics.csv", step=step)]
+        if config.log.wandb:
+            others.append(wandb := WandbRun(config, directory.path))
+            stack.push(lambda kind, *_: wandb.close(failed=kind is not None))
+        yield Logs(board, others)
