@@ -106,6 +106,8 @@ when:
       target_period_updates: 500
       n_step: 3
       noise_scale: 0.5
+      value_min: -10.0         # These two apply only with agent.iqn=false.
+      value_max: 10.0
       munchausen_online: true
       epsilon: {start: 1.0, end: 0.01, steps: 2_000_000, shape: exponential}
       epsilon_until: 0.5

@@ -117,7 +117,6 @@ def _checked(mask: Tensor, scores: Tensor) -> Tensor:
     mask = torch.as_tensor(mask, device=scores.device).bool()
     if mask.shape != scores.shape:
         raise ValueError(f"mask has shape {list(mask.shape)}. It must be {list(scores.shape)}: envs by actions.")
-    # On a GPU this would wait. The trainer and its evaluation check there without waiting.
-    if mask.is_cpu and not mask.any(dim=1).all():
-        raise ValueError("A row of the action mask allows no action. Every row must allow one.")
+    # A Python `if` would wait for a GPU.
+    torch._assert_async(mask.any(dim=1).all(), "A row of the action mask allows no action. Every row must allow one.")
     return mask

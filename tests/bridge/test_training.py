@@ -196,7 +196,7 @@ def test_bad_settings_are_refused_before_anything_is_written(tmp_path, overrides
     [
         ("env.id=CartPole-v1", "env=gym"),
         ("env.kwargs.size=3", "env=gym"),
-        ("agent.rollout_steps=3", "agent=a2c or agent=pqn"),
+        ("agent.rollout_steps=3", "agent=a2c or agent=ppo or agent=pqn"),
     ],
 )
 def test_a_key_of_another_env_or_agent_is_traced_to_it(override, owner):

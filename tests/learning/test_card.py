@@ -105,18 +105,21 @@ def test_a_bad_list_of_games_is_refused(tmp_path, arguments, message):
 
 
 def make_play(agent, device):
-    trainer = make_trainer(small(agent, "env.exact_resets=true", env="atari"), device=device)
+    arguments = small(agent, env="masked") if "lstm" in agent else small(agent, "env.exact_resets=true", env="atari")
+    trainer = make_trainer(arguments, device=device)
     board = Scoreboard(4, trainer.device, games=6, limit=9)
-    return evaluation._Play(trainer.policy.eval(), trainer.env, board, epsilon=0.1, seed=0)
+    acting = {"epsilon": 0.1, "noise": True}
+    return evaluation._Play(trainer.policy.eval(), trainer.env, board, acting, action_masks=True, seed=0)
 
 
 @pytest.mark.residency
-@pytest.mark.parametrize("agent", ["rainbow", "a2c"])
+@pytest.mark.parametrize("agent", ["rainbow", "a2c", "pqn+lstm"])
 def test_a_step_of_evaluation_stays_on_the_device_and_can_be_captured(agent):
     on_meta, on_cpu, traces = make_play(agent, "meta"), make_play(agent, "cpu"), []
-    on_meta._generator = None  # `meta` has none.
+    on_meta._acting["generator"] = None  # `meta` has none.
     with NoHostTensors():
         on_meta.step()
+    on_cpu.step()  # The first makes a recurrent policy's state.
     for _ in range(30):
         with Trace() as trace:
             on_cpu.step()

@@ -166,5 +166,5 @@ def test_a_saved_policy_heeds_masks(tmp_path, capsys, place):
             policy.act(obs)
     for _ in range(20):
         obs, *_, info = env.step(policy.act(obs, epsilon=0.5, mask=info["action_mask"] if place == "info" else None))
-    with pytest.raises(ValueError, match="allows no action"):
+    with pytest.raises(RuntimeError, match="allows no action"):
         policy.act(obs, mask=torch.zeros(2, 5))

@@ -2,9 +2,9 @@ import pytest
 import torch
 
 from rl.cli.settings import load_config
+from rl.networks.acting import mix_in_random, sample_actions
 from rl.networks.layers import InputConv2d
 from rl.networks.noise import Noise, NoisyLinear, draw_for_batches, draw_for_rows
-from rl.networks.policies import mix_in_random, sample_actions
 from rl.networks.scaling import BoxScaler
 from rl.storage.spaces import Spaces
 from rl.training.building import build_policy

@@ -134,7 +134,7 @@ def test_pqns_update(ending, changes):
 PPO = ONE_BATCH | {
     "agent.gae_lambda": 0.7,
     "agent.clip_range": 0.05,
-    "agent.value_clip": 0.1,
+    "agent.value_clip": 0.02,
     "agent.value_weight": 0.3,
     "agent.entropy_weight": 0.2,
     "agent.normalize_advantages": True,
@@ -175,8 +175,8 @@ def test_ppos_update(ending, changes):
             )
     raw, loss = torch.tensor([row[-1] for row in rows]), 0
     for (p, ratio, v, old_value, advantage), scaled in zip(rows, (raw - raw.mean()) / raw.std(), strict=True):
-        held = old_value + (v - old_value).clamp(-0.1, 0.1)
+        held = old_value + (v - old_value).clamp(-0.02, 0.02)
         loss += -min(ratio * scaled, ratio.clamp(0.95, 1.05) * scaled) + 0.2 * (p * p.log()).sum()
         loss += 0.3 * max((each - old_value - advantage) ** 2 for each in (v, held))
-    assert any(abs(row[1] - 1) > 0.05 for row in rows) and any(abs(row[2] - row[3]) > 0.1 for row in rows)
+    assert any(abs(row[1] - 1) > 0.05 for row in rows) and any(abs(row[2] - row[3]) > 0.02 for row in rows)
     assert_took_adams_first_step(trainer, weights, loss / 14)

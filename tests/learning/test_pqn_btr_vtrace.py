@@ -5,6 +5,7 @@ import math
 import pytest
 import torch
 
+from envs.observations import leaves
 from rl.cli.settings import load_config
 from rl.config.compose import group_options
 from rl.errors import UserError
@@ -95,7 +96,7 @@ def test_pqn_targets_mix_the_best_next_value_with_the_next_return(ending, expect
     env = ScriptedEnv([[1, 1]], ending=ending)
     trainer = make_trainer(small("pqn", *settings), env=env)
     agent = trainer.agent
-    agent.policy.body.forward = lambda x: torch.cat([-x[0], 4 * x[0]], dim=1).unsqueeze(2)
+    agent.policy.body.forward = lambda x, recall: torch.cat([-x[0], 4 * x[0]], dim=1).unsqueeze(2)
     trainer.collect()
     agent.rollout.reward[2] = 100
     # Observations 0, 1, (2), 0, 1 are worth 0, 4, (8), 0, 4. The first target is 1 + 0.5 * (4 + the second) / 2.
@@ -161,7 +162,7 @@ def test_batches_that_do_not_divide_are_refused(arguments, message):
 @pytest.mark.parametrize("agent", group_options("agent"))
 def test_the_gpu_recipe_has_many_envs_and_storage_that_leaves_a_third_of_24_gb_free(agent):
     trainer = make_trainer([f"agent={agent}", "recipe=gpu"], device="meta")
-    storage = [trainer.agent.replay._frames] if trainer.replays else trainer.agent.rollout.tensors().values()
+    storage = [trainer.agent.replay._frames] if trainer.replays else leaves(trainer.agent.rollout.tensors()).values()
     assert trainer.env.num_envs >= 1024 and sum(tensor.nbytes for tensor in storage) < 16e9
 
 

@@ -59,6 +59,15 @@ def test_the_paper_recipe_wins_over_an_envs_tuning(agent):
     assert {key for key in cartpole if cartpole[key] != atari.get(key)} == {"env.name", "env.max_episode_steps"}
 
 
+@pytest.mark.parametrize("agent", ["btr", "pqn", "ppo", "qrdqn"])
+@pytest.mark.parametrize("env", ["cartpole", "gym"])
+def test_no_envs_tuning_reaches_the_other_papers_learning(agent, env):
+    atari, other = (settings(f"agent={agent}", f"env={name}", "recipe=paper") for name in ("atari", env))
+    assert [
+        key for key in other if other[key] != atari.get(key) and not key.startswith(("env.", "eval.", "log."))
+    ] == []
+
+
 @pytest.mark.parametrize(("recipe", "eval_epsilon"), [("paper", 0), ("atari100k", 0.001)])
 def test_published_rainbows_take_none_of_the_laptop_tuning(recipe, eval_epsilon):
     published = {
@@ -191,7 +200,7 @@ def test_an_override_that_cannot_apply_on_resume_is_refused_and_changes_nothing(
 def test_help_shows_the_groups_and_its_examples_are_valid(capsys):
     command.main(["--help"])
     output = capsys.readouterr().out
-    assert "a2c, btr, dqn, pqn, rainbow" in output
+    assert "a2c, btr, dqn, drq, ppo, pqn, qrdqn, rainbow" in output
     examples = [line.split()[1:] for line in output.partition("examples:\n")[2].splitlines() if "resume" not in line]
     assert [load_config(example).agent.name for example in examples[:-1]] == ["rainbow", "dqn", "rainbow", "a2c", "dqn"]
     assert examples[-1][0] == "-m"
