@@ -51,13 +51,13 @@ def help_text(arguments: Sequence[str]) -> str:
         return _HELP.format(groups="\n".join(lines))
     settings = dataclasses.asdict(load_config([each for each in arguments if "=" in each]))
     values = flatten(settings) | {"log.wandb": settings["log"]["wandb"]}
-    names = [
-        name
-        for word in words
-        for name in ([word] if isinstance(settings.get(word), dict) else nearest_keys(word, values, most=_MOST_KEYS))
-    ]
+    names = [name for word in words for name in _keys_like(word, list(values))]
     keys = dict.fromkeys(key for name in names for key in values if is_within(key, (name,)))
     return "\n".join(f"{key}={_spelt(values[key])}" for key in keys)
+
+
+def _keys_like(word: str, keys: list[str]) -> list[str]:
+    return [key for key in keys if word in key] or nearest_keys(word, keys, most=_MOST_KEYS)
 
 
 def _spelt(value: object) -> str:

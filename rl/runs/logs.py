@@ -25,7 +25,9 @@ def open_logs(config: Config, directory: RunDir, *, step: int) -> Iterator[Logs]
     with ExitStack() as stack:
         board = stack.enter_context(closing(Board(directory.path, step=step)))
         board.add_config(config)
-        others: list[Table | WandbRun] = [Table(directory.path / "metrics.csv", step=step)]
+        others: list[Table | WandbRun] = [
+            Table(directory.path / "metrics.csv", step=step, is_resumed=bool(config.resume))
+        ]
         if config.log.wandb:
             others.append(wandb := WandbRun(config, directory.path))
             stack.push(lambda kind, *_: wandb.close(failed=kind is not None))

@@ -20,12 +20,14 @@ def in_csv(cell: object) -> object:
 class Table:
     """Carries the file on from `step`, and drops what an earlier process logged after that."""
 
-    def __init__(self, path: Path, *, step: int) -> None:
+    def __init__(self, path: Path, *, step: int, is_resumed: bool) -> None:
         self._path = path
         # The last row is written again if its step logs more.
         self._last: dict[str, str] = {}
         self._last_begins = 0
         with writing():
+            if path.exists() and not is_resumed:
+                self._put_aside()
             self._columns, rows = self._read()
             self._rewrite([row for row in rows if int(row["step"]) <= step])
 
@@ -51,10 +53,13 @@ class Table:
         rows, columns = list(reader), list(reader.fieldnames or ())
         if columns[:1] == ["step"] and all(row["step"].isdecimal() and None not in row for row in rows):
             return columns, rows
+        self._put_aside()
+        return ["step"], []
+
+    def _put_aside(self) -> None:
         names = (self._path.with_suffix(f".{number}.csv") for number in itertools.count(1))
         kept = self._path.rename(next(name for name in names if not name.exists()))
-        _log.warning("%s is not as the run wrote it, so it begins anew. The old one is %s.", self._path, kept)
-        return ["step"], []
+        _log.warning("%s is not as this run wrote it, so it begins anew. The old one is %s.", self._path, kept)
 
     def _rewrite(self, rows: list[dict[str, str]]) -> None:
         self._last = rows[-1] if rows else {}

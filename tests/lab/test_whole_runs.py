@@ -163,6 +163,12 @@ def test_metrics_csv_has_what_tensorboard_has_after_a_resume_from_an_earlier_ste
 @pytest.mark.parametrize(("saved", "is_read"), [("\ufeffstep,a\r\n1,2\r\n", True), ("step;a\n1;2,5\n", False)])
 def test_a_table_that_a_spreadsheet_saved_goes_on_or_is_kept(tmp_path, saved, is_read):
     (tmp_path / "metrics.csv").write_bytes(saved.encode())
-    Table(tmp_path / "metrics.csv", step=1).add_scalars({"a": 3}, 2)
+    Table(tmp_path / "metrics.csv", step=1, is_resumed=True).add_scalars({"a": 3}, 2)
     assert (tmp_path / "metrics.csv").read_text() == "step,a\n" + "1,2\n" * is_read + "2,3\n"
     assert is_read or (tmp_path / "metrics.1.csv").read_text() == saved
+
+
+def test_a_new_run_keeps_a_table_that_was_in_its_directory(tmp_path):
+    (tmp_path / "metrics.csv").write_text("step,mine\n5,1\n")
+    run_here(*small("dqn", "total_steps=16"), f"run_dir={tmp_path}")
+    assert (tmp_path / "metrics.1.csv").read_text() == "step,mine\n5,1\n" and "mine" not in rows_of(tmp_path)[0]
