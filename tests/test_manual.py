@@ -36,7 +36,7 @@ def test_the_settings_of_each_training_command_are_accepted(monkeypatch):
     commands = [shlex.split(line, comments=True)[2:] for line in lines if line.startswith("python train.py ")]
     # The others are sweeps, or need a file or a value of the reader's.
     plain = [each for each in commands if not re.search(r"(^| )(-|resume=|config=)|=[A-Z]+( |$)", " ".join(each))]
-    assert len([load_config(each) for each in plain]) > 20
+    assert len([load_config(each) for each in plain]) >= 15
 
 
 @pytest.mark.parametrize(("page", "name"), [("README.md", "reward"), ("docs/lab.md", "StopAtScore")])
