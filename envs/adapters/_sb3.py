@@ -22,7 +22,7 @@ class DeviceVecEnv(VecEnv):
     def __init__(self, env: DeviceEnv) -> None:
         self._env = env
         super().__init__(env.num_envs, env.single_observation_space, env.single_action_space)
-        self.metadata = env.metadata | self.metadata
+        self.metadata: dict[str, Any] = env.metadata | self.metadata
         self._tally = Tally(env.num_envs, env.device)
         self._began = time.monotonic()
 
