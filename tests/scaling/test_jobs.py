@@ -87,6 +87,20 @@ def test_a_sweep_of_the_first_release_is_found_with_the_jobs_that_it_had_not_beg
     assert [run.path.name for run in old.runs() if run.summary.exists()] == names and len(old.runs()) == 2
 
 
+def test_a_job_from_before_there_were_masks_goes_on_without_them(run_sweep):
+    masked = [*small("a2c", "total_steps=64", env="masked"), "run_dir=s"]
+    assert run_sweep(*masked, "agent.action_masks=null") == [0]
+    assert run_sweep(*masked, "total_steps=96") == [64]
+    assert run_sweep(*masked, "total_steps=96", "agent.action_masks=true") == [0]
+    assert {run.read_config()["agent"]["action_masks"] for run in SweepDir("s").runs()} == {None, True}
+
+
+def test_a_job_that_a_callback_ended_is_finished(run_sweep):
+    early = ["callbacks=[{_target_:examples.callbacks.StopAtScore,score:1}]", "eval.every_steps=32", "run_dir=s"]
+    assert [run_sweep(*early), run_sweep(*early)] == [[0], []]
+    assert SweepDir("s").runs()[0].read_summary()["steps"] == 32
+
+
 def test_the_sweeps_directory_is_resolved_once(run_sweep, tmp_path):
     run_sweep("seed=0,1", "run_dir=runs/${agent.name}-${now:%H%M%S}", serial=True)
     (directory,) = (tmp_path / "runs").iterdir()
