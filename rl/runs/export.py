@@ -1,5 +1,6 @@
 """Write a policy for other runtimes."""
 
+import copy
 import importlib.util
 from pathlib import Path
 
@@ -35,11 +36,10 @@ def export_policy(policy: Policy, env: VectorEnv, path: Path | str) -> None:
         others["state"] = torch.zeros(2, policy._state_size, device=spaces.device)
     example, batch = (obs, *others.values()), torch.export.Dim("batch")
     sizes = {"inputs": tree_map(lambda _: {0: batch}, example)}
-    was_training = policy.training
-    try:
-        program = torch.export.export(_Greedy(policy).eval(), example, dynamic_shapes=sizes)
-    finally:
-        policy.train(was_training)
+    module = _Greedy(copy.deepcopy(policy)).eval()
+    for weight in module.parameters():
+        weight.data = weight.data.contiguous()  # A .pt2 file expects no other layout.
+    program = torch.export.export(module, example, dynamic_shapes=sizes)
     if path.suffix == ".pt2":
         torch.export.save(program, path)
         return
