@@ -37,7 +37,7 @@ def export_policy(policy: Policy, env: VectorEnv, path: Path | str) -> None:
     example, batch = (obs, *others.values()), torch.export.Dim("batch")
     sizes = {"inputs": tree_map(lambda _: {0: batch}, example)}
     module = _Greedy(copy.deepcopy(policy)).eval()
-    for weight in module.parameters():
+    for weight in (*module.parameters(), *module.buffers()):
         weight.data = weight.data.contiguous()  # A .pt2 file expects no other layout.
     program = torch.export.export(module, example, dynamic_shapes=sizes)
     if path.suffix == ".pt2":
