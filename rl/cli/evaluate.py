@@ -2,7 +2,6 @@
 
 import argparse
 import dataclasses
-import itertools
 import logging
 from collections.abc import Sequence
 from contextlib import closing
@@ -20,6 +19,7 @@ from rl.errors import UserError
 from rl.report.scores import human_normalized
 from rl.runs.clips import encode_gif
 from rl.runs.export import export_policy
+from rl.runs.files import put_aside
 from rl.runs.policy import load_policy
 from rl.runs.run_dir import RunDir
 from rl.runs.saved_config import load_saved_config
@@ -149,8 +149,7 @@ def _write_pictures(result: Evaluation, video: Path | None, frames: Path | None)
     if (video or frames) and not result.clip:
         raise UserError("The env drew nothing. It needs to support render_mode=rgb_array.")
     if video and video.exists():
-        names = (video.with_suffix(f".{number}{video.suffix}") for number in itertools.count(1))
-        print(f"The earlier {video} is now {video.rename(next(name for name in names if not name.exists()))}")
+        print(f"The earlier {video} is now {put_aside(video)}")
     if video:
         video.write_bytes(encode_gif(result.clip))
         print(f"Wrote {len(result.clip)} steps to {video}")

@@ -2,6 +2,7 @@
 
 import errno
 import io
+import itertools
 import os
 import pickle
 import zipfile
@@ -58,6 +59,12 @@ def publish(source: Path, destination: Path) -> None:
             raise
     finally:
         os.close(directory)
+
+
+def put_aside(path: Path) -> Path:
+    """Rename `game.gif` to the first free one of `game.1.gif`, `game.2.gif` and so on, and return that."""
+    names = (path.with_suffix(f".{number}{path.suffix}") for number in itertools.count(1))
+    return path.rename(next(name for name in names if not name.exists()))
 
 
 def save_tensors(path: Path, data: Any) -> None:

@@ -2,12 +2,11 @@
 
 import csv
 import io
-import itertools
 import logging
 from collections.abc import Iterable
 from pathlib import Path
 
-from rl.runs.files import write_atomically, writing
+from rl.runs.files import put_aside, write_atomically, writing
 
 _log = logging.getLogger(__name__)
 
@@ -57,8 +56,7 @@ class Table:
         return ["step"], []
 
     def _put_aside(self) -> None:
-        names = (self._path.with_suffix(f".{number}.csv") for number in itertools.count(1))
-        kept = self._path.rename(next(name for name in names if not name.exists()))
+        kept = put_aside(self._path)
         _log.warning("%s is not as this run wrote it, so it begins anew. The old one is %s.", self._path, kept)
 
     def _rewrite(self, rows: list[dict[str, str]]) -> None:
