@@ -10,6 +10,7 @@ from gymnasium.spaces import Box, Discrete
 from gymnasium.vector.utils import batch_space
 from torch import Tensor
 
+from envs._reset_mask import envs_to_reset, other_options
 from envs.protocol import DeviceEnv, Step
 
 __all__ = ["CartPoleEnv"]
@@ -47,12 +48,15 @@ class CartPoleEnv(DeviceEnv):
         self._seed(None)
 
     def reset(self, *, seed: int | None = None, options: dict[str, Any] | None = None) -> tuple[Tensor, dict[str, Any]]:
-        if options:
-            warnings.warn(f"CartPoleEnv.reset has no options, so {list(options)} have no effect.", stacklevel=2)
+        if unknown := list(other_options(options)):
+            warnings.warn(f"CartPoleEnv.reset takes only 'reset_mask', so {unknown} have no effect.", stacklevel=2)
+        chosen = envs_to_reset(options, self.num_envs, self.device)
+        rows, random_before = chosen.unsqueeze(1), self._random.clone()
         if seed is not None:
             self._seed(seed)
-        self._state.copy_(self._draw_starts())
-        self._steps.zero_()
+        self._state.copy_(self._draw_starts().where(rows, self._state))
+        self._random.copy_(self._random.where(rows, random_before))
+        self._steps.masked_fill_(chosen, 0)
         return self._state.clone(), {}
 
     def step(self, actions: Tensor) -> Step:

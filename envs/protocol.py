@@ -51,7 +51,7 @@ class DeviceEnv(VectorEnv, ABC):
 
     @abstractmethod
     def reset(self, *, seed: int | None = None, options: dict[str, Any] | None = None) -> tuple[Obs, dict[str, Any]]:
-        """Start a new episode in every env."""
+        """Start a new episode in every env. Ours also take `options={"reset_mask": mask}`, to reset only some."""
 
     @abstractmethod
     def step(self, actions: Tensor) -> Step:

@@ -10,6 +10,7 @@ from gymnasium.vector import AutoresetMode, VectorWrapper
 from gymnasium.vector.utils import batch_space
 from torch import Tensor
 
+from envs._reset_mask import envs_to_reset
 from envs.observations import Obs, as_space, leaves, map_obs, picture_axes, tensor_dtype, zeros
 from envs.protocol import DeviceEnv, Step
 
@@ -111,8 +112,9 @@ class FrameStack(Wrapper):
         self._stacks = zeros(self.single_observation_space, self.num_envs, device=self.device)
 
     def reset(self, *, seed: int | None = None, options: dict[str, Any] | None = None) -> tuple[Obs, dict[str, Any]]:
+        begins = envs_to_reset(options, self.num_envs, self.device)
         obs, info = self.env.reset(seed=seed, options=options)
-        return map_obs(lambda stack, frame: stack.copy_(frame.unsqueeze(1)).clone(), self._stacks, obs), info
+        return self._restack(self._stacks, obs, begins), info
 
     def step(self, actions: Tensor) -> Step:
         obs, reward, terminated, truncated, info = self.env.step(actions)
@@ -121,14 +123,9 @@ class FrameStack(Wrapper):
         def pushed(stack: Tensor, frame: Tensor) -> Tensor:
             return torch.cat([stack[:, 1:], frame.unsqueeze(1)], dim=1)
 
-        def advance(stack: Tensor, frame: Tensor) -> Tensor:
-            result = frame.unsqueeze(1).where(begins.view(-1, *[1] * frame.ndim), pushed(stack, frame))
-            stack.copy_(result)
-            return result
-
         if "final_obs" in info:
             info = {**info, "final_obs": map_obs(pushed, self._stacks, info["final_obs"])}
-        return Step(map_obs(advance, self._stacks, obs), reward, terminated, truncated, info)
+        return Step(self._restack(map_obs(pushed, self._stacks, obs), obs, begins), reward, terminated, truncated, info)
 
     def state_dict(self) -> dict[str, Any]:
         state = self.env.state_dict()
@@ -146,6 +143,16 @@ class FrameStack(Wrapper):
 
     def _follow(self) -> None:
         self._stacks = map_obs(lambda stack: stack.to(self.device), self._stacks)
+
+    def _restack(self, stacks: Obs, obs: Obs, begins: Tensor) -> Obs:
+        """Keep and return `stacks`, with `obs` repeated where an episode begins."""
+
+        def restack(kept: Tensor, stack: Tensor, frame: Tensor) -> Tensor:
+            result = frame.unsqueeze(1).where(begins.view(-1, *[1] * frame.ndim), stack)
+            kept.copy_(result)
+            return result
+
+        return map_obs(restack, self._stacks, stacks, obs)
 
     def _stacked_space(self, space: Space[Any]) -> Space[Any]:
         assert self.frame_stack is not None

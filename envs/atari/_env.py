@@ -16,6 +16,7 @@ from torch import Tensor
 
 from envs import _ids
 from envs._machine import free_host_memory
+from envs._reset_mask import FIRST_RESET
 from envs.atari import _snapshots
 from envs.atari._engine import Engine
 from envs.atari._games import ACTION_NAMES
@@ -158,7 +159,7 @@ class AtariEnv(DeviceEnv):
         """
         where = mask_of(options, self.num_envs, self.device)
         if options and not self._started and not where.all():
-            raise ResetNeeded("The first reset must be of every env. Leave reset_mask out.")
+            raise ResetNeeded(FIRST_RESET)
         self.expect_steps(0)
         if seed is None and self._started:
             self._restart(where)

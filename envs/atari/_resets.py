@@ -9,6 +9,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from envs._reset_mask import envs_to_reset, other_options
 from envs.atari._setup import check_count
 
 
@@ -26,13 +27,6 @@ def seeds_of(seed: Any, count: int) -> list[int]:
 
 def mask_of(options: Mapping[str, Any] | None, count: int, device: torch.device | str) -> Tensor:
     """Return which envs are to be reset, bool [N]."""
-    if not options:
-        return torch.ones(count, dtype=torch.bool, device=device)
-    if unknown := [name for name in options if name != "reset_mask"]:
+    if unknown := list(other_options(options)):
         raise ValueError(f"reset takes no options but 'reset_mask', and got {unknown}.")
-    mask = options["reset_mask"]
-    if isinstance(mask, np.ndarray | list | tuple) and np.asarray(mask).dtype == bool:
-        mask = torch.from_numpy(np.array(mask))
-    if not isinstance(mask, Tensor) or mask.dtype != torch.bool or mask.shape != (count,):
-        raise ValueError(f"reset_mask must be {count} bools, one for each env, not {mask!r}.")
-    return mask.to(device).contiguous()
+    return envs_to_reset(options, count, device)

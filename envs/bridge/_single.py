@@ -5,11 +5,13 @@ from typing import Any
 import gymnasium
 import numpy as np
 import torch
+from gymnasium.error import ResetNeeded
 from torch import Tensor
 
 from envs._layers import title_of
 from envs._masks import FINAL_KEY, KEY
 from envs._outermost import Outermost
+from envs._reset_mask import FIRST_RESET, envs_to_reset, other_options
 from envs._seeding import repeatable_entropy
 from envs._wrapper_state import State
 from envs.bridge._base import Bridge
@@ -25,13 +27,19 @@ class SingleEnvs(Bridge):
             raise ValueError("The factory returned the same env twice. It must make a new one on each call.")
         self._envs = [Outermost(env, reads_masks=reads_masks) for env in envs]
         self.render_mode, self._title = first.render_mode, title_of(first)
+        # Each env's observation and info, which it gives again when only others are reset.
+        self._latest: dict[int, tuple[Any, dict[str, Any]]] = {}
 
     def reset(self, *, seed: int | None = None, options: dict[str, Any] | None = None) -> tuple[Obs, dict[str, Any]]:
+        chosen = envs_to_reset(options, self.num_envs, "cpu").tolist()
+        if len(self._latest) < self.num_envs and not all(chosen):
+            raise ResetNeeded(FIRST_RESET)
+        options = options and other_options(options)
         with repeatable_entropy():
             for row, env in enumerate(self._envs):
-                obs, info = env.reset(seed=None if seed is None else seed + row, options=options)
-                self._obs.put(row, obs)
-                self._put_mask(row, info.get(KEY))
+                if chosen[row]:
+                    self._latest[row] = env.reset(seed=None if seed is None else seed + row, options=options)
+                self._put_latest(row)
         return self._obs.take(), self._masks_info()
 
     def step(self, actions: Tensor) -> Step:
@@ -50,8 +58,8 @@ class SingleEnvs(Bridge):
                 if terminated or truncated:
                     obs, own = env.reset()
                     ended[row] = own["ending"]
-                self._obs.put(row, obs)
-                self._put_mask(row, own.get(KEY))
+                self._latest[row] = obs, own
+                self._put_latest(row)
         obs = self._obs.take()
         rewards, terminations, truncations = (column.take() for column in self._outcome)
         info = {"final_obs": self._final_obs.take() if any_truncated else obs} | self._masks_info()
@@ -76,3 +84,8 @@ class SingleEnvs(Bridge):
     def close_extras(self, **kwargs: Any) -> None:
         for env in self._envs:
             env.close()
+
+    def _put_latest(self, row: int) -> None:
+        obs, info = self._latest[row]
+        self._obs.put(row, obs)
+        self._put_mask(row, info.get(KEY))

@@ -5,12 +5,14 @@ from typing import Any
 
 import numpy as np
 import torch
+from gymnasium.error import ResetNeeded
 from gymnasium.vector import AutoresetMode
 from torch import Tensor
 
 from envs._layers import all_layers, layers, switch_off_checks, title_of
 from envs._masks import FINAL_KEY, KEY, mask_among, mask_method
 from envs._outermost import is_recorder
+from envs._reset_mask import FIRST_RESET, RESET_MASK, envs_to_reset
 from envs._seeding import is_envpool, pool_maker, repeatable_entropy, seed_extras
 from envs._spelling import explaining_old_api, require_reset_result
 from envs._wrapper_state import State, WrapperState
@@ -40,8 +42,12 @@ class VectorBridge(Bridge):
         self._reports_scores = any(map(is_recorder, all_layers(env)))
         self._make_pool = pool_maker(inner) if is_envpool(inner) else None
         self._mask_method = self._find_mask_method()
+        self._latest_mask: Tensor | None = None
 
     def reset(self, *, seed: int | None = None, options: dict[str, Any] | None = None) -> tuple[Obs, dict[str, Any]]:
+        chosen = envs_to_reset(options, self.num_envs, self.device)
+        if options and RESET_MASK in options:
+            options = self._partial_reset_options(options, chosen)
         if seed is not None and self._make_pool:
             self._replace_pool(self._make_pool(seed))
             seed = None
@@ -51,8 +57,12 @@ class VectorBridge(Bridge):
             obs, info = require_reset_result(self._env.reset(seed=seed, options=options))
         self._obs.put(ALL, obs)
         self._put_mask(ALL, self._mask_of(obs, info))
-        self._ended.zero_()
-        return self._obs.take(), self._masks_info()
+        self._ended &= ~chosen
+        masks = self._masks_info()
+        if masks and self._latest_mask is not None:  # `info` has none for the envs that were left alone.
+            masks[KEY] = masks[KEY].where(chosen.unsqueeze(1), self._latest_mask)
+        self._remember(masks)
+        return self._obs.take(), masks
 
     def step(self, actions: Tensor) -> Step:
         with repeatable_entropy(), explaining_old_api():
@@ -63,6 +73,7 @@ class VectorBridge(Bridge):
             column.put(ALL, value)
         obs, (reward, terminated, truncated) = self._obs.take(), (column.take() for column in self._outcome)
         ours = {"final_obs": obs} | self._masks_info()
+        self._remember(ours)
         if self._next_step:
             ours["valid"], self._ended = ~self._ended, terminated | truncated
         elif "final_obs" not in info:
@@ -86,6 +97,18 @@ class VectorBridge(Bridge):
 
     def close_extras(self, **kwargs: Any) -> None:
         self._env.close()
+
+    def _partial_reset_options(self, options: dict[str, Any], chosen: Tensor) -> dict[str, Any]:
+        """Return a copy, with the mask as the NumPy array that Gymnasium asks for."""
+        if not chosen.all():
+            if self._has_masks is None:
+                raise ResetNeeded(FIRST_RESET)
+            if self._make_pool:
+                raise ValueError(f"EnvPool returns only the envs that it resets. Leave {RESET_MASK} out, to reset all.")
+        return options | {RESET_MASK: as_numpy(chosen)}
+
+    def _remember(self, info: dict[str, Any]) -> None:
+        self._latest_mask = info[KEY].clone() if KEY in info else None
 
     def _final(self, final: Any) -> Obs:
         if isinstance(final, np.ndarray) and final.dtype == object:
