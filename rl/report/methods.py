@@ -16,6 +16,7 @@ _GROUPS = ("recipe", "network.name", "env.name")
 # Among methods that differ in more settings than this, a name leaves out the values that most of them share.
 _MOST_SETTINGS_NAMED = 2
 _UNSET = "(unset)"
+_MASKS = "agent.action_masks"
 
 
 class Method(NamedTuple):
@@ -30,9 +31,19 @@ class Naming(NamedTuple):
     which: str
 
 
-def method_of(settings: dict[str, Any], summary: dict[str, Any]) -> Method:
-    own = {key: value for key, value in essential(settings).items() if not is_within(key, _NOT_METHOD)}
-    return Method(own, summary["task"] if summary.get("games") else None)
+def methods_of(runs: list[tuple[dict[str, Any], dict[str, Any]]]) -> list[Method]:
+    """runs: the settings and the summary of each."""
+    # Where no env gave masks, runs from before there were any are of one method with later ones.
+    masked_kinds = {settings["env"]["name"] for settings, summary in runs if summary.get("masked")}
+    methods = []
+    for settings, summary in runs:
+        own = {key: value for key, value in essential(settings).items() if not is_within(key, _NOT_METHOD)}
+        if settings["env"]["name"] in masked_kinds:
+            own[_MASKS] = bool(settings["agent"].get("action_masks"))
+        else:
+            own.pop(_MASKS, None)
+        methods.append(Method(own, summary["task"] if summary.get("games") else None))
+    return methods
 
 
 def name_runs(methods: list[Method], sources: list[set[Path]], namings: Sequence[Naming]) -> list[str]:

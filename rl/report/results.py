@@ -11,7 +11,7 @@ from rl.config.env_sections import AtariConfig
 from rl.config.schema import parse
 from rl.config.sections import EvalConfig
 from rl.errors import UserError
-from rl.report.methods import Naming, describe, in_order, method_of, name_runs
+from rl.report.methods import Naming, describe, in_order, methods_of, name_runs
 from rl.report.scores import RANDOM_AND_HUMAN
 from rl.runs.run_dir import RunDir
 from rl.runs.sweep_dir import SweepDir
@@ -87,7 +87,7 @@ def read_results(paths: Sequence[Path], namings: Sequence[Naming] = ()) -> Resul
     if not runs:
         reasons = "".join(f"\n  {name}: {reason}" for name, reason in left_out.items())
         raise UserError(f"No run in {' or '.join(map(str, paths))} has a final score yet.{reasons}")
-    methods = [method_of(settings, summary) for _, _, settings, summary in runs]
+    methods = methods_of([(settings, summary) for _, _, settings, summary in runs])
     names = name_runs(methods, [sources[directory.path.resolve()] for directory, *_ in runs], namings)
     finished = [each for run, name in zip(runs, names, strict=True) for each in _results(*run, name)]
     _require_each_once(finished)

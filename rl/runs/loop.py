@@ -77,6 +77,8 @@ class Loop:
             "eval_success_rate": evaluation.success_rate if evaluation else None,
             "eval_protocol": self._protocol,
         }
+        if trainer.agent.context.spaces.masked:
+            summary["masked"] = True
         if trainer.steps < config.total_steps:
             summary["ended_early"] = True
         if evaluation and evaluation.tasks:

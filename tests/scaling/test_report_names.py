@@ -1,9 +1,12 @@
 import pytest
 
+import rl
+from envs.cartpole import CartPoleEnv
 from rl.cli import report
 from rl.errors import UserError
 from rl.report.methods import Naming
 from rl.report.results import read_results
+from tests.learning.masked import MaskedCartPole
 from tests.scaling.reports import table, write_run
 
 
@@ -73,3 +76,20 @@ def test_runs_of_different_code_are_told_apart_by_their_directories(tmp_path):
 def test_a_run_can_be_given_itself_and_counts_once(sweep):
     assert names([sweep / "2"]) == ["dqn"]
     assert [run.score for run in read_results([sweep, sweep / "2"]).finished] == [0, 1, 2]
+
+
+def test_runs_from_before_masks_are_of_one_method_with_later_runs_that_met_none(tmp_path):
+    write_run(tmp_path, "CartPole-v1", 0, 1.0, "env=gym", "agent.action_masks=null")
+    write_run(tmp_path, "CartPole-v1", 1, 1.0, "env=gym")
+    assert names([tmp_path]) == ["rainbow"]
+
+
+@pytest.mark.parametrize(
+    ("make", "expected"),
+    [(MaskedCartPole, ["a2c agent.action_masks=False", "a2c agent.action_masks=True"]), (CartPoleEnv, ["a2c"])],
+)
+def test_heeding_masks_makes_another_method_where_the_env_gives_them(tmp_path, make, expected):
+    for seed, heeds in enumerate((False, True)):
+        settings = {"seed": seed, "agent.action_masks": heeds, "total_steps": 8, "eval.episodes": 1}
+        rl.train(make(2), "a2c", settings | {"run_dir": tmp_path / str(seed)}, eval_env=make(1))
+    assert names([tmp_path]) == expected
