@@ -45,7 +45,7 @@ when:
       rate_factor: {start: 1.0, end: 1.0, steps: null}
       epsilon: 1.5e-4
 
-  # DrQ(epsilon) (Agarwal et al., 2021), as Dopamine sets it.
+  # DrQ(epsilon) (Agarwal et al., 2021), with Dopamine's settings. docs/recipes.md lists what differs.
   agent=drq:
     env:
       num_envs: 1
