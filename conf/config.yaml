@@ -3,7 +3,7 @@
 # Over this come the files of the chosen agent, env, recipe and network, in that order. A file may name others to start
 # from, as `defaults`. A block of its `when` applies only with the choices that it names.
 
-recipe: null        # If none is named, an Atari run on CUDA gets card. recipe=none names none.
+recipe: null        # If none is named, an Atari run on CUDA gets gpu. recipe=none names none.
 seed: 0
 device: auto        # auto (CUDA if there is one), cpu, cuda or cuda:N.
 threads: null       # For torch and the CPU emulator. null: this process's share of the usable cores.
@@ -38,9 +38,9 @@ optimizer:
 learner:
   cuda_graph: true  # On CUDA, capture the iteration once and replay it.
   compile: false    # Run the networks through torch.compile.
-  tf32: false       # On CUDA, TensorFloat-32 products and convolutions.
+  tf32: null        # On CUDA, TensorFloat-32 products and convolutions. null: unless deterministic.
   bf16: false       # Run the networks under bfloat16 autocast. Weights and losses stay float32.
-  deterministic: false  # On CUDA, only kernels that repeat bit for bit. On a CPU all do.
+  deterministic: false  # On CUDA, only kernels that repeat bit for bit, and no autotuning. On a CPU all repeat.
   overlap: false    # Collect the next steps, with weights one iteration old, while the learner updates.
 
 distributed:

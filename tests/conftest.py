@@ -4,6 +4,8 @@ import os
 import pytest
 import torch
 
+from tests.rehearsal import IS_REHEARSAL
+
 # Tests run in parallel processes, and spinning threads slow each other down badly.
 os.environ["OMP_NUM_THREADS"] = "1"
 torch.set_num_threads(1)
@@ -16,6 +18,8 @@ def pytest_collection_finish():
 def pytest_runtest_setup(item):
     if item.get_closest_marker("gpu") and not torch.cuda.is_available():
         pytest.skip("needs a CUDA device, and torch finds none")
+    if item.get_closest_marker("rehearsal") and not IS_REHEARSAL:
+        pytest.skip("needs the mock CUDA runtime: make rehearse")
 
 
 @pytest.fixture(params=["cpu", pytest.param("cuda", marks=pytest.mark.gpu)])

@@ -1,5 +1,5 @@
-# What a run on CUDA starts from when it names no recipe: the laptop's networks, with more envs and larger batches.
-# Only Rainbow's have been run to a score, and that on a CPU. A replay shrinks if the free memory is too small for it.
+# A quick run on a GPU: the laptop's small networks, with more envs and larger batches. Rainbow's were tuned on Pong.
+# A replay shrinks if the free memory is too small for it.
 recipe: card
 
 env:

@@ -1,22 +1,27 @@
-# Many envs and large batches, for a card of 24 GB. Untested: not run on a GPU, nor to a score.
+# What an Atari run on CUDA starts from when it names no recipe: published settings for many envs, on any game.
+# docs/recipes.md has the sources, and what differs from them. A replay shrinks if the free memory is too small for it.
 defaults: [/network/nature]
 
 recipe: gpu
-total_steps: 50_000_000
+total_steps: 10_000_000
 
 env:
-  num_envs: 1_024
+  num_envs: 128
+
+agent:
+  discount: 0.99
 
 optimizer:
+  learning_rate: 2.5e-4
   rate_factor: {start: 1.0, end: 1.0, steps: null}
 
 log:
   every_steps: 100_000
 
 eval:
-  episodes: 64
-  num_envs: 64
-  every_steps: 5_000_000
+  episodes: 32
+  num_envs: 32
+  every_steps: 1_000_000
 
 checkpoint:
   every_steps: 5_000_000
@@ -24,38 +29,62 @@ checkpoint:
 when:
   agent=rainbow,dqn,btr,qrdqn,drq:
     agent:
-      discount: 0.99
-      batch_size: 1_024
+      batch_size: 512
       samples_per_insert: 4.0
-      target_period_updates: 200
+      target_period_updates: 64
+    replay:
+      capacity: 1_048_576  # 7.4 GB of Atari frames.
+    learner:
+      overlap: true
+
+  # Schmidt and Schmied (2021), with the network, atoms, target period and warm-up of Hessel et al. (2018).
+  agent=rainbow:
+    agent:
       n_step: 3
+      noise_scale: 0.5
+      epsilon: {start: 1.0, end: 0.01, steps: 62_500}  # Used only with agent.noisy=false.
+      epsilon_with_noise: false
+    replay:
+      min_size: 20_000
+      priority_exponent: 0.5
+      importance_exponent: {start: 0.45, end: 1.0, steps: null}
+    optimizer:
+      epsilon: 9.765625e-6  # 0.005 / 512
+
+  # Adam as Stooke and Abbeel (2018) scale it to large batches.
+  agent=dqn,qrdqn,drq:
+    agent:
       epsilon: {start: 1.0, end: 0.01, steps: 1_000_000}
     replay:
-      capacity: 2_000_000  # 14.2 GB of Atari frames.
-      min_size: 200_000
+      min_size: 50_000
     optimizer:
-      learning_rate: 2.5e-4
-      epsilon: 5e-6
+      epsilon: 1.953125e-5  # 0.01 / 512
 
-  agent=dqn,qrdqn:
-    agent:
-      n_step: 1
-
+  # Clark et al. (2024).
   agent=btr:
+    env:
+      num_envs: 64
     agent:
       discount: 0.997
-      batch_size: 512
+      terminal_on_life_loss: false
+      batch_size: 256
+      target_period_updates: 500
+      noise_scale: 0.5
+      munchausen_online: true
+      epsilon: {start: 1.0, end: 0.01, steps: 2_000_000, shape: exponential}
     network:
       name: impala
       convolutions: null
       impala_channels: [32, 64, 64]
       spectral_norm: true
     replay:
-      capacity: 1_048_576  # Less, to leave room for the network's activations.
+      min_size: 200_000
+      importance_exponent: {start: 0.2, end: 0.2, steps: null}
     optimizer:
-      learning_rate: 1.5e-4
+      learning_rate: 1e-4
+      epsilon: 1.953125e-5  # 0.005 / 256
 
-  # The batching of Dalton et al. (2020): after every step, an update on the last 20 steps of 60 envs. 1 sample per insert.
+  # Dalton et al. (2020): after every step, an update on the last 20 steps of 60 envs.
   agent=a2c:
     env:
       num_envs: 1_200
@@ -71,32 +100,35 @@ when:
     optimizer:
       learning_rate: 6.5e-4
 
-  # Batches of 1,024, and 2 samples per insert.
+  agent=a2c env=atari:
+    env:
+      warmup_steps: 200  # Or a thousand envs would show the same moment of a game.
+
+  # Gallici et al. (2024).
   agent=pqn:
     agent:
-      rollout_steps: 16
+      rollout_steps: 32
       epochs: 2
-      batches: 16
-      epsilon: {start: 1.0, end: 0.001, steps: 5_000_000}
+      batches: 32
+      epsilon: {start: 1.0, end: 0.001, steps: 1_000_000}
       warmup_steps: 0
     network:
       layer_norm: true
+      initializer: he
       shared_hidden: true
     optimizer:
-      learning_rate: 5e-4
+      name: radam
 
-  # Batches of 2,048, and 3 samples per insert.
+  # The PPO of rl_games for Breakout: 2 passes over 8,192 steps, in batches of 1,024.
   agent=ppo:
     agent:
-      rollout_steps: 32
-      batches: 16
-      clip_range: 0.1
+      rollout_steps: 64
+      epochs: 2
+      batches: 8
       warmup_steps: 0
     network:
       shared_hidden: true
     optimizer:
-      learning_rate: 5e-4
-
-  env=atari:
-    env:
-      warmup_steps: 200  # Or a thousand envs would show the same moment of a game.
+      learning_rate: 8e-4
+      epsilon: 1e-8
+      max_grad_norm: 1.0

@@ -35,6 +35,8 @@ def best_shape(setup: Setup, count: int, pool: Pool, program: Program | None, ca
 
 def time_shapes(setup: Setup, count: int, pool: Pool, program: Program | None) -> dict[int, float]:
     """Return the seconds that each candidate takes for a frame of `count` consoles, on the device of `pool`."""
+    if pool.states.is_cuda:
+        torch.cuda.synchronize(pool.states.device)  # Work on other streams would spoil the timings.
     consoles = Consoles(setup, count, pool.states.device, WIDTHS[-1], observed=False)
     starts = {"pool_states": pool.states, "pool_screens": pool.screens}
 

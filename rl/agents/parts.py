@@ -8,7 +8,7 @@ from torch import Tensor, nn
 from torch.optim import Optimizer
 
 from rl.agents.base import Agent
-from rl.agents.updater import Updater
+from rl.agents.updater import Updater, match_layouts
 from rl.storage.replay import Replay
 from rl.storage.rollout import Rollout
 
@@ -58,6 +58,8 @@ def load_state(agent: Agent, state: dict[str, Any]) -> None:
             part.set_state(saved)
         else:
             part.load_state_dict(saved)
+        if isinstance(part, Optimizer):
+            match_layouts(part)
 
 
 def _state(part: Any) -> Any:

@@ -9,11 +9,13 @@ import math
 from collections.abc import Iterator
 from dataclasses import dataclass
 from fractions import Fraction
+from functools import partial
 from typing import Annotated, Any, NamedTuple
 
 import torch
 from torch import Tensor
 
+from envs._streams import Branches
 from envs.observations import Obs
 from rl.agents.augmentation import Augmentation, AugmentationSettings
 from rl.agents.base import Agent
@@ -27,6 +29,7 @@ from rl.maths.masks import mask_scores
 from rl.networks.acting import mix_in_random
 from rl.networks.noise import BatchNoise, Noise, draw_for_batches, draw_for_rows
 from rl.networks.policies import QNetwork
+from rl.networks.spectral import SpectralWeights
 from rl.networks.values import CategoricalValue, FixedQuantileValue, QuantileValue, ScalarValue
 from rl.storage.replay import Batch
 from rl.storage.transition import Transition
@@ -100,6 +103,10 @@ class QAgent(Agent):
         self._online_outputs = context.accelerate(self.policy.body)
         self._actor = context.make_actor(self.policy.body)
         self._target_outputs = context.accelerate(self.target)
+        self._online_weights, self._target_weights = SpectralWeights(self.policy), SpectralWeights(self.target)
+        # A user's encoder may change buffers in one pass that another reads, as batch norm does.
+        self._passes = Branches(context.device, 1 if context.network.encoder else 4)
+        self._beside_update = Branches(context.device, 2)
         # The shortest iteration that comes close to the configured ratio.
         per_vector_step = Fraction(own.samples_per_insert) * context.total_envs / own.batch_size
         ratio = per_vector_step.limit_denominator(max(64, math.ceil(1 / per_vector_step)))
@@ -128,12 +135,16 @@ class QAgent(Agent):
         batch = self.replay.sample(self._batch_size, importance_exponent=exponent)
         batch = batch._replace(obs=self._augment(batch.obs), next_obs=self._augment(batch.next_obs))
         loss, error, q_values, logs = self.loss(batch)
-        grad_norm = self.updater.update(loss)
-        if self._replay_settings.prioritized:
-            self.replay.update_priorities(batch.slot, error)
+
+        def keep_books() -> Tensor:
+            if self._replay_settings.prioritized:
+                self.replay.update_priorities(batch.slot, error)
+            return self.epsilon()
+
+        epsilon, grad_norm = self._beside_update.run([keep_books, partial(self.updater.update, loss)])
         is_due = self.updater.count % self.settings.target_period_updates == 0
         copy_if(is_due, self.policy.body, to=self.target, tau=self.settings.target_tau)
-        progress = {"grad_norm": grad_norm, "learning_rate": self.updater.rate, "epsilon": self.epsilon()}
+        progress = {"grad_norm": grad_norm, "learning_rate": self.updater.rate, "epsilon": epsilon}
         return {"loss": loss, "q_value": q_values, **progress, **logs}
 
     def epsilon(self) -> Tensor:
@@ -148,15 +159,30 @@ class QAgent(Agent):
 
     def loss(self, batch: Batch) -> QLoss:
         """Override this to add a term, or to change the batch first."""
-        value, inputs = self.policy.value, self.policy.scaler(batch.obs)
-        noises = self._draw_noises()
-        reward, following = self._bootstrap(batch, inputs, noises)
-        fractions = self._fractions(len(batch.action))
-        taken = _select(self._online_outputs(inputs, next(noises), fractions), batch.action)
+        own, value, rows = self.settings, self.policy.value, len(batch.action)
+        scalings = [partial(self.policy.scaler, obs) for obs in (batch.obs, batch.next_obs)]
+        inputs, next_inputs, noises = self._passes.run([*scalings, self._draw_noises])
+        next_fractions = self._fractions(rows)
+        passes = {"next": partial(self._target_outputs, next_inputs, next(noises), next_fractions)}
+        if own.double:  # Van Hasselt et al. (2016): one network chooses the action, and the other values it.
+            passes["choosing"] = partial(self._online_outputs, next_inputs, next(noises), next_fractions)
+        if own.munchausen:
+            network = self._online_outputs if own.munchausen_online else self._target_outputs
+            passes["rewarding"] = partial(network, inputs, next(noises), self._fractions(rows))
+        noise, fractions = next(noises), self._fractions(rows)
+
+        def learning() -> tuple[Tensor, Tensor]:
+            taken = _select(self._online_outputs(inputs, noise, fractions), batch.action)
+            return taken, value.expectation(taken)
+
+        with self._online_weights.normalized(), self._target_weights.normalized():
+            *outputs, (taken, q_values) = self._passes.run([*map(torch.no_grad(), passes.values()), learning])
+
+        reward, following = self._bootstrap(batch, dict(zip(passes, outputs, strict=True)))
         losses, error = value.loss(
             taken, following=following, reward=reward, discount=batch.discount, fractions=fractions
         )
-        return QLoss((batch.weight * losses).mean(), error, value.expectation(taken), {})
+        return QLoss((batch.weight * losses).mean(), error, q_values, {})
 
     @torch.no_grad()
     def _concerns(self) -> dict[str, str]:
@@ -178,20 +204,14 @@ class QAgent(Agent):
             "agent.value_min and agent.value_max, or lower agent.reward_scale."
         }
 
-    @torch.no_grad()
-    def _bootstrap(self, batch: Batch, inputs: Any, noises: Iterator[BatchNoise | Noise]) -> tuple[Tensor, Tensor]:
+    def _bootstrap(self, batch: Batch, outputs: dict[str, Tensor]) -> tuple[Tensor, Tensor]:
         """Return the reward, [B], and the outputs to bootstrap from, [B, size]."""
-        own, value, size = self.settings, self.policy.value, len(batch.action)
-        next_inputs, fractions = self.policy.scaler(batch.next_obs), self._fractions(size)
-        next_outputs = self._target_outputs(next_inputs, next(noises), fractions)
-        # Double Q-learning (van Hasselt et al., 2016): one network chooses and the other values.
-        choosing = self._online_outputs(next_inputs, next(noises), fractions) if own.double else next_outputs
-        next_q = mask_scores(value.expectation(choosing), batch.next_mask)
+        own, value, next_outputs = self.settings, self.policy.value, outputs["next"]
+        next_q = mask_scores(value.expectation(outputs.get("choosing", next_outputs)), batch.next_mask)
         if not own.munchausen:
             return batch.reward, _select(next_outputs, next_q.argmax(dim=1))
-        rewarding = self._online_outputs if own.munchausen_online else self._target_outputs
         bonus, log_policy = munchausen_terms(
-            mask_scores(value.expectation(rewarding(inputs, next(noises), self._fractions(size))), batch.mask),
+            mask_scores(value.expectation(outputs["rewarding"]), batch.mask),
             next_q,
             action=batch.action,
             discount=batch.discount,

@@ -97,11 +97,20 @@ class Updater:
         # The groups stay ours: they hold this run's settings and this device's flags.
         groups = self._optimizer.state_dict()["param_groups"]
         self._optimizer.load_state_dict({"state": state["moments"], "param_groups": groups})
+        match_layouts(self._optimizer)
         self._attach_rate()
 
     def _attach_rate(self) -> None:
         for group in self._optimizer.param_groups:
             group["lr"] = self.rate
+
+
+def match_layouts(optimizer: torch.optim.Optimizer) -> None:
+    """Lay loaded moments out as their weights are. A fused optimizer pairs them by their place in memory."""
+    for param, state in optimizer.state.items():
+        for name, moment in state.items():
+            if isinstance(moment, Tensor) and moment.shape == param.shape and moment.stride() != param.stride():
+                state[name] = torch.empty_like(param, dtype=moment.dtype).copy_(moment)
 
 
 @torch.no_grad()

@@ -56,6 +56,8 @@ def run_command(module: str) -> None:
 
 def set_up_process() -> None:
     share_cores()
+    # Streams that share one of CUDA's queues, of which there are 8 by default, wait for each other.
+    os.environ.setdefault("CUDA_DEVICE_MAX_CONNECTIONS", "32")
     logger = logging.getLogger("rl")
     logger.setLevel(logging.INFO)
     logger.handlers, logger.propagate = [_Console()], False

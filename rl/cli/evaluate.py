@@ -24,7 +24,7 @@ from rl.runs.policy import load_policy
 from rl.runs.run_dir import RunDir
 from rl.runs.saved_config import load_saved_config
 from rl.training.evaluate import Evaluation
-from rl.training.protocol import evaluate_as_configured, protocol_of
+from rl.training.protocol import play_as_configured, protocol_of
 
 # The settings and sections that a trained policy does not depend on.
 _FREE = (
@@ -74,7 +74,7 @@ def main(arguments: Sequence[str]) -> None:
                 export_policy(load_policy(options.run_dir, env), env, options.export)
                 print(f"Wrote {options.export}")
                 return
-            result = evaluate_as_configured(config, load_policy(options.run_dir, env), env, steps=steps)
+            result = play_as_configured(config, load_policy(options.run_dir, env), env, steps=steps).finish()
             protocol = protocol_of(config, env)
     assert result is not None  # Nothing asks it to stop.
     task = task_name(config)

@@ -11,7 +11,7 @@ from hydra.core.override_parser.overrides_parser import OverridesParser
 from hydra.errors import HydraException
 from omegaconf import OmegaConf
 
-from rl.cli.card import config_for_device
+from rl.cli.gpu_defaults import config_for_device
 from rl.config.agent_file import is_agent_file
 from rl.config.compose import GROUPS, build_config
 from rl.config.migrations import migrate

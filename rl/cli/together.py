@@ -11,6 +11,7 @@ from collections.abc import Callable
 
 import torch
 
+from envs._streams import PrivateStream
 from rl.cli.job import JobError, NoRoomYet, run_job
 from rl.cli.job_names import Job
 from rl.cli.launch import Launch
@@ -18,7 +19,7 @@ from rl.device.memory import free_memory, release_memory
 from rl.runs.signals import stop_requests
 from rl.training.trainer import Trainer
 
-_MOST_AT_ONCE = 32  # Torch has no more streams.
+_MOST_AT_ONCE = 32  # CUDA has no more hardware queues.
 _HEADROOM = 1.25
 
 _log = logging.getLogger(__name__)
@@ -57,7 +58,7 @@ class Together:
         self._launch, self._waiting = launch, deque(enumerate(jobs))
         self._turns = Turns()
         self._running: dict[str, Trainer | None] = {}  # By the name of the job, which its thread has too.
-        self._streams: dict[str, torch.cuda.Stream] = {}
+        self._streams: dict[str, PrivateStream] = {}
         self._devices = _devices(jobs[0])
         self._free_before = 0  # Of the newest job.
         self._largest_need = 0
@@ -102,6 +103,7 @@ class Together:
             finally:
                 del self._running[name]
                 release_memory()
+                self._streams.pop(name, None)
 
         self._running[name], self._free_before = None, self._free_memory()
         self._turns.start(work, name)
@@ -109,13 +111,10 @@ class Together:
     def _begin(self, trainer: Trainer) -> None:
         name = threading.current_thread().name
         self._running[name] = trainer
-        if trainer.device.type == "cuda":
-            taken = [self._streams.get(other) for other in self._running if other != name]
-            while (stream := torch.cuda.Stream(trainer.device)) in taken:
-                pass  # Torch hands out its streams in a ring.
-            stream.wait_stream(torch.cuda.current_stream(trainer.device))
-            torch.cuda.set_stream(stream)  # For this thread alone.
-            self._streams[name] = stream
+        self._streams[name] = own = PrivateStream(trainer.device)
+        if own.stream is not None:
+            own.fork()
+            torch.cuda.set_stream(own.stream)  # For this thread alone.
 
     def _take_turns(self) -> bool:
         """A job comes here whenever it asks whether to stop."""

@@ -8,7 +8,8 @@ from typing import Any
 
 import torch
 
-from rl.cli import card
+from envs.protocol import DeviceEnv
+from rl.cli import gpu_defaults
 from rl.cli.help import help_text
 from rl.cli.settings import load_config
 from rl.cli.wiring import explaining_out_of_memory, make_env, make_eval_env, set_up_device, task_name
@@ -60,28 +61,32 @@ def train(config: Config, *, in_a_sweep: OnStart | None = None) -> dict[str, Any
 
 def _train_on(config: Config, device: torch.device, ranks: Ranks, in_a_sweep: OnStart | None) -> dict[str, Any] | None:
     with ExitStack() as stack:
+        gpu_defaults.announce(config)
         callbacks = make_callbacks(config.callbacks)
         reserve(config, ranks, stack)
         num_envs = ranks.share(config.env.num_envs, "env.num_envs")
         env = stack.enter_context(closing(make_env(config, device, num_envs=num_envs)))
         if not config.resume and not in_a_sweep:
-            replay = ranks.broadcast(card.sized_to_memory(config, Spaces.of(env), ranks=ranks.size).replay)
+            replay = ranks.broadcast(gpu_defaults.sized_to_memory(config, Spaces.of(env), ranks=ranks.size).replay)
             config = dataclasses.replace(config, replay=replay)
         trainer = Trainer(config, env, ranks)
-        evaluates = config.eval.episodes and ranks.leads
-        eval_env = stack.enter_context(closing(make_eval_env(config, device))) if evaluates else None
+
+        def open_eval_env() -> DeviceEnv:
+            return stack.enter_context(closing(make_eval_env(config, device)))
+
+        eval_env = open_eval_env() if config.eval.episodes and ranks.leads else None
         directory = open_directory(trainer, stack, task=task_name(config))
         _describe(trainer, directory)
         if in_a_sweep:
             in_a_sweep(trainer)
-        return run(trainer, eval_env, directory, task=task_name(config), callbacks=callbacks).summary
+        task = task_name(config)
+        return run(trainer, eval_env, directory, task=task, callbacks=callbacks, make_eval_env=open_eval_env).summary
 
 
 def _describe(trainer: Trainer, directory: RunDir) -> None:
     config, agent, device = trainer.config, trainer.agent, trainer.device
     hardware = torch.cuda.get_device_name(device) if device.type == "cuda" else f"threads: {torch.get_num_threads()}"
     _log.info("Training %s on %s, on device %s (%s)", config.agent.name, task_name(config), device, hardware)
-    card.announce(config)
     if trainer.ranks.size > 1:
         _log.info("Ranks: %d. This is the first, and the counts below are totals", trainer.ranks.size)
     _log.info(

@@ -23,7 +23,7 @@ from envs.protocol import DeviceEnv
 from envs.wrappers import FrameStack, ToDevice, Transform
 from rl.config.env_sections import AtariConfig, CartPoleConfig, GymConfig, PythonEnvConfig
 from rl.config.sections import Config
-from rl.device.choice import choose_kernels, find_device
+from rl.device.choice import find_device
 from rl.device.distributed import ALONE, Ranks
 from rl.device.memory import reuse_freed_host_memory
 from rl.device.seeds import derive_seed, generators_seeded
@@ -49,7 +49,6 @@ def set_up_device(config: Config, ranks: Ranks = ALONE) -> torch.device:
     device = find_device("device", config.device, ranks.local_rank)
     if device.type == "cuda":
         torch.cuda.set_device(device)
-    choose_kernels(config.learner, device, owns_process=True)
     return device
 
 

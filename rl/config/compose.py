@@ -63,6 +63,8 @@ def build_config(overrides: dict[str, Any]) -> Config:
         kept = {field.name for field in dataclasses.fields(section)}
         inherited = {key: value for key, value in settings["agent"].items() if key in kept}
         settings["agent"] = inherited | default_values(section)
+        # Acting beside learning is safe only for code that was written for it, so a user must ask for it.
+        settings["learner"]["overlap"] = False
     return apply(settings, overrides | ({"recipe": settings["recipe"]} if names_recipe else {}), agent_class)
 
 

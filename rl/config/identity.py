@@ -8,7 +8,7 @@ from rl.config.schema import flatten
 BOOKKEEPING = (
     *("run_dir", "resume", "device", "threads", "log", "checkpoint", "distributed", "agent.search_path"),
     *("env.device", "env.translate", "env.consoles_per_warp", "eval.every_steps", "eval.clip_steps"),
-    *("learner.cuda_graph", "learner.deterministic"),
+    *("learner.cuda_graph", "learner.tf32", "learner.deterministic"),
 )
 
 

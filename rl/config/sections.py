@@ -102,7 +102,7 @@ class ReplayConfig:
 class LearnerConfig:
     cuda_graph: bool
     compile: bool
-    tf32: bool
+    tf32: bool | None
     bf16: bool
     deterministic: bool
     overlap: bool

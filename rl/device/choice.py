@@ -1,19 +1,16 @@
-"""Find the device that a setting names, and set up torch's kernels for it."""
+"""Find the device that a setting names."""
 
 import logging
 import os
-import warnings
 from pathlib import Path
 
 import torch
 
-from rl.config.sections import LearnerConfig
 from rl.errors import UserError
 
 # Linux's driver makes a folder here for each card, and WSL has only its library.
 _SIGNS_OF_A_GPU = ("proc/driver/nvidia/gpus/*", "usr/lib/wsl/lib/libcuda.so*")
 
-_ours: set[str] = set()  # The choices of kernels that this package has taken over.
 _log = logging.getLogger(__name__)
 
 
@@ -33,25 +30,6 @@ def find_device(key: str, name: str, default_index: int = 0) -> torch.device:
     if index >= count:
         raise UserError(f"{key}=cuda:{index} is absent: torch finds {count} GPU(s), numbered from cuda:0.")
     return torch.device("cuda", index)
-
-
-def choose_kernels(config: LearnerConfig, device: torch.device, *, owns_process: bool = False) -> None:
-    """These hold for the whole process. In a user's program, they are left as they are until a trainer asks for one."""
-    if device.type != "cuda":  # On a CPU, kernels repeat anyway.
-        return
-    _ours.update(["tf32"] * (config.tf32 or owns_process), ["deterministic"] * config.deterministic)
-    if "tf32" in _ours:
-        torch.backends.cuda.matmul.allow_tf32 = torch.backends.cudnn.allow_tf32 = config.tf32
-    if "deterministic" in _ours:
-        torch.backends.cudnn.deterministic = config.deterministic
-        torch.use_deterministic_algorithms(config.deterministic)
-    if config.deterministic:
-        torch.backends.cudnn.benchmark = False
-        # Nothing here reads memory before it is written, and filling it would take a kernel for each new tensor.
-        torch.utils.deterministic.fill_uninitialized_memory = False  # type: ignore[attr-defined]
-        os.environ.setdefault("CUBLAS_WORKSPACE_CONFIG", ":4096:8")
-    # Adam advises against `capturable` whenever it runs outside a graph, as it must before capture.
-    warnings.filterwarnings("ignore", message="This instance was constructed with capturable=True")
 
 
 def _why_a_gpu_is_unusable() -> str | None:

@@ -1,9 +1,10 @@
 """Several processes that train one agent. With one process, every exchange here does nothing."""
 
+import faulthandler
 import gc
 import os
 from collections.abc import Callable, Iterable, Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from dataclasses import dataclass
 from datetime import timedelta
 from typing import Any, Self, TypeVar
@@ -12,13 +13,21 @@ import torch
 import torch.distributed as dist
 from torch import Tensor
 
+from rl.device.watchdog import Watchdog
 from rl.errors import UserError
 
 T = TypeVar("T")
 
+_LOST = (
+    "Rank {} has lost contact with another, which has failed or has been silent for distributed.timeout_seconds. "
+    "Go on from the last checkpoint with resume=."
+)
+_SECONDS_TO_EXIT = 20
+_watchdog: Watchdog | None = None  # Like the process group, there is one for the process.
 
-class RankError(UserError, RuntimeError):
-    """Another rank has died, or does not answer. It is a `RuntimeError`, as any failure in a graph capture is."""
+
+class RankError(UserError):
+    """Another rank has died, or does not answer."""
 
 
 @dataclass(frozen=True)
@@ -47,15 +56,27 @@ class Ranks:
     @contextmanager
     def joined(self, device: torch.device, *, timeout_seconds: float) -> Iterator[None]:
         """Connect. Tensors on a GPU travel by NCCL, and all else by Gloo, so no host message waits for the device."""
+        global _watchdog
         if self.size == 1:
             yield
             return
         backend = "cpu:gloo,cuda:nccl" if device.type == "cuda" else "gloo"
         self._exchange(dist.init_process_group, backend, timeout=timedelta(seconds=timeout_seconds))
-        yield
+        # Later than Gloo's timeout, which raises an error that can be handled.
+        _watchdog = Watchdog(1.5 * timeout_seconds, f"error: {_LOST.format(self.rank)}")
+        try:
+            yield
+        except RankError:
+            # Freeing a graph that is stuck in an exchange would hang the exit, even for Python's threads.
+            faulthandler.dump_traceback_later(_SECONDS_TO_EXIT, exit=True, file=os.open(os.devnull, os.O_WRONLY))
+            raise
         # NCCL waits for any graph that holds its kernels. After a failure it would also wait for the lost rank.
         gc.collect()
         dist.destroy_process_group()
+
+    def watching(self) -> AbstractContextManager[None]:
+        """Exit if a block that waits for the device outlasts the timeout."""
+        return _watchdog.watching() if _watchdog and self.size > 1 else nullcontext()
 
     def share(self, total: int, key: str) -> int:
         if total % self.size:
@@ -126,10 +147,7 @@ class Ranks:
         try:
             function(*arguments, **options)
         except RuntimeError as error:
-            raise RankError(
-                f"Rank {self.rank} has lost contact with another, which has failed or has been silent for "
-                f"distributed.timeout_seconds. Go on from the last checkpoint with resume=. The cause: {error}"
-            ) from error
+            raise RankError(f"{_LOST.format(self.rank)} The cause: {error}") from error
 
 
 ALONE = Ranks()

@@ -1,79 +1,85 @@
 """Run a function as one CUDA graph."""
 
-import logging
+import gc
+import traceback
 from collections.abc import Callable
-from functools import cached_property
+from pathlib import Path
 
 import torch
+
+from envs._streams import PrivateStream
+from rl.errors import UserError
 
 # Enough calls for every lazy allocation, compilation and choice of kernel to have happened.
 EAGER_CALLS = 3
 
-_log = logging.getLogger(__name__)
+
+class CaptureError(UserError):
+    """A function did something that a CUDA graph cannot hold."""
 
 
 class Graphed:
-    """Calls `function` eagerly a few times, then captures it and replays it. Every call takes effect exactly once."""
+    """Calls a function eagerly a few times, then captures it and replays it. Every call takes effect exactly once.
 
-    def __init__(
-        self, function: Callable[[], None], device: torch.device, what: str = "iteration", *, quiet: bool = False
-    ) -> None:
-        self._function, self._device, self._what = function, device, what
+    The function is passed to each call and not kept. A bound method would tie its owner and the graph into a reference
+    cycle, and the graph's memory would then outlive its owner.
+    """
+
+    def __init__(self, device: torch.device, what: str) -> None:
+        self._device, self.what, self._calls = device, what, 0
         self._graph: torch.cuda.CUDAGraph | None = None
-        self._calls, self._quiet = 0, quiet
+        self._stream = PrivateStream(device)
 
     @property
     def captured(self) -> bool:
         return self._graph is not None
 
-    @cached_property
-    def _stream(self) -> torch.cuda.Stream:
-        """Capture cannot use the default stream.
-
-        Libraries keep a workspace for each stream, so graphs that replay side by side must be captured on different
-        ones. Torch hands out the same few again and again, so a caller's own stream is the safer choice.
-        """
-        current = torch.cuda.current_stream(self._device)
-        return torch.cuda.Stream(self._device) if current == torch.cuda.default_stream(self._device) else current
-
-    def __call__(self) -> None:
+    def __call__(self, function: Callable[[], None]) -> None:
         self._calls += 1
-        if self._calls <= EAGER_CALLS:
-            self._on_side_stream(self._function)
-            return
-        if self._calls == EAGER_CALLS + 1:
-            self._on_side_stream(self._capture)
         if self._graph is None:
-            self._function()
-        else:
-            self._graph.replay()
+            self._stream.fork()
+            try:
+                with self._stream.current():
+                    if self._calls <= EAGER_CALLS:
+                        return function()
+                    self._graph = self._capture(function)
+            finally:
+                self._stream.join()
+        self._graph.replay()
 
-    def _on_side_stream(self, function: Callable[[], None]) -> None:
-        main = torch.cuda.current_stream(self._device)
-        self._stream.wait_stream(main)
-        with torch.cuda.stream(self._stream):
-            function()
-        main.wait_stream(self._stream)
-
-    def _capture(self) -> None:
-        generator = torch.cuda.default_generators[self._stream.device.index]
-        random_state = generator.clone_state()
-        graph = torch.cuda.CUDAGraph()
+    def _capture(self, function: Callable[[], None]) -> torch.cuda.CUDAGraph:
+        """Record the kernels without running them. So a failure leaves every tensor as it was."""
+        generator = torch.cuda.default_generators[torch.cuda.current_device()]
+        graph, random_state, was_collecting = torch.cuda.CUDAGraph(), generator.clone_state(), gc.isenabled()
+        failure = None
+        gc.disable()  # The collector might free another graph, which CUDA forbids during a capture.
         try:
-            # Capture records the kernels without running them, so a failure leaves every tensor as it was.
             # Other threads, such as NCCL's watchdog, must stay free to call CUDA meanwhile.
-            with torch.cuda.graph(graph, stream=self._stream, capture_error_mode="thread_local"):
-                self._function()
-        except RuntimeError as error:
-            # A broken capture leaves the generator's state in capture mode, where it refuses to draw.
+            with torch.cuda.graph(graph, stream=self._stream.stream, capture_error_mode="thread_local"):
+                try:
+                    function()
+                except BaseException as error:
+                    failure = error  # Ending a broken capture raises too, which would hide this.
+                    raise
+        except BaseException as error:
+            # A broken capture leaves the generator in capture mode, where it refuses to draw.
             generator.graphsafe_set_state(random_state)
-            # Ending a broken capture raises as well, and hides the cause.
-            _log.warning(
-                "CUDA graph capture failed, so the %s goes on eagerly, which is slower. "
-                "learner.cuda_graph=false skips the attempt. The cause: %s",
-                self._what,
-                error.__context__ or error,
-            )
-        else:
-            self._graph = graph
-            _log.log(logging.DEBUG if self._quiet else logging.INFO, "Captured the %s as one CUDA graph.", self._what)
+            failure = failure or error
+            if not isinstance(failure, Exception) or isinstance(failure, torch.OutOfMemoryError | UserError):
+                raise failure from None
+            raise self._explained(failure) from failure
+        finally:
+            if was_collecting:
+                gc.enable()
+        return graph
+
+    def _explained(self, error: BaseException) -> CaptureError:
+        error = error.__cause__ or error  # An env's own error comes wrapped.
+        frames, library = traceback.extract_tb(error.__traceback__), Path(torch.__file__).parent
+        line = [frame for frame in frames if not Path(frame.filename).is_relative_to(library)][-1]
+        cause = str(error).partition("\n")[0].rstrip(".")
+        return CaptureError(
+            f"The {self.what} cannot be captured as a CUDA graph. At {line.filename}:{line.lineno}: {cause}. "
+            "A graph cannot read from the device or copy from the host. Change that line, or set "
+            "learner.cuda_graph=false, which is several times slower."
+        )

@@ -1,4 +1,4 @@
-"""Let several trainers share the state that is global to a process: the generators, and the choice of kernels."""
+"""Let several trainers share the generators, which are global to a process."""
 
 import weakref
 from collections.abc import Callable
@@ -14,8 +14,8 @@ class Owner:
 
     _active: ClassVar[Callable[[], "Owner | None"]] = lambda: None
 
-    def __init__(self, device: torch.device, on_activation: Callable[[], None]) -> None:
-        self._device, self._on_activation = device, on_activation
+    def __init__(self, device: torch.device) -> None:
+        self._device = device
         self._host_states: Any = None
         # A CUDA graph keeps the state object that it was captured with, so it cannot share one and swap its values.
         self._cuda = torch.Generator(device) if device.type == "cuda" else None
@@ -34,7 +34,6 @@ class Owner:
         if self._cuda:
             default_generator(self._device).graphsafe_set_state(self._cuda)
         Owner._active = weakref.ref(self)
-        self._on_activation()
 
     def _put_aside(self) -> None:
         self._host_states = host_states()

@@ -2,7 +2,7 @@
 
 import random
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager
 from typing import Any
 from zlib import crc32
 
@@ -41,16 +41,37 @@ def storable_host_states() -> tuple[Any, ...]:
     return python, (kind, words.tolist(), *rest), own
 
 
-@contextmanager
-def generators_seeded(seed: int, device: torch.device) -> Iterator[None]:
+class RandomStreams:
+    """A seeded state of all the global generators, which can be put in their place for a while."""
+
+    def __init__(self, seed: int, device: torch.device) -> None:
+        self._device, self._host = device, host_states()
+        # A CUDA graph keeps the state object that it was captured with, so that is swapped, and not its values.
+        self._cuda = torch.Generator(device) if device.type == "cuda" else None
+        with self.in_use():
+            seed_generators(seed, device)
+
+    @contextmanager
+    def in_use(self) -> Iterator[None]:
+        """Let a block draw from these streams. Afterwards the global generators are as they were."""
+        self._swap()
+        try:
+            yield
+        finally:
+            self._swap()
+
+    def _swap(self) -> None:
+        ours, self._host = self._host, host_states()
+        restore_host_states(ours)
+        if self._cuda:
+            generator = default_generator(self._device)
+            state, self._cuda = self._cuda, generator.graphsafe_get_state()
+            generator.graphsafe_set_state(state)
+
+
+def generators_seeded(seed: int, device: torch.device) -> AbstractContextManager[None]:
     """Give a block random streams of its own."""
-    before, own = host_states(), default_generator(device).get_state()
-    seed_generators(seed, device)
-    try:
-        yield
-    finally:
-        restore_host_states(before)
-        default_generator(device).set_state(own)
+    return RandomStreams(seed, device).in_use()
 
 
 def default_generator(device: torch.device) -> torch.Generator:

@@ -6,19 +6,25 @@ from torch import Tensor
 from rl.maths.shapes import require_same_shape
 
 
-def n_step_return(reward: Tensor, *, terminal: Tensor, acted: Tensor, powers: Tensor) -> tuple[Tensor, Tensor, Tensor]:
-    """Sum windows of n rows, stopping after a terminal or before a row with no action.
+def steps_taken(*, terminal: Tensor, acted: Tensor) -> tuple[Tensor, Tensor]:
+    """Cut windows of n rows after a terminal, or before a row with no action.
 
-    reward, terminal, acted: [B, n]. The first row of each window has an action.
-    powers: [n + 1], the discount to the power of 0 to n.
-    Returns, each [B]: the discounted sum over the k steps taken; the bootstrap's discount, which is discount**k, or 0
-    after a terminal; and k - 1, the column of the last step.
+    terminal, acted: [B, n]. The first row of each window has an action.
+    Returns whether each later row is taken, [B, n - 1], and the column of the last that is, [B, 1].
     """
-    is_taken = (acted[:, 1:] > terminal[:, :-1]).cumprod(dim=1)  # Of the steps after the first.
-    last = is_taken.sum(dim=1, keepdim=True)
+    is_taken = (acted[:, 1:] > terminal[:, :-1]).cumprod(dim=1)
+    return is_taken, is_taken.sum(dim=1, keepdim=True)
+
+
+def n_step_return(
+    reward: Tensor, *, terminal: Tensor, is_taken: Tensor, last: Tensor, powers: Tensor
+) -> tuple[Tensor, Tensor]:
+    """Return the discounted sum over the k steps taken, and the bootstrap's discount: discount**k, or 0. Each is [B].
+
+    reward, terminal: [B, n]. is_taken, last: from `steps_taken`. powers: [n + 1], the discount to the power of 0 to n.
+    """
     total = reward[:, 0].addmv(reward[:, 1:] * is_taken, powers[1:-1])
-    discount = powers[1:][last].masked_fill_(terminal.gather(1, last), 0)
-    return total, discount.squeeze(1), last.squeeze(1)
+    return total, powers[1:][last].masked_fill_(terminal.gather(1, last), 0).squeeze(1)
 
 
 def generalized_advantages(

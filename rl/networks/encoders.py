@@ -7,7 +7,6 @@ from typing import Any
 import numpy as np
 import torch
 from torch import Tensor, nn
-from torch.nn.utils.parametrizations import spectral_norm
 
 from envs._names import accepts, resolve
 from envs.observations import Obs, zeros
@@ -17,6 +16,7 @@ from rl.networks.hadamax import build_hadamax
 from rl.networks.impala import build_impala
 from rl.networks.layers import ChannelNorm, InputConv2d, make_activation, require_room_for
 from rl.networks.memory import Memory
+from rl.networks.spectral import SpectralWeights, add_spectral_norm
 from rl.storage.spaces import Spaces
 from rl.storage.transition import Recall
 
@@ -57,13 +57,17 @@ class FittedTrunk(nn.Module):
         pictures = [_convolutions(config, shape, spaces.frame_stack or 1) for shape in shapes if len(shape) == 3]
         length = sum(shape[0] for shape in shapes if len(shape) == 1)
         self.pictures = nn.ModuleList(layers for layers, _ in pictures)
+        self.pictures.to(memory_format=torch.channels_last)  # type: ignore[call-overload]
+        self._spectral = SpectralWeights(self.pictures)
         self.vectors, features = _dense(config, length, config.vector_units if length else [])
         self.features = features + sum(count for _, count in pictures)
 
     def forward(self, inputs: list[Tensor]) -> Tensor:
         pictures, vectors = [x for x in inputs if x.ndim == 4], [x for x in inputs if x.ndim == 2]
+        with self._spectral.normalized():
+            maps = [layers(x) for layers, x in zip(self.pictures, pictures, strict=True)]
         # In this order a channels-last tensor flattens without a copy.
-        parts = [layers(x).permute(0, 2, 3, 1).flatten(1) for layers, x in zip(self.pictures, pictures, strict=True)]
+        parts = [each.permute(0, 2, 3, 1).flatten(1) for each in maps]
         return _joined([*parts, self.vectors(_joined(vectors))] if vectors else parts)
 
 
@@ -136,7 +140,7 @@ def _convolutions(config: NetworkConfig, shape: torch.Size, frames: int) -> tupl
         require_room_for(channels * arguments[0] * math.prod(np.broadcast_to(arguments[1], 2).tolist()))
         conv = (nn.Conv2d if layers else first)(channels, *arguments)
         if config.spectral_norm:
-            spectral_norm(conv)
+            add_spectral_norm(conv)
         # The first layer's output may be a view, which autograd copies if it is changed in place.
         activation = make_activation(config.activation, in_place=bool(layers))
         layers.extend([conv, *([ChannelNorm(conv.out_channels)] if config.layer_norm else []), activation])
@@ -147,4 +151,4 @@ def _convolutions(config: NetworkConfig, shape: torch.Size, frames: int) -> tupl
                 f"network.convolutions leave nothing of a {shape[1]}x{shape[2]} image. "
                 "Use smaller kernels or strides, or null to have them fitted."
             )
-    return layers.to(memory_format=torch.channels_last), channels * math.prod(size)  # type: ignore[call-overload]
+    return layers, channels * math.prod(size)

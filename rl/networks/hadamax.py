@@ -6,10 +6,10 @@ from functools import partial
 
 import torch
 from torch import Tensor, nn
-from torch.nn.utils.parametrizations import spectral_norm
 
 from rl.config.sections import HadamaxBlock, NetworkConfig
 from rl.networks.layers import ChannelNorm, make_activation, require_room_for
+from rl.networks.spectral import add_spectral_norm
 
 # Flax's, in which the paper's networks are written.
 _NORM_EPSILON = 1e-6
@@ -26,7 +26,7 @@ class Block(nn.Module):
             conv = make_conv(block.channels, block.kernel)
             norm = ChannelNorm(block.channels, _NORM_EPSILON) if config.layer_norm else nn.Identity()
             if config.spectral_norm:
-                spectral_norm(conv)
+                add_spectral_norm(conv)
             self.branches.append(nn.Sequential(conv, norm, make_activation(config.activation)))
 
     def forward(self, x: Tensor) -> Tensor:

@@ -4,9 +4,9 @@ from collections.abc import Callable
 
 import torch
 from torch import Tensor, nn
-from torch.nn.utils.parametrizations import spectral_norm
 
 from rl.networks.layers import ChannelNorm, make_activation, require_room_for
+from rl.networks.spectral import add_spectral_norm
 
 # Pooling to this many cells a side makes the number of features independent of the picture's size.
 _POOLED_SIDE = 6
@@ -19,8 +19,8 @@ class _Residual(nn.Module):
         self.first, self.second = (nn.Conv2d(channels, channels, 3, padding=1) for _ in range(2))
         self.first_norm, self.second_norm = (ChannelNorm(channels) if layer_norm else nn.Identity() for _ in range(2))
         if spectral:
-            spectral_norm(self.first)
-            spectral_norm(self.second)
+            add_spectral_norm(self.first)
+            add_spectral_norm(self.second)
 
     def forward(self, x: Tensor) -> Tensor:
         inner = self.first_norm(self.first(self.activation(x)))

@@ -6,10 +6,10 @@ from functools import partial
 
 import torch
 from torch import Tensor, nn
-from torch.nn.utils import parametrize
 
 from rl.networks.encoders import OwnTrunk
 from rl.networks.hadamax import Block
+from rl.networks.spectral import SpectralWeights
 
 Layer = nn.Linear | nn.Conv2d
 # The deviation of a standard normal that is cut off at 2.
@@ -45,12 +45,12 @@ def _layers(body: nn.Module) -> Iterator[Layer]:
 
 @torch.no_grad()
 def _fill(layer: Layer, draw: Callable[[Tensor], object]) -> None:
-    is_normed = parametrize.is_parametrized(layer)
-    draw(layer.get_parameter("parametrizations.weight.original") if is_normed else layer.weight)
+    normed = list(SpectralWeights(layer))
+    draw(normed[0].weight if normed else layer.weight)
     if layer.bias is not None:
         layer.bias.zero_()
-    for _ in range(15 if is_normed else 0):
-        _ = layer.weight  # Each reading is a step of the power method, which must find the new weights' norm.
+    for norm, weight in normed:
+        norm.settle(weight)
 
 
 def _cut_normal(weight: Tensor, *, variance: float) -> None:

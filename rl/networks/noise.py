@@ -4,7 +4,7 @@ import math
 from collections.abc import Callable, Sequence
 from enum import Enum
 from functools import partial
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor, nn
@@ -38,8 +38,25 @@ class BatchNoise(NamedTuple):
     def apply(self, layers: Sequence[NoisyLinear]) -> list[Layer]:
         means = [each for layer in layers for each in (layer.weight, layer.bias)]
         sigmas = [each for layer in layers for each in (layer.weight_sigma, layer.bias_sigma)]
-        noisy = torch._foreach_addcmul(means, sigmas, self.epsilons)  # type: ignore[arg-type]
+        noisy = _Perturb.apply(*means, *sigmas, *self.epsilons)
         return [partial(nn.functional.linear, weight=noisy[i], bias=noisy[i + 1]) for i in range(0, len(noisy), 2)]
+
+
+class _Perturb(torch.autograd.Function):
+    """The means, the sigmas and the epsilons of n tensors -> each mean + sigma * epsilon.
+
+    The backward pass of `torch._foreach_addcmul` would take two kernels for each tensor. This takes one for all.
+    """
+
+    @staticmethod
+    def forward(context: Any, *tensors: Tensor) -> tuple[Tensor, ...]:
+        n = len(tensors) // 3
+        context.save_for_backward(*tensors[2 * n :])
+        return tuple(torch._foreach_addcmul(tensors[:n], tensors[n : 2 * n], tensors[2 * n :]))
+
+    @staticmethod
+    def backward(context: Any, *grads: Tensor) -> tuple[Tensor | None, ...]:
+        return *grads, *torch._foreach_mul(grads, context.saved_tensors), *[None] * len(grads)
 
 
 class RowNoise(NamedTuple):

@@ -16,6 +16,9 @@ from rl.networks.acting import Policy
 from rl.storage.spaces import Spaces
 from rl.storage.transition import Recall
 
+# An exported program keeps the device that it was traced on, and every machine has this one.
+_CPU = torch.device("cpu")
+
 
 def export_policy(policy: Policy, env: VectorEnv, path: Path | str) -> None:
     """Write `policy`, which plays `env`, to a new `.onnx` file, or a `.pt2` one for `torch.export.load`.
@@ -29,14 +32,14 @@ def export_policy(policy: Policy, env: VectorEnv, path: Path | str) -> None:
     if path.suffix == ".onnx" and not importlib.util.find_spec("onnxscript"):
         raise UserError('Writing ONNX needs the onnx extra: pip install "resident-rl[onnx]".')
     # Of two rows, since a size of 1 would be taken for a constant.
-    obs, others = zeros(spaces.obs, 2, device=spaces.device), {}
+    obs, others = zeros(spaces.obs, 2, device=_CPU), {}
     if policy._was_masked:
-        others["mask"] = torch.ones(2, spaces.num_actions, dtype=torch.bool, device=spaces.device)
+        others["mask"] = torch.ones(2, spaces.num_actions, dtype=torch.bool)
     if policy._state_size:
-        others["state"] = torch.zeros(2, policy._state_size, device=spaces.device)
+        others["state"] = torch.zeros(2, policy._state_size)
     example, batch = (obs, *others.values()), torch.export.Dim("batch")
     sizes = {"inputs": tree_map(lambda _: {0: batch}, example)}
-    module = _Greedy(copy.deepcopy(policy)).eval()
+    module = _Greedy(copy.deepcopy(policy)).to(_CPU).eval()
     for weight in (*module.parameters(), *module.buffers()):
         weight.data = weight.data.contiguous()  # A .pt2 file expects no other layout.
     program = torch.export.export(module, example, dynamic_shapes=sizes)

@@ -15,8 +15,9 @@ from rl.runs.progress import Progress
 from rl.runs.run_dir import RunDir
 from rl.runs.saving import Saver
 from rl.runs.signals import Requests
+from rl.training.background import BackgroundEvaluations
 from rl.training.evaluate import Evaluation
-from rl.training.protocol import evaluate_as_configured, protocol_of
+from rl.training.protocol import play_as_configured, protocol_of
 
 _log = logging.getLogger(__name__)
 
@@ -31,33 +32,49 @@ class Loop:
         saver: Saver,
         progress: Progress,
         requests: Requests,
+        make_eval_env: Callable[[], DeviceEnv] | None,
     ) -> None:
         self._trainer = trainer = view._trainer
         self._view, self._callbacks, self._config, self._eval_env = view, callbacks, trainer.config, eval_env
         self._directory, self._saver, self._logs = directory, saver, view._logs
         self._ends_early, self._saved_step = False, -1
-        self._evaluated: tuple[int, Evaluation | None] = (-1, None)
+        self._evaluated_step = -1
+        self._latest: Evaluation | None = None
         self._progress, self._requests = progress, requests
         self._protocol = protocol_of(self._config, trainer.env)
+        # A callback that hears of an evaluation must find the policy that was evaluated.
+        is_heard = any(type(each).on_evaluation is not Callback.on_evaluation for each in callbacks)
+        self._evaluates_in_background = trainer.is_one_graph and not is_heard
+        self._background = None
+        if self._evaluates_in_background and eval_env is not None:
+            self._background = BackgroundEvaluations(trainer, eval_env, make_eval_env, self._record)
         # Speed counts the steps of this process, and leaves out the time of evaluations and checkpoints.
         self._first_step = trainer.steps
         self._training_seconds = 0.0
         self._began = perf_counter() - trainer.seconds
 
     def finish(self, task: str) -> dict[str, Any] | None:
+        try:
+            return self._finish(task)
+        finally:
+            if self._background:
+                self._background.close()
+            self._background = None  # It refers to this loop, and a cycle would keep the trainer's memory.
+
+    def _finish(self, task: str) -> dict[str, Any] | None:
         trainer, config = self._trainer, self._config
         while not self._is_over():
             self._train_until_due()
             # The last step is evaluated below, after it is safely saved.
             if self._is_due(config.eval.every_steps) and not self._is_over():
-                self._evaluate()
+                self._evaluate(waits=False)
             if (self._is_due(config.checkpoint.every_steps) or self._is_asked_to_save()) and not self._is_over():
                 self._save()
         self._progress.close()
         if self._saved_step != trainer.steps:
             _log.info("Saving step %d", trainer.steps)
             self._save()
-        evaluation = None if self._should_stop() else self._evaluate()
+        evaluation = None if self._should_stop() else self._evaluate(waits=True)
         if self._should_stop():
             _log.info("Stopped. Continue with %s", self._directory.resume_argument)
             return None
@@ -111,6 +128,9 @@ class Loop:
         start_step, start_time = trainer.steps, perf_counter()
         while True:
             trainer.iterate()
+            if self._background:
+                with trainer.ranks.watching():
+                    self._background.keep_pace()
             self._progress.advance_to(trainer.steps)
             if self._is_over() or self._is_asked_to_save() or any(map(self._is_due, periods)):
                 break
@@ -136,28 +156,38 @@ class Loop:
                     getattr(callback, event)(self._view, copy.copy(argument))
         self._ends_early = trainer.ranks.any(self._view._is_to_end)
 
-    def _evaluate(self) -> Evaluation | None:
-        if self._evaluated[0] != self._trainer.steps:
-            result = self._trainer.ranks.on_leader(self._evaluate_here, self._should_stop)
-            self._evaluated = (self._trainer.steps, result)
-            self._call("on_evaluation", result and _scalars_of(result))
-        return self._evaluated[1]
-
-    def _evaluate_here(self, should_stop: Callable[[], bool]) -> Evaluation | None:
-        if self._eval_env is None or self._logs is None:
-            return None
+    def _evaluate(self, *, waits: bool) -> Evaluation | None:
+        """Return the result for the present step, if it is there by now. waits: even for one in the background."""
         trainer = self._trainer
-        write_wrappers(self._eval_env, trainer.collector.learned_by_wrappers(), frozen=True)
-        result = evaluate_as_configured(self._config, trainer.policy, self._eval_env, should_stop, steps=trainer.steps)
-        if result:
-            self._eval_env.raise_if_faulted()
-            self._logs.add_scalars(_scalars_of(result), trainer.steps)
-            if result.clip:
-                self._logs.add_clip("eval/clip", result.clip, trainer.steps)
-            protocol = f"{self._protocol}; {self._config.eval.acting_at(trainer.steps)}"
-            scores = "; ".join(f"{game} {own}" for game, own in result.tasks.items()) or result
-            _log.info("Evaluation at step %d: %s; %s", trainer.steps, scores, protocol)
-        return result
+        if self._evaluated_step != trainer.steps:
+            self._evaluated_step, self._latest = trainer.steps, None
+            trainer.ranks.on_leader(self._begin_evaluation, self._should_stop)
+            if not self._evaluates_in_background:
+                self._call("on_evaluation", self._latest and _scalars_of(self._latest))
+        if waits and self._evaluates_in_background:
+            trainer.ranks.on_leader(lambda stop: self._background and self._background.finish(stop), self._should_stop)
+        return self._latest
+
+    def _begin_evaluation(self, should_stop: Callable[[], bool]) -> None:
+        trainer, env = self._trainer, self._eval_env
+        if self._background:
+            self._background.begin(should_stop)
+        elif env is not None:
+            write_wrappers(env, trainer.collector.learned_by_wrappers(), frozen=True)
+            if result := play_as_configured(self._config, trainer.policy, env, steps=trainer.steps).finish(should_stop):
+                env.raise_if_faulted()
+                self._record(trainer.steps, result)
+
+    def _record(self, steps: int, result: Evaluation) -> None:
+        assert self._logs is not None  # Only the rank that logs evaluates.
+        if steps == self._evaluated_step:
+            self._latest = result
+        self._logs.add_scalars(_scalars_of(result), steps)
+        if result.clip:
+            self._logs.add_clip("eval/clip", result.clip, steps)
+        protocol = f"{self._protocol}; {self._config.eval.acting_at(steps)}"
+        scores = "; ".join(f"{game} {own}" for game, own in result.tasks.items()) or result
+        _log.info("Evaluation at step %d: %s; %s", steps, scores, protocol)
 
     def _save(self) -> None:
         self._requests.save = False

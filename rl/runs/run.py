@@ -2,10 +2,11 @@
 
 import logging
 import traceback
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from contextlib import closing, nullcontext
 
 from envs.protocol import DeviceEnv
+from rl.device.distributed import RankError
 from rl.errors import EnvError, UserError
 from rl.runs.callbacks import Callback, Run
 from rl.runs.files import WriteError
@@ -21,12 +22,18 @@ _log = logging.getLogger(__name__)
 
 
 def run(
-    trainer: Trainer, eval_env: DeviceEnv | None, directory: RunDir, *, task: str, callbacks: Sequence[Callback] = ()
+    trainer: Trainer,
+    eval_env: DeviceEnv | None,
+    directory: RunDir,
+    *,
+    task: str,
+    callbacks: Sequence[Callback] = (),
+    make_eval_env: Callable[[], DeviceEnv] | None = None,
 ) -> Run:
     """Train to `total_steps`, or until a callback ends the run. If a signal stops it, it has no summary.
 
     Whatever else ends the run saves it too, unless it has diverged. Every rank calls this. Rank 0 alone has an
-    `eval_env`, logs and gets the summary.
+    `eval_env`, logs and gets the summary. With `make_eval_env`, several evaluations can be under way at once.
     """
     leads, config, saver = trainer.ranks.leads, trainer.config, Saver(trainer, directory)
     view = Run(trainer, directory.path)
@@ -42,7 +49,8 @@ def run(
                 open_logs(config, directory, step=trainer.steps) if leads else nullcontext() as view._logs,
                 closing(Progress(steps=trainer.steps, total_steps=config.total_steps, shown=leads)) as progress,
             ):
-                view.summary = Loop(view, callbacks, eval_env, directory, saver, progress, requests).finish(task)
+                loop = Loop(view, callbacks, eval_env, directory, saver, progress, requests, make_eval_env)
+                view.summary = loop.finish(task)
                 return view
         except FloatingPointError as error:
             cause = f"Training diverged by step {trainer.steps:,}: {error}"
@@ -59,7 +67,9 @@ def run(
                 _log.warning("%s", "".join(traceback.format_exception(error.__cause__)).rstrip())
             raise ended(str(error), "Mend the env") from error
         except BaseException as error:
-            saver.rescue(in_a_hurry=isinstance(error, KeyboardInterrupt))
+            # The GPU may be stuck in an exchange with the lost rank, and nothing can then be read from it.
+            if not (isinstance(error, RankError) and trainer.captured):
+                saver.rescue(in_a_hurry=isinstance(error, KeyboardInterrupt))
             if leads:
                 _log.warning("The run ends early. %s Go on with %s", saver.describe(), directory.resume_argument)
             raise

@@ -37,6 +37,11 @@ class Table:
                 _, rows = self._read()
                 self._columns += new
                 self._rewrite(rows)
+            if step < int(self._last.get("step", 0)):  # An evaluation that has ended while training went on.
+                by_step = {int(row["step"]): row for row in self._read()[1]}
+                by_step[step] = by_step.get(step, {}) | cells
+                self._rewrite([by_step[each] for each in sorted(by_step)])
+                return
             if self._last.get("step") != cells["step"]:
                 self._last, self._last_begins = {}, self._path.stat().st_size
             self._last |= cells

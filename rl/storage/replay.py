@@ -15,10 +15,11 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
+from envs._streams import Branches
 from envs.observations import Obs, leaves, map_obs, tensor_dtype
 from rl.device.memory import require_memory
 from rl.errors import UserError
-from rl.maths.returns import n_step_return
+from rl.maths.returns import n_step_return, steps_taken
 from rl.storage.spaces import Spaces
 from rl.storage.sum_tree import SumTree
 from rl.storage.transition import Transition, WithExtras, require_device
@@ -102,6 +103,7 @@ class Replay:
         self._priorities_were_finite = torch.ones((), dtype=torch.bool, device=device)
         self.has_priorities = self.had_importance_exponent = False
 
+        self._branches = Branches(device, 3)
         self._lags = torch.arange(self._stack - 1, -1, -1, device=device)
         self._window = torch.arange(n_step + 1, device=device) * num_envs
         self._powers = discount ** torch.arange(n_step + 1, device=device)
@@ -127,19 +129,24 @@ class Replay:
         truncated = step.reset > step.terminal
         rows = self._advance((self._cursor + self._touched).addcmul_(self._further, truncated))
         here, final, following = rows[:3]
-
-        acted = self._always if step.valid is None else step.valid
-        outcome = (step.action.long(), step.reward.float(), step.terminal.bool(), acted.bool())
-        record = [field.contiguous().unsqueeze(1).view(torch.uint8) for field in outcome]
-        self._outcomes.index_copy_(0, here, torch.cat([*record, self._spare], dim=1))
         if self._masks is not None:
             if step.mask is None or step.next_mask is None:
                 raise ValueError("The env has action masks, and this transition lost them. Change one with _replace.")
             self._masks.index_copy_(0, here, step.mask).index_copy_(0, final, step.next_mask)
-        age = self._age[here].add_(1)
-        self._write_observation(final, step.final_obs, age)
-        self._write_observation(following, step.next_obs, age.masked_fill_(step.reset, 0))
-        self._move_sampled_range(rows)
+
+        def write_observations() -> None:
+            age = self._age[here].add_(1)
+            self._write_observation(final, step.final_obs, age)
+            self._write_observation(following, step.next_obs, age.masked_fill_(step.reset, 0))
+
+        def write_outcome() -> None:
+            acted = self._always if step.valid is None else step.valid
+            outcome = (step.action.long(), step.reward.float(), step.terminal.bool(), acted.bool())
+            record = [field.contiguous().unsqueeze(1).view(torch.uint8) for field in outcome]
+            self._outcomes.index_copy_(0, here, torch.cat([*record, self._spare], dim=1))
+            self._move_sampled_range(rows)
+
+        self._branches.run([write_observations, write_outcome])
 
     def sample(self, batch_size: int, *, importance_exponent: Tensor | float = 1.0) -> Batch:
         """Draw one transition from each of `batch_size` equal shares of the mass. Needs n steps to have been added."""
@@ -153,19 +160,29 @@ class Replay:
         self.had_importance_exponent |= isinstance(importance_exponent, Tensor) or importance_exponent != 1
         window = (index.unsqueeze(1) + self._window).remainder_(self._size)
         outcomes = _fields(self._outcomes[window[:, :-1]])
-        reward, discount, last = n_step_return(
-            outcomes["reward"], terminal=outcomes["terminal"], acted=outcomes["acted"], powers=self._powers
-        )
-        later = window[:, 1:].gather(1, last.unsqueeze(1)).squeeze(1)
-        both, size = self._read_observation(torch.cat([index, later])), len(index)
-        mass = self._tree.leaves[index]
+        terminal, size = outcomes["terminal"], len(index)
+        is_taken, last = steps_taken(terminal=terminal, acted=outcomes["acted"])
+
+        def returns() -> tuple[Tensor, Tensor]:
+            rewards = outcomes["reward"]
+            return n_step_return(rewards, terminal=terminal, is_taken=is_taken, last=last, powers=self._powers)
+
+        def weights() -> Tensor:
+            mass = self._tree.leaves[index]
+            return (mass.min() / mass) ** importance_exponent
+
+        def observations() -> tuple[Tensor, Obs]:
+            later = window[:, 1:].gather(1, last).squeeze(1)
+            return later, self._read_observation(torch.cat([index, later]))
+
+        (reward, discount), weight, (later, both) = self._branches.run([returns, weights, observations])
         batch = Batch(
             obs=map_obs(lambda x: x[:size], both),
             action=outcomes["action"][:, 0],
             reward=reward,
             discount=discount,
             next_obs=map_obs(lambda x: x[size:], both),
-            weight=(mass.min() / mass) ** importance_exponent,
+            weight=weight,
             slot=index,
         )
         return batch if self._masks is None else batch._with(mask=self._masks[index], next_mask=self._masks[later])

@@ -1,6 +1,7 @@
 """Preallocated storage for the last few steps of N envs."""
 
 import copy
+import math
 from collections import deque
 from collections.abc import Sequence
 from typing import Any
@@ -188,7 +189,10 @@ class StaggeredRollout(Rollout):
         self, spaces: Spaces, *, steps: int, num_envs: int, truncation_gap: int, groups: int, **others: Any
     ) -> None:
         if num_envs % groups:
-            raise UserError(f"agent.groups={groups} must divide the {num_envs} envs. Change env.num_envs.")
+            raise UserError(
+                f"agent.groups={groups} must divide the {num_envs} envs. Set env.num_envs to a multiple of {groups}, "
+                f"or agent.groups={math.gcd(groups, num_envs)}."
+            )
         # In a ring, steps can share a slot for their final observations only if all of them can.
         gap = steps if truncation_gap >= steps else 1
         super().__init__(spaces, steps=steps, num_envs=num_envs, truncation_gap=gap, **others)

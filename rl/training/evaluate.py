@@ -2,7 +2,8 @@
 
 import logging
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -12,10 +13,13 @@ from gymnasium.vector import VectorEnv
 from PIL import Image
 
 from envs._layers import title_of
+from envs._streams import PrivateStream
 from envs.observations import map_obs
 from envs.protocol import Step
+from rl.config.sections import LearnerConfig
 from rl.device.graph import Graphed
-from rl.device.seeds import default_generator, derive_seed, generators_seeded
+from rl.device.kernels import chosen_kernels
+from rl.device.seeds import RandomStreams, default_generator, derive_seed
 from rl.errors import wrapping_env_errors
 from rl.maths.digits import format_score
 from rl.networks.acting import Policy
@@ -26,6 +30,9 @@ from rl.training.scoreboard import Scoreboard
 
 # Asking whether all games are over makes the host wait for the device.
 _STEPS_BETWEEN_LOOKS = 32
+_DEFAULT_LEARNER = LearnerConfig(
+    cuda_graph=True, compile=False, tf32=None, bf16=False, deterministic=False, overlap=False
+)
 
 _log = logging.getLogger(__name__)
 
@@ -66,78 +73,98 @@ class Evaluation:
 
 
 def evaluate(
-    policy: Policy,
-    env: VectorEnv[Any, Any, Any],
-    *,
-    episodes: int,
-    epsilon: float,
-    seed: int,
-    noise: bool = False,
-    action_masks: bool = True,
-    clip_steps: int = 0,
-    max_episode_steps: int | None = None,
-    cuda_graph: bool = True,
-    should_stop: Callable[[], bool] = lambda: False,
+    policy: Policy, env: VectorEnv[Any, Any, Any], *, should_stop: Callable[[], bool] = lambda: False, **options: Any
 ) -> Evaluation | None:
-    """Play `episodes` of each task in `env`, which gives tensors and resets in the same step.
+    """Return the result of `Play(policy, env, **options)`, or None if told to stop."""
+    return Play(policy, env, **options).finish(should_stop)
 
-    Returns None if told to stop. The global random streams and the policy are left as they were.
+
+class Play:
+    """An evaluation under way: `episodes` of each task in `env`, which gives tensors and resets in the same step.
+
+    It has a CUDA stream and random streams of its own, so other work can be queued between calls of `advance`, and
+    runs beside it. Between those calls the global generators and the policy are as they were.
     """
-    device, was_training = torch.device(getattr(env, "device", "cpu")), policy.training
-    tasks = getattr(env, "tasks", ())
-    board = Scoreboard(env.num_envs, device, games=episodes, limit=max_episode_steps, tasks=len(tasks) or 1)
-    carried, policy._carried = policy._carried, None
-    acting = {"epsilon": epsilon} | ({"noise": True} if noise else {})
-    policy.eval()
-    try:
-        with generators_seeded(derive_seed(seed, "evaluation actions"), device):
-            play = _Play(
-                policy, env, board, acting, action_masks=action_masks, seed=derive_seed(seed, "evaluation envs")
-            )
-            clip = play.to_the_end(clip_steps, cuda_graph=cuda_graph, should_stop=should_stop)
-    finally:
-        policy.train(was_training)
-        policy._carried = carried
-    if clip is None:
-        return None
-    envs, scores, truncated, abandoned, successes = board.games()
-    if abandoned.any():
-        _log.warning(
-            "%d of %d games had not ended after %s steps, and are scored as they stood. Set eval.max_episode_steps, "
-            "or give the env a limit of its own.",
-            *(abandoned.sum(), len(scores), f"{max_episode_steps:,}"),
-        )
-    success_rate = float(successes.mean()) if board.has_successes else None
-    result = Evaluation(scores.tolist(), clip, int(truncated.sum()), success_rate)
-    for number, task in enumerate(tasks):
-        own = envs // (env.num_envs // len(tasks)) == number
-        result.tasks[task] = Evaluation(scores[own].tolist(), [], int(truncated[own].sum()))
-    return result
-
-
-class _Play:
-    """A step of it, like an iteration of training, neither reads from the device nor moves its state."""
 
     def __init__(
-        self, policy: Policy, env: Any, board: Scoreboard, acting: dict[str, Any], *, action_masks: bool, seed: int
+        self,
+        policy: Policy,
+        env: Any,
+        *,
+        episodes: int,
+        epsilon: float,
+        seed: int,
+        noise: bool = False,
+        action_masks: bool = True,
+        clip_steps: int = 0,
+        max_episode_steps: int | None = None,
+        learner: LearnerConfig = _DEFAULT_LEARNER,
     ) -> None:
-        self._policy, self._env, self._board = policy, env, board
-        self._device, self._title = board.tally.table.device, title_of(env)
-        with wrapping_env_errors(self._title):
-            obs, info = env.reset(seed=seed)
-            self._masks = ActionMasks.of(env, obs, info) if action_masks else None
-        self._obs = map_obs(torch.clone, obs)
-        self._acting: dict[str, Any] = acting | {"generator": default_generator(self._device)}
+        self.env, self._policy, self._learner = env, policy, learner
+        self.result: Evaluation | None = None
+        self.steps = 0  # Vector steps queued so far.
+        self._device, self._title = torch.device(getattr(env, "device", "cpu")), title_of(env)
+        self._tasks = getattr(env, "tasks", ())
+        self._stream = PrivateStream(self._device)
+        self._random = RandomStreams(derive_seed(seed, "evaluation actions"), self._device)
+        self._recurrent_state: torch.Tensor | None = None
+        is_capturable = getattr(env, "capturable", False)
+        self._steps_between_looks = _STEPS_BETWEEN_LOOKS if is_capturable else 1
+        has_graph = is_capturable and learner.cuda_graph and self._device.type == "cuda"
+        self._graphed = Graphed(self._device, "evaluation") if has_graph else None
+        self._clip: list[Image.Image] = []
+        self._screens: list[torch.Tensor] = []  # Of the clip, and still on the device.
+        self._clip_steps = clip_steps if env.render_mode == "rgb_array" else 0
+        self._is_strict = not may_mend_observations(policy)
+        self._stream.fork()
+        with self._playing():
+            shape = {"games": episodes, "tasks": len(self._tasks) or 1}
+            self._board = Scoreboard(env.num_envs, self._device, limit=max_episode_steps, **shape)
+            with wrapping_env_errors(self._title):
+                obs, info = env.reset(seed=derive_seed(seed, "evaluation envs"))
+                self._masks = ActionMasks.of(env, obs, info) if action_masks else None
+            self._obs = map_obs(torch.clone, obs)
+            self._finite = FiniteCheck(self._title, self._obs, self._device)
+        self._acting: dict[str, Any] = {"epsilon": epsilon, "generator": default_generator(self._device)}
+        if noise:
+            self._acting["noise"] = True
         if self._masks:
             self._acting["mask"] = self._masks.present
-        self._finite = FiniteCheck(self._title, self._obs, self._device)
-        self._is_strict = not may_mend_observations(policy)
+
+    def advance(self) -> None:
+        """Wait for the steps queued so far. Set `result` if all games are over, and otherwise queue a few more."""
+        with self._playing():
+            if self.steps and self._look():
+                self.result = self._summarize()
+                return
+            for _ in range(self._steps_between_looks):
+                if self.steps < self._clip_steps:
+                    self._screens.append(self._screen())
+                if self._graphed:
+                    self._graphed(self.step)
+                else:
+                    self.step()
+                self.steps += 1
+
+    def finish(self, should_stop: Callable[[], bool] = lambda: False) -> Evaluation | None:
+        """Play to the end. Returns None if told to stop."""
+        try:
+            while self.result is None and not should_stop():
+                self.advance()
+        finally:
+            self.abandon()
+        return self.result
+
+    def abandon(self) -> None:
+        """Make later work on the current stream wait for the queued steps, which use the env and the policy."""
+        self._stream.join()
 
     def step(self) -> None:
+        """Like an iteration of training, this neither reads from the device nor moves its state."""
         self._finite.note(self._obs)
         actions = self._policy.act(self._obs, **self._acting)
         with wrapping_env_errors(self._title):
-            step = Step(*self._env.step(actions))
+            step = Step(*self.env.step(actions))
             if self._masks:
                 self._masks.advance(actions, step)
         if self._policy._state_size:
@@ -145,45 +172,60 @@ class _Play:
         map_obs(torch.Tensor.copy_, self._obs, step.obs)
         self._board.add(step)
 
-    def to_the_end(
-        self, clip_steps: int, *, cuda_graph: bool, should_stop: Callable[[], bool]
-    ) -> list[Image.Image] | None:
-        """Return the clip, or None if told to stop."""
-        step, steps_between_looks = self.step, 1
-        if getattr(self._env, "capturable", False):
-            steps_between_looks = _STEPS_BETWEEN_LOOKS
-            if cuda_graph and self._device.type == "cuda":
-                step = Graphed(self.step, self._device, "evaluation", quiet=True)
-        clip: list[Image.Image] = []
-        is_over, filming = False, self._env.render_mode == "rgb_array"
-        while not is_over:
-            if should_stop():
-                return None
-            screens: list[torch.Tensor] = []
-            for _ in range(steps_between_looks):
-                if filming and len(clip) + len(screens) < clip_steps:
-                    screens.append(self._screen())
-                step()
-            is_over, is_stuck, first_is_over = self._board.progress()
-            clip += [Image.fromarray(np.asarray(screen.cpu())).quantize() for screen in screens]
-            filming = filming and not first_is_over
-            self._require_sound()
-            if is_stuck and not is_over:
-                self._restart()
-        return clip[: self._board.first_game_steps()]
+    @contextmanager
+    def _playing(self) -> Iterator[None]:
+        policy = self._policy
+        was_training, carried, policy._carried = policy.training, policy._carried, self._recurrent_state
+        if was_training:
+            policy.eval()
+        try:
+            with self._stream.current(), self._random.in_use(), chosen_kernels(self._learner, self._device):
+                yield
+        finally:
+            self._recurrent_state, policy._carried = policy._carried, carried
+            if was_training:
+                policy.train()
+
+    def _look(self) -> bool:
+        """Wait for the device, and return whether all games are over."""
+        is_over, is_stuck, first_is_over = self._board.progress()
+        self._clip += [Image.fromarray(np.asarray(screen.cpu())).quantize() for screen in self._screens]
+        self._screens.clear()
+        if first_is_over:
+            self._clip_steps = 0
+        self._require_sound()
+        if is_stuck and not is_over:
+            self._restart()
+        return is_over
+
+    def _summarize(self) -> Evaluation:
+        board = self._board
+        envs, scores, truncated, abandoned, successes = board.games()
+        if abandoned.any():
+            _log.warning(
+                "%d of %d games had not ended after %s steps, and are scored as they stood. Set "
+                "eval.max_episode_steps, or give the env a limit of its own.",
+                *(abandoned.sum(), len(scores), f"{board.limit:,}"),
+            )
+        success_rate = float(successes.mean()) if board.has_successes else None
+        result = Evaluation(scores.tolist(), self._clip[: board.first_game_steps()], int(truncated.sum()), success_rate)
+        for number, task in enumerate(self._tasks):
+            own = envs // (self.env.num_envs // len(self._tasks)) == number
+            result.tasks[task] = Evaluation(scores[own].tolist(), [], int(truncated[own].sum()))
+        return result
 
     def _restart(self) -> None:
         with wrapping_env_errors(self._title):
-            obs, info = self._env.reset()
+            obs, info = self.env.reset()
             if self._masks:
                 self._masks.begin(obs, info)
         map_obs(torch.Tensor.copy_, self._obs, obs)
-        self._policy.forget(torch.ones(self._env.num_envs, dtype=torch.bool, device=self._device))
+        self._policy.forget(torch.ones(self.env.num_envs, dtype=torch.bool, device=self._device))
         self._board.restart()
 
     def _screen(self) -> torch.Tensor:
         with wrapping_env_errors(self._title):
-            screen = self._env.render()[0]
+            screen = self.env.render()[0]
             return screen.clone() if isinstance(screen, torch.Tensor) else torch.from_numpy(np.array(screen))
 
     def _require_sound(self) -> None:

@@ -1,6 +1,5 @@
 """Evaluate as a config asks, and say how."""
 
-from collections.abc import Callable
 from typing import Any
 
 from gymnasium.vector import VectorEnv
@@ -11,21 +10,15 @@ from envs.bridge._workers import Workers
 from rl.config.env_sections import GymConfig, PythonEnvConfig
 from rl.config.sections import Config
 from rl.networks.acting import Policy
-from rl.training.evaluate import Evaluation, evaluate
+from rl.training.evaluate import Play
 
 # A vector env cannot be given a limit, and may have none. No Atari game is longer, even without frame skip.
 VECTOR_STEP_LIMIT = 108_000
 
 
-def evaluate_as_configured(
-    config: Config,
-    policy: Policy,
-    env: VectorEnv[Any, Any, Any],
-    should_stop: Callable[[], bool] = lambda: False,
-    *,
-    steps: int = 0,
-) -> Evaluation | None:
-    return evaluate(
+def play_as_configured(config: Config, policy: Policy, env: VectorEnv[Any, Any, Any], *, steps: int = 0) -> Play:
+    """Begin the evaluation of a policy that has trained for so many steps."""
+    return Play(
         policy,
         env,
         episodes=config.eval.episodes,
@@ -35,8 +28,7 @@ def evaluate_as_configured(
         seed=config.seed,
         clip_steps=config.eval.clip_steps,
         max_episode_steps=_step_limit(config, env),
-        cuda_graph=config.learner.cuda_graph,
-        should_stop=should_stop,
+        learner=config.learner,
     )
 
 

@@ -4,7 +4,6 @@ import logging
 import math
 from collections.abc import Callable, Mapping
 from contextlib import suppress
-from functools import partial
 from typing import Any, NamedTuple
 
 import torch
@@ -14,9 +13,9 @@ from envs.protocol import DeviceEnv
 from rl.agents.parts import find_parts, load_state, shared_tensors, state_of
 from rl.agents.updater import Updater
 from rl.config.sections import Config
-from rl.device.choice import choose_kernels
 from rl.device.distributed import ALONE, Ranks
 from rl.device.graph import EAGER_CALLS, Graphed
+from rl.device.kernels import chosen_kernels
 from rl.device.metrics import Means, drain
 from rl.device.ownership import Owner
 from rl.device.seeds import default_generator, derive_seed, restore_host_states, seed_generators, storable_host_states
@@ -44,7 +43,7 @@ class Trainer:
 
     def __init__(self, config: Config, env: DeviceEnv, ranks: Ranks = ALONE) -> None:
         self.config, self.env, self.device, self.ranks = config, env, env.device, ranks
-        self._owner = Owner(self.device, partial(choose_kernels, config.learner, self.device))
+        self._owner = Owner(self.device)
         self.activate()
         seed_generators(self._seed("first episodes"), self.device)
         self.collector = collector = Collector(
@@ -85,8 +84,7 @@ class Trainer:
         warn_of_unused(config, self.agent)
         self._graphed = self._new_graph()
         if isinstance(env.unwrapped, DeviceEnv):
-            holds_steps = self._graphed is not None and env.capturable
-            env.unwrapped.expect_steps(None if holds_steps else config.total_steps // collector.total_envs)
+            env.unwrapped.expect_steps(None if self.is_one_graph else config.total_steps // collector.total_envs)
 
     @property
     def policy(self) -> Policy:
@@ -113,6 +111,11 @@ class Trainer:
         """Whether iterations, or with an env on the host their updates, are now replays of a CUDA graph."""
         return self._graphed is not None and self._graphed.captured
 
+    @property
+    def is_one_graph(self) -> bool:
+        """Whether a whole iteration is, or will be, one CUDA graph. The host is then free to queue other work."""
+        return self._graphed is not None and self.env.capturable
+
     def activate(self) -> None:
         """Take over the global generators from whichever trainer has them."""
         self._owner.activate()
@@ -122,14 +125,8 @@ class Trainer:
         self.activate()
         was_learning = self.learning
         try:
-            if not self.learning:
-                for scaler in self._scalers if self.measures_input and self.steps < self.warmup_steps else ():
-                    scaler.calibrate(self.collector.obs, self.ranks.concatenate)
-                self.collect()
-            elif self.env.capturable:
-                (self._graphed or self._collect_and_learn)()
-            else:
-                self._collect_and_learn(self._graphed)
+            with self.ranks.watching(), chosen_kernels(self.config.learner, self.device):
+                self._iterate()
         except BaseException:
             with suppress(RuntimeError):  # The device itself may have failed.
                 self.collector.abandon_iteration(steps=self.steps)
@@ -157,6 +154,10 @@ class Trainer:
 
     def report(self) -> Report:
         """Wait for the device and fetch the statistics. Raises `FloatingPointError` if training has diverged."""
+        with self.ranks.watching():
+            return self._report()
+
+    def _report(self) -> Report:
         collector = self.collector
         collector.require_finite()
         if collector.masks:
@@ -176,7 +177,8 @@ class Trainer:
 
     def require_sound(self) -> None:
         """Raise if the state is not worth saving. The last update can spoil the weights before any loss shows it."""
-        self.collector.require_finite()
+        with self.ranks.watching():
+            self.collector.require_finite()
         self._require_finite({"a weight": all(each.isfinite().all() for each in self.policy.state_dict().values())})
 
     def count_updates(self) -> int | None:
@@ -264,12 +266,29 @@ class Trainer:
                 self.collector.require_finite(has_diverged=True)
                 raise FloatingPointError(f"{what} is not finite")
 
-    def _collect_and_learn(self, learn: Callable[[], None] | None = None) -> None:
+    def _iterate(self) -> None:
+        if not self.learning:
+            if self.measures_input and self.steps < self.warmup_steps:
+                for scaler in self._scalers:
+                    scaler.calibrate(self.collector.obs, self.ranks.concatenate)
+            self.collect()
+        elif (graphed := self._graphed) is None:
+            self._collect_and_learn(self.learn)
+        else:
+            was_captured = graphed.captured
+            if self.env.capturable:
+                graphed(lambda: self._collect_and_learn(self.learn))
+            else:
+                self._collect_and_learn(lambda: graphed(self.learn))
+            if graphed.captured and not was_captured:
+                _log.info("Captured the %s as one CUDA graph.", graphed.what)
+
+    def _collect_and_learn(self, learn: Callable[[], None]) -> None:
         if self._overlap:
-            self._overlap.iterate(learn or self.learn)
+            self._overlap.iterate(learn)
         else:
             self.collect()
-            (learn or self.learn)()
+            learn()
 
     def _add_metrics(self, logs: Mapping[str, Tensor]) -> None:
         title = f"{type(self.agent).__qualname__}.learn"
@@ -315,6 +334,4 @@ class Trainer:
     def _new_graph(self) -> Graphed | None:
         if self.device.type != "cuda" or not self.config.learner.cuda_graph:
             return None
-        if self.env.capturable:
-            return Graphed(self._collect_and_learn, self.device)
-        return Graphed(self.learn, self.device, "learner")
+        return Graphed(self.device, "iteration" if self.env.capturable else "learner")

@@ -8,7 +8,7 @@ import torch
 
 from envs._trace import Trace
 from envs.atari import AtariEnv
-from rl.cli import card, evaluate, report
+from rl.cli import gpu_defaults as card, evaluate, report
 from rl.cli.settings import load_config
 from rl.config.compose import group_options
 from rl.device import ownership
@@ -158,7 +158,8 @@ def test_on_cuda_each_trainer_has_a_generator_state_of_its_own_for_its_graph(mon
 def test_a_captured_evaluation_gives_the_eager_ones_scores():
     policy = make_trainer(small("a2c", env="atari"), device="cuda:0").policy
     env = AtariEnv("pong", 3, "cuda", max_episode_frames=2000)
+    learners = [load_config([f"learner.cuda_graph={each}"]).learner for each in (True, False)]
     results = [
-        evaluation.evaluate(policy, env, episodes=5, epsilon=0.1, seed=0, cuda_graph=each) for each in (True, False)
+        evaluation.evaluate(policy, env, episodes=5, epsilon=0.1, seed=0, learner=each) for each in learners
     ]
     assert results[0] == results[1]

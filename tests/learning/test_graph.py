@@ -1,85 +1,12 @@
-import contextlib
-from unittest import mock
-
 import pytest
 import torch
 
 from rl.cli.wiring import explaining_out_of_memory
-from rl.device.graph import EAGER_CALLS, Graphed
+from rl.device.graph import EAGER_CALLS
 from rl.errors import UserError
 from tests.learning.helpers import EVERY_AGENT, make_trainer, same_weights, small, warmed_up
 
 CUDA = torch.device("cuda:0")
-
-
-class StandInCuda:
-    """The part of `torch.cuda` that `Graphed` uses. Work is recorded during capture, and done on replay."""
-
-    def __init__(self, *, capture_fails):
-        self.main, self.side = mock.Mock(), mock.Mock()
-        self.side.device.index = 0
-        self.default_generators = [mock.Mock()]
-        self.current, self.recording, self.capture_fails, self.done = self.main, None, capture_fails, []
-        self.Stream, self.current_stream = lambda _: self.side, lambda _: self.current
-        self.default_stream = lambda _: self.main
-
-    def CUDAGraph(self):
-        graph = mock.Mock(work=[])
-        graph.replay = lambda: self.done.extend("replay" for _ in graph.work)
-        return graph
-
-    @contextlib.contextmanager
-    def stream(self, stream):
-        before, self.current = self.current, stream
-        try:
-            yield
-        finally:
-            self.current = before
-
-    @contextlib.contextmanager
-    def graph(self, graph, stream, capture_error_mode):
-        # As in torch, a broken capture raises again as it ends, and leaves its stream current.
-        before, self.current, self.recording = self.current, stream, graph.work
-        try:
-            yield
-        finally:
-            self.recording = None
-            if self.capture_fails:
-                raise RuntimeError("a previous error during capture")
-            self.current = before
-
-    def work(self):
-        if self.recording is None:
-            self.done.append("main" if self.current is self.main else "side")
-        elif self.capture_fails:
-            raise RuntimeError("operation not permitted when stream is capturing")
-        else:
-            self.recording.append("work")
-
-
-@pytest.mark.parametrize("capture_fails", [False, True])
-def test_each_call_works_exactly_once_and_a_failed_capture_is_reported(monkeypatch, caplog, capture_fails):
-    cuda = StandInCuda(capture_fails=capture_fails)
-    monkeypatch.setattr("rl.device.graph.torch", mock.Mock(cuda=cuda))
-    graphed = Graphed(cuda.work, CUDA)
-    for _ in range(EAGER_CALLS + 4):
-        graphed()
-    assert cuda.done == ["side"] * EAGER_CALLS + ["main" if capture_fails else "replay"] * 4
-    assert graphed.captured != capture_fails
-    assert cuda.main.wait_stream.call_count == cuda.side.wait_stream.call_count == EAGER_CALLS + 1
-    assert cuda.default_generators[0].graphsafe_set_state.called == capture_fails
-    warnings = [record.getMessage() for record in caplog.records if record.levelname == "WARNING"]
-    assert ["eagerly" in text and "not permitted" in text for text in warnings] == [True] * capture_fails
-
-
-def test_a_caller_with_a_stream_of_its_own_is_captured_on_that(monkeypatch):
-    cuda = StandInCuda(capture_fails=False)
-    cuda.current, cuda.Stream = cuda.side, None
-    monkeypatch.setattr("rl.device.graph.torch", mock.Mock(cuda=cuda))
-    graphed = Graphed(cuda.work, CUDA)
-    for _ in range(EAGER_CALLS + 1):
-        graphed()
-    assert cuda.done == ["side"] * EAGER_CALLS + ["replay"]
 
 
 @pytest.mark.parametrize("error", [torch.OutOfMemoryError("Tried 2 GiB"), RuntimeError("CUDA error: out of memory")])
@@ -173,12 +100,3 @@ def test_the_graph_uses_weights_that_are_loaded_after_capture():
         assert same_weights(kept, copy)
 
 
-@pytest.mark.gpu
-def test_a_real_failure_to_capture_goes_on_eagerly_with_working_random_numbers(caplog):
-    draws = []
-    graphed = Graphed(lambda: draws.append(torch.rand((), device=CUDA).item()), CUDA)
-    for _ in range(EAGER_CALLS + 3):
-        graphed()
-    assert len(set(draws)) == EAGER_CALLS + 3
-    assert "capture failed" in caplog.text
-    assert torch.cuda.current_stream(CUDA) == torch.cuda.default_stream(CUDA)

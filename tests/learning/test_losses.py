@@ -5,7 +5,7 @@ import torch
 
 from rl.agents.updater import RMSprop
 from rl.maths.losses import actor_critic_losses, categorical_kl, project_distribution
-from rl.maths.returns import generalized_advantages, n_step_return
+from rl.maths.returns import generalized_advantages, n_step_return, steps_taken
 from rl.maths.schedules import linear_schedule
 from rl.networks.values import CategoricalValue, ScalarValue
 
@@ -63,10 +63,11 @@ def test_n_step_windows_stop_at_a_terminal_and_before_a_final_observation(device
     terminal = torch.tensor([[0, 0, 0], [0, 1, 0], [0, 0, 1]], device=device).bool()
     acted = torch.tensor([[1, 1, 1], [1, 1, 1], [1, 1, 0]], device=device).bool()
     powers = 0.5 ** torch.arange(4, device=device)
-    total, discount, last = n_step_return(reward, terminal=terminal, acted=acted, powers=powers)
+    is_taken, last = steps_taken(terminal=terminal, acted=acted)
+    total, discount = n_step_return(reward, terminal=terminal, is_taken=is_taken, last=last, powers=powers)
     # 1 + 1 + 1 + 16 / 8;  1 + 1;  1 + 1 + 16 / 4, where the terminal flag of the row with no action is stale.
     assert (total + 16 * discount).tolist() == [5.0, 2.0, 6.0]
-    assert (last + 1).tolist() == [3, 2, 2]
+    assert (last.squeeze(1) + 1).tolist() == [3, 2, 2]
 
 
 def test_advantages_equal_the_sum_that_defines_them():

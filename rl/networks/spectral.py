@@ -1,0 +1,101 @@
+"""Spectral normalisation (Miyato et al., 2018) of convolutions, all of a network's at once.
+
+Torch's own takes a dozen small operators for each layer in each pass. Here layers of one shape share them, and so do
+all the passes within a `normalized` block. The state dict has the same keys as with torch's.
+"""
+
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from typing import Any, NamedTuple
+
+import torch
+from torch import Tensor, nn
+from torch.nn.functional import normalize
+from torch.nn.utils import parametrize
+
+_STEPS_TO_SETTLE = 16
+
+
+class SpectralNorm(nn.Module):
+    """A weight -> the same, divided by its largest singular value as `_u` and `_v` estimate it."""
+
+    _u: Tensor  # [out].
+    _v: Tensor  # [in * height * width].
+
+    def __init__(self, weight: Tensor) -> None:
+        super().__init__()
+        self.register_buffer("_u", normalize(weight.new_empty(len(weight)).normal_(), dim=0))
+        self.register_buffer("_v", normalize(weight.new_empty(weight[0].numel()).normal_(), dim=0))
+        self.ready: Tensor | None = None  # The result, within `normalized`.
+        self.settle(weight)
+
+    def forward(self, weight: Tensor) -> Tensor:
+        return _divided([Normed(self, weight)], refine=False)[0] if self.ready is None else self.ready
+
+    @torch.no_grad()
+    def settle(self, weight: Tensor) -> None:
+        """Find the singular vectors of a new weight."""
+        for _ in range(_STEPS_TO_SETTLE):
+            _divided([Normed(self, weight)], refine=True)
+
+
+class Normed(NamedTuple):
+    norm: SpectralNorm
+    weight: Tensor  # Before it is divided.
+
+
+def add_spectral_norm(conv: nn.Conv2d) -> None:
+    parametrize.register_parametrization(conv, "weight", SpectralNorm(conv.weight))
+
+
+class SpectralWeights:
+    """The weights of a network that have spectral norm."""
+
+    def __init__(self, network: nn.Module) -> None:
+        lists = (module for module in network.modules() if isinstance(module, parametrize.ParametrizationList))
+        self._lists: list[Any] = [each for each in lists if isinstance(each[0], SpectralNorm)]
+
+    def __iter__(self) -> Iterator[Normed]:
+        return (Normed(each[0], each.original) for each in self._lists)
+
+    @contextmanager
+    def normalized(self) -> Iterator[None]:
+        """Normalise them once, for all the passes in a block. An enclosing block's results stand.
+
+        If they are to be learned from, this first refines the estimates with one step of the power method.
+        """
+        by_shape = defaultdict(list)
+        for each in self:
+            if each.norm.ready is None:
+                by_shape[each.weight.shape].append(each)
+        try:
+            for group in by_shape.values():
+                learns = torch.is_grad_enabled() and group[0].norm.training and group[0].weight.requires_grad
+                for each, result in zip(group, _divided(group, refine=learns), strict=True):
+                    each.norm.ready = result
+            yield
+        finally:
+            for group in by_shape.values():
+                for each in group:
+                    each.norm.ready = None
+
+
+def _divided(group: list[Normed], *, refine: bool) -> Sequence[Tensor]:
+    """Return the normalised weights of layers that all have one shape, with channels last."""
+    inputs, height, width = group[0].weight.shape[1:]
+    us, vs = [each.norm._u for each in group], [each.norm._v for each in group]
+    with torch.autocast(us[0].device.type, enabled=False):
+        weights = torch.stack([each.weight.permute(0, 2, 3, 1) for each in group])
+        matrices = weights.flatten(2)
+        with torch.no_grad():
+            v = torch.stack(vs).view(-1, inputs, height * width).transpose(1, 2).reshape(len(group), -1, 1)
+            if refine:
+                u = normalize(matrices @ v, dim=1)
+                v = normalize(matrices.transpose(1, 2) @ u, dim=1)
+                stored_v = v.view(-1, height * width, inputs).transpose(1, 2).flatten(1)
+                torch._foreach_copy_([*us, *vs], [*u.squeeze(2), *stored_v])
+            else:
+                u = torch.stack(us).unsqueeze(2)
+        largest = u.transpose(1, 2) @ (matrices @ v)
+        return (matrices / largest).view_as(weights).permute(0, 1, 4, 2, 3).unbind()
