@@ -27,11 +27,13 @@ class BoxScaler(nn.Module):
     gain: Tensor
     variance: Tensor
     count: Tensor
+    offset: Tensor
 
     def __init__(self, space: Space[Any], *, stacked: bool) -> None:
         super().__init__()
         assert space.shape is not None
         dtype, self._axes = tensor_dtype(space), picture_axes(space.shape, stacked=stacked)
+        self._sides = [space.shape[axis] for axis in self._axes or ()]
         self._range = max(float(space.high.max()), 1.0) if isinstance(space, Box) and dtype == torch.uint8 else 1.0
         self.register_buffer("mean", self._arrange(torch.zeros(1, *space.shape, dtype=dtype)))
         self.shape = self.mean.shape[1:]
@@ -40,8 +42,15 @@ class BoxScaler(nn.Module):
         self.register_buffer("gain", torch.full(self.mean.shape if has_units else (), 1 / self._range))
         self.register_buffer("variance", torch.zeros_like(self.gain))
         self.register_buffer("count", torch.zeros(()))
+        self.register_buffer("offset", torch.zeros_like(self.mean), persistent=False)  # What an input of 0 becomes.
+        self.register_load_state_dict_post_hook(BoxScaler._update_offset)
 
     def forward(self, obs: Tensor) -> Tensor:
+        if obs.is_cuda and obs.dtype == torch.uint8 and self._axes and not torch.compiler.is_compiling():
+            # One kernel converts the frames, scales them and puts their channels last.
+            image = self._as_image(obs)
+            scaled = torch.empty_like(image, dtype=torch.float32, memory_format=torch.channels_last)
+            return torch.addcmul(self.offset, image, self.gain, out=scaled)
         return self._arrange(obs).sub_(self.mean).mul_(self.gain)
 
     def calibrate(self, obs: Tensor, gather: Gather = lambda x: x) -> None:
@@ -54,21 +63,23 @@ class BoxScaler(nn.Module):
         self.variance += (spread - self.variance) * len(x) / self.count
         # The floor keeps a screen that stood still during warm-up from blowing up when it moves.
         self.gain.copy_(1 / (4 * self.variance.clamp(min=0).sqrt()).clamp(min=self._range / 100))
+        self._update_offset()
+
+    def _update_offset(self, *_: object) -> None:
+        self.offset.copy_(-self.mean * self.gain)
 
     def _arrange(self, obs: Tensor) -> Tensor:
         """Return a float32 copy."""
         if self._axes is None:
             return obs.reshape(obs.shape[0], -1).to(torch.float32, copy=True)
-        height, width = (axis + 1 for axis in self._axes)
-        if height == 1:
-            pixels = (
-                obs.reshape(*obs.shape[:2], obs.shape[width], -1) if width == 2 else obs.movedim(width, 2).flatten(3)
-            )
-            return pixels.to(torch.float32, copy=True, memory_format=torch.contiguous_format).permute(0, 3, 1, 2)
-        planes = obs.movedim((height, width), (-2, -1)).flatten(1, -3)
-        # Convolutions want channels last. On a CPU the first one has a quicker way than this copy.
-        layout = torch.contiguous_format if planes.is_cpu else torch.channels_last
-        return planes.to(torch.float32, copy=True, memory_format=layout)
+        # Convolutions want channels last. On a CPU the first one has a quicker way than to move them there.
+        layout = torch.contiguous_format if obs.is_cpu and self._axes[0] else torch.channels_last
+        return self._as_image(obs).to(torch.float32, copy=True, memory_format=layout)
+
+    def _as_image(self, obs: Tensor) -> Tensor:
+        """Return it as [B, C, H, W], without a copy where that can be done."""
+        assert self._axes is not None
+        return obs.movedim(tuple(axis + 1 for axis in self._axes), (-2, -1)).reshape(obs.shape[0], -1, *self._sides)
 
 
 class OneHot(nn.Module):

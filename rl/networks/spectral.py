@@ -97,5 +97,6 @@ def _divided(group: list[Normed], *, refine: bool) -> Sequence[Tensor]:
                 torch._foreach_copy_([*us, *vs], [*u.squeeze(2), *stored_v])
             else:
                 u = torch.stack(us).unsqueeze(2)
-        largest = u.transpose(1, 2) @ (matrices @ v)
+        # The gradient of a matrix product here would be an outer product, for which torch compiles a kernel.
+        largest = (matrices * (u * v.transpose(1, 2))).sum(dim=(1, 2), keepdim=True)
         return (matrices / largest).view_as(weights).permute(0, 1, 4, 2, 3).unbind()
