@@ -136,16 +136,15 @@ class QAgent(Agent):
         batch = batch._replace(obs=self._augment(batch.obs), next_obs=self._augment(batch.next_obs))
         loss, error, q_values, logs = self.loss(batch)
 
-        def keep_books() -> Tensor:
+        def keep_books() -> dict[str, Tensor]:
             if self._replay_settings.prioritized:
                 self.replay.update_priorities(batch.slot, error)
-            return self.epsilon()
+            return {"q_value": q_values.detach().mean(), "epsilon": self.epsilon()}
 
-        epsilon, grad_norm = self._beside_update.run([keep_books, partial(self.updater.update, loss)])
+        books, grad_norm = self._beside_update.run([keep_books, partial(self.updater.update, loss)])
         is_due = self.updater.count % self.settings.target_period_updates == 0
         copy_if(is_due, self.policy.body, to=self.target, tau=self.settings.target_tau)
-        progress = {"grad_norm": grad_norm, "learning_rate": self.updater.rate, "epsilon": epsilon}
-        return {"loss": loss, "q_value": q_values, **progress, **logs}
+        return {"loss": loss, **books, "grad_norm": grad_norm, "learning_rate": self.updater.rate, **logs}
 
     def epsilon(self) -> Tensor:
         """Return the share of actions that are random at the present step."""
@@ -168,8 +167,9 @@ class QAgent(Agent):
             passes["choosing"] = partial(self._online_outputs, next_inputs, next(noises), next_fractions)
         if own.munchausen:
             network = self._online_outputs if own.munchausen_online else self._target_outputs
-            passes["rewarding"] = partial(network, inputs, next(noises), self._fractions(rows))
-        noise, fractions = next(noises), self._fractions(rows)
+            reward_fractions = self._fractions(rows)
+            passes["rewarding"] = partial(network, inputs, next(noises), reward_fractions)
+        fractions, noise = self._fractions(rows), next(noises)
 
         def learning() -> tuple[Tensor, Tensor]:
             taken = _select(self._online_outputs(inputs, noise, fractions), batch.action)

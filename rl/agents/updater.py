@@ -49,7 +49,8 @@ class Updater:
     def __init__(
         self, parameters: list[nn.Parameter], config: OptimizerConfig, rate_factor: Callable[[], Tensor], ranks: Ranks
     ) -> None:
-        self._params, self._config, self._rate_factor, self._ranks = parameters, config, rate_factor, ranks
+        self._params, self._config, self._ranks = parameters, config, ranks
+        self._rate_factor = None if config.rate_factor.start == config.rate_factor.end == 1 else rate_factor
         device = self._params[0].device
         self.count = torch.zeros((), dtype=torch.int64, device=device)
         self.rate = torch.full((), config.learning_rate, device=device)
@@ -76,7 +77,8 @@ class Updater:
 
     def update(self, loss: Tensor) -> Tensor:
         """Descend `loss`. Returns the gradient's norm before clipping."""
-        torch.mul(self._rate_factor(), self._config.learning_rate, out=self.rate)
+        if self._rate_factor:
+            torch.mul(self._rate_factor(), self._config.learning_rate, out=self.rate)
         self._optimizer.zero_grad()
         loss.backward()
         grads = [param.grad for param in self._params if param.grad is not None]

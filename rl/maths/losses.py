@@ -34,7 +34,7 @@ def quantile_huber_loss(quantiles: Tensor, *, fractions: Tensor, target: Tensor)
     require_same_shape(quantiles=quantiles, fractions=fractions)
     error = target.unsqueeze(1) - quantiles.unsqueeze(2)
     huber = torch.nn.functional.huber_loss(error, torch.zeros_like(error), reduction="none")
-    return ((fractions.unsqueeze(2) - (error < 0).float()).abs() * huber).mean(dim=2).sum(dim=1)
+    return (fractions.unsqueeze(2).add(error < 0, alpha=-1).abs() * huber).mean(dim=2).sum(dim=1)
 
 
 def munchausen_terms(

@@ -15,4 +15,4 @@ def linear_schedule(step: Tensor, *, start: float, end: float, duration: int) ->
 
 def exponential_schedule(step: Tensor, *, start: float, end: float, duration: int) -> Tensor:
     """Move from `start` towards `end`. The gap shrinks by a factor of e in each `duration` env steps."""
-    return end + (start - end) * (step / -duration).exp_()
+    return torch.rsub((step / -duration).exp_(), end, alpha=end - start)

@@ -109,4 +109,5 @@ class QuantileEmbedding(nn.Module):
 
     def forward(self, features: Tensor, fractions: Tensor) -> Tensor:
         """[B, F], [B, Q] -> [Q, B, F]. In this order a row's quantiles share its draw of noise."""
-        return features * self.layer((fractions.T.unsqueeze(2) * self.frequencies).cos()).relu()
+        cosines = (fractions.T.reshape(-1, 1) * self.frequencies).cos()
+        return features * self.layer(cosines).relu().unflatten(0, (fractions.shape[1], -1))

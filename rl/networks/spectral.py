@@ -85,18 +85,17 @@ def _divided(group: list[Normed], *, refine: bool) -> Sequence[Tensor]:
     """Return the normalised weights of layers that all have one shape, with channels last."""
     inputs, height, width = group[0].weight.shape[1:]
     us, vs = [each.norm._u for each in group], [each.norm._v for each in group]
-    with torch.autocast(us[0].device.type, enabled=False):
-        weights = torch.stack([each.weight.permute(0, 2, 3, 1) for each in group])
-        matrices = weights.flatten(2)
-        with torch.no_grad():
-            v = torch.stack(vs).view(-1, inputs, height * width).transpose(1, 2).reshape(len(group), -1, 1)
-            if refine:
-                u = normalize(matrices @ v, dim=1)
-                v = normalize(matrices.transpose(1, 2) @ u, dim=1)
-                stored_v = v.view(-1, height * width, inputs).transpose(1, 2).flatten(1)
-                torch._foreach_copy_([*us, *vs], [*u.squeeze(2), *stored_v])
-            else:
-                u = torch.stack(us).unsqueeze(2)
-        # The gradient of a matrix product here would be an outer product, for which torch compiles a kernel.
-        largest = (matrices * (u * v.transpose(1, 2))).sum(dim=(1, 2), keepdim=True)
-        return (matrices / largest).view_as(weights).permute(0, 1, 4, 2, 3).unbind()
+    weights = torch.stack([each.weight.permute(0, 2, 3, 1) for each in group])
+    matrices = weights.flatten(2)
+    with torch.no_grad():
+        v = torch.stack(vs).view(-1, inputs, height * width).transpose(1, 2).reshape(len(group), -1, 1)
+        if refine:
+            u = normalize((matrices @ v).float(), dim=1)
+            v = normalize((matrices.transpose(1, 2) @ u).float(), dim=1)
+            stored_v = v.view(-1, height * width, inputs).transpose(1, 2).flatten(1)
+            torch._foreach_copy_([*us, *vs], [*u.squeeze(2), *stored_v])
+        else:
+            u = torch.stack(us).unsqueeze(2)
+    # The gradient of a matrix product here would be an outer product, for which torch needs a C compiler on a GPU.
+    largest = (matrices * (u * v.transpose(1, 2))).sum(dim=(1, 2), keepdim=True)
+    return (matrices / largest).view_as(weights).permute(0, 1, 4, 2, 3).unbind()

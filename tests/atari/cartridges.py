@@ -94,3 +94,22 @@ def random_graphics(seed, *, lines=215):
         else:
             code += [0xA5, 0x80, 0x69, int(random.integers(256)), 0x85, register]  # LDA $80; ADC #n; STA register
     return image([*code, *wait_lines(lines - 60)])
+
+
+def random_dpc_accesses(seed):
+    """Read and write the DPC's registers at random, in code that runs on to where fetching clocks its random number."""
+    random, code = np.random.default_rng(seed), [*sync(), *wait_lines(200)]
+    content = random.integers(256, size=10240, dtype=np.uint8)
+    for _ in range(70):
+        cell = int(random.integers(0x80, 0x90))
+        if random.random() < 0.3:
+            register = int(random.choice([*range(0x40, 0x60), 0x70]))
+            code += [0xA5, cell, 0x8D, register, 0x10]  # LDA cell; STA register
+        else:
+            register = int(random.choice([*range(0x18), *range(0x08), *range(0x38, 0x40)]))
+            code += [0xAD, register, 0x10, 0x65, cell, 0x85, cell]  # LDA register; ADC cell; STA cell
+    start = 0xFF0 - len(code)
+    address = [start & 0xFF, 0xF0 | start >> 8]
+    content[0x1000 + start : 0x1FF3] = [*code, 0x4C, *address]
+    content[0x1FFC:0x1FFE] = address
+    return content.tobytes()

@@ -6,6 +6,7 @@ from gymnasium.error import ResetNeeded
 
 from envs.atari import AtariEnv, BuildError, _build, _host, make_env
 from envs.atari._roms import find_rom
+from tests.rehearsal import IS_REHEARSAL
 
 
 @pytest.mark.parametrize(
@@ -106,6 +107,7 @@ def test_a_step_before_the_first_reset():
 
 
 @pytest.mark.gpu
+@pytest.mark.skipif(IS_REHEARSAL, reason="the CPU build, which stands in for the kernel, refuses the action")
 def test_a_gpu_flags_an_action_out_of_range():
     env = AtariEnv("pong", 2, "cuda")
     env.reset(seed=0)

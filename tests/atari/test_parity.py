@@ -94,6 +94,12 @@ def test_frames_that_stop_in_mid_line_equal_ale(tmp_path, seed):
     compare(cartridges.save(tmp_path, cartridges.frames_that_stop_in_mid_line(seed)), 300, rules=STUB_RULES)
 
 
+@pytest.mark.parametrize(("seed", "translate"), [(0, True), *((seed, False) for seed in range(1, 6))])
+def test_random_accesses_to_the_dpc_equal_ale(tmp_path, seed, translate):
+    path, rules = cartridges.save(tmp_path, cartridges.random_dpc_accesses(seed)), STUB_RULES | {"cartridge": "DPC"}
+    compare(path, 200, rules=rules, translate=translate)
+
+
 def test_a_jammed_cpu_equals_ale(tmp_path):
     jam_later = [0xE6, 0x80, 0xA5, 0x80, 0x85, cartridges.COLUBK, 0xC9, 0xA0, 0xD0, 0x01, 0x02]  # when $80 reaches $A0
     image = cartridges.image([*cartridges.sync(), *jam_later, *cartridges.wait_lines(255)])

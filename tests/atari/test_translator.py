@@ -1,5 +1,7 @@
 """Translated code against the interpreter, and against ALE."""
 
+import re
+
 import numpy as np
 import pytest
 import torch
@@ -104,6 +106,12 @@ def test_without_a_profile_it_follows_branches_and_calls_and_stops_at_data():
     statements = plan(code)
     assert [place.pc for place in statements] == [0xF000, 0xF006, 0xF009, 0xF00A]
     assert [place.pc for place, each in statements.items() if each.is_entry] == [0xF000, 0xF009]
+
+
+def test_code_whose_fetches_clock_a_dpc_is_translated_and_counts_them():
+    source = _translator.translate(cartridges.random_dpc_accesses(0), "DPC", NO_PROFILE, 1)
+    # Each byte from $FC0 to the end of the last jump, at $FF2.
+    assert sum(map(int, re.findall(r"dpc_clocks \+= (\d)", source))) == 0xFF3 - 0xFC0
 
 
 def test_it_follows_a_switch_of_banks():

@@ -135,25 +135,26 @@ def test_with_a_host_env_the_graph_holds_the_learner_alone_and_it_can_be_capture
     trainer = warmed_up(make_trainer(gym(agent, f"env.factory={SIMULATORS}.Sampled")), 1)
     traces = []
 
-    def traced():
+    def traced(function):
+        assert function == trainer.learn
         with Trace() as trace:
             function()
         traces.append(trace)
 
-    trainer.device = torch.device("cuda")
-    with mock.patch("rl.training.trainer.Graphed", return_value=traced) as graphed:
-        trainer._graphed = trainer._new_graph()
-    function = graphed.call_args.args[0]
+    trainer._graphed = mock.Mock(side_effect=traced)
     warmed_up(trainer, 5)
-    assert function == trainer.learn and trainer.collector.steps == trainer.steps
+    assert trainer.collector.steps == trainer.steps
     assert len(traces) == 5 and all(trace.calls == traces[0].calls for trace in traces)
 
 
 @pytest.mark.gpu
-def test_the_cpu_emulator_feeds_a_captured_gpu_learner():
-    trainer = warmed_up(make_trainer(small("rainbow", "env.device=cpu", env="atari"), device="cuda:0"), 6)
+@pytest.mark.parametrize("agent", ["rainbow", "rainbow+overlap"])
+def test_the_cpu_emulator_feeds_a_captured_gpu_learner_as_the_gpus_would(agent):
+    arguments = small(agent, "learner.deterministic=true", env="atari")
+    trainer = warmed_up(make_trainer([*arguments, "env.device=cpu"], device="cuda:0"), 15)
     assert trainer.captured and trainer.env.unwrapped.device.type == "cpu"
     assert trainer.report().scalars["train/grad_norm"] > 0
+    torch.testing.assert_close(trainer.weights(), warmed_up(make_trainer(arguments, device="cuda:0"), 15).weights())
 
 
 @pytest.mark.gpu

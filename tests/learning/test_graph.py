@@ -1,10 +1,17 @@
+import copy
+import gc
+import weakref
+from contextlib import nullcontext
+
 import pytest
 import torch
 
+from envs._streams import Branches, PrivateStream
 from rl.cli.wiring import explaining_out_of_memory
-from rl.device.graph import EAGER_CALLS
+from rl.device.graph import EAGER_CALLS, CaptureError, Graphed
 from rl.errors import UserError
-from tests.learning.helpers import EVERY_AGENT, make_trainer, same_weights, small, warmed_up
+from tests.learning.helpers import EVERY_AGENT, EVERY_PAIR, LONG, make_trainer, same_weights, small, warmed_up
+from tests.rehearsal import IS_REHEARSAL, observer
 
 CUDA = torch.device("cuda:0")
 
@@ -27,8 +34,12 @@ def captured(arguments):
 
 
 @pytest.mark.gpu
-@pytest.mark.parametrize("env", ["cartpole", "atari", "games", "masked"])
-@pytest.mark.parametrize("agent", EVERY_AGENT)
+@pytest.mark.parametrize(
+    ("agent", "env"),
+    [(agent, env) for agent in EVERY_AGENT for env in ("cartpole", "atari", "games", "masked")]
+    if LONG or not IS_REHEARSAL
+    else EVERY_PAIR,
+)
 def test_replays_equal_eager_iterations_and_none_is_uncounted(agent, env):
     graphed = warmed_up(captured(small(agent, "learner.deterministic=true", env=env)), 10)
     graphed.report()
@@ -100,3 +111,100 @@ def test_the_graph_uses_weights_that_are_loaded_after_capture():
         assert same_weights(kept, copy)
 
 
+@pytest.mark.gpu
+@pytest.mark.smoke
+def test_each_call_takes_effect_once_and_the_collector_rests_during_the_capture():
+    def count():
+        total.add_(1)
+        collecting.append(gc.isenabled())
+
+    graphed, total, collecting = Graphed(CUDA, "test"), torch.zeros((), device=CUDA), []
+    for calls in range(1, EAGER_CALLS + 4):
+        graphed(count)
+        assert (total.item(), graphed.captured) == (calls, calls > EAGER_CALLS)
+    assert collecting == [True] * EAGER_CALLS + [False] and gc.isenabled()
+
+
+@pytest.mark.gpu
+@pytest.mark.smoke
+def test_a_failed_capture_names_the_line_and_the_setting_and_leaves_the_device_usable():
+    def read_a_draw():
+        draws.append(torch.rand((), device=CUDA).item())
+
+    graphed, draws, line = Graphed(CUDA, "test"), [], read_a_draw.__code__.co_firstlineno + 1
+    for _ in range(EAGER_CALLS):
+        graphed(read_a_draw)
+    with (
+        observer.expecting() if IS_REHEARSAL else nullcontext(),
+        pytest.raises(CaptureError, match=rf"test_graph.py:{line}: .*learner.cuda_graph=false"),
+    ):
+        graphed(read_a_draw)
+    read_a_draw()
+    assert len(set(draws)) == EAGER_CALLS + 1
+    assert torch.cuda.current_stream(CUDA) == torch.cuda.default_stream(CUDA) and gc.isenabled()
+
+
+@pytest.mark.gpu
+@pytest.mark.smoke
+@pytest.mark.parametrize("agent", ["rainbow+overlap", "ppo"])
+def test_a_trainer_and_its_graph_are_freed_without_the_collector(agent):
+    make_trainer(small(agent))  # What torch imports for a first optimizer keeps the frames of its callers.
+    gc.disable()
+    try:
+        graph = weakref.ref(captured(small(agent))._graphed)
+        assert graph() is None
+    finally:
+        gc.enable()
+
+
+@pytest.mark.gpu
+@pytest.mark.smoke
+def test_a_trainer_that_loads_a_state_goes_on_from_that_state_and_not_from_its_old_graph():
+    def read_rows(columns):
+        for name, column in columns.items():
+            column.copy_(rows[name])
+
+    trainer = captured(small("dqn", "learner.deterministic=true", "replay.capacity=32", "optimizer.learning_rate=0.1"))
+    state, rows = copy.deepcopy((trainer.state_dict(with_replay=True), trainer.replay_rows()))
+    expected = warmed_up(trainer, 6).weights()
+    trainer.load_state_dict(state, read_rows)
+    torch.testing.assert_close(warmed_up(trainer, 6).weights(), expected, rtol=0, atol=0)
+
+
+@pytest.mark.gpu
+@pytest.mark.smoke
+def test_trainers_that_take_turns_each_draw_what_they_would_alone():
+    arguments = [small("dqn", "learner.deterministic=true", f"seed={seed}") for seed in (0, 1)]
+    alone = [warmed_up(captured(each), 3).weights() for each in arguments]
+    trainers = [captured(each) for each in arguments]
+    for _ in range(3):
+        for trainer in trainers:
+            trainer.iterate()
+    torch.testing.assert_close([trainer.weights() for trainer in trainers], alone, rtol=0, atol=0)
+
+
+@pytest.mark.gpu
+@pytest.mark.smoke
+def test_private_streams_are_never_shared_and_are_used_again_once_free():
+    held = [PrivateStream(CUDA) for _ in range(40)]
+    handles = {each.stream.cuda_stream for each in held}
+    assert len(handles) == 40 and handles.isdisjoint(torch.cuda.Stream().cuda_stream for _ in range(40))
+    assert copy.deepcopy(held[0]).stream.cuda_stream not in handles
+    freed = held.pop().stream
+    assert PrivateStream(CUDA).stream == freed
+
+
+@pytest.mark.gpu
+@pytest.mark.rehearsal
+@pytest.mark.smoke
+def test_branches_begin_after_earlier_work_run_side_by_side_and_are_joined_even_after_a_failure():
+    def work():
+        cells.add_(1)
+        with pytest.raises(ZeroDivisionError):
+            branches.run([lambda: cells[0].add_(1).add_(1), lambda: cells[1].add_(1), lambda: 1 / 0])
+        cells.add_(1)
+
+    graphed, branches, cells = Graphed(CUDA, "test"), Branches(CUDA, 3), torch.zeros(2, device=CUDA)
+    for _ in range(EAGER_CALLS + 1):
+        graphed(work)
+    assert [node.depth for node in observer.graphs[-1].nodes] == [1, 2, 3, 2, 4]

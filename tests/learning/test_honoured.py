@@ -15,9 +15,11 @@ from rl.cli import train as command
 from rl.cli.settings import load_config
 from rl.config.migrations import migrate
 from rl.device import choice
+from rl.device.kernels import chosen_kernels
 from rl.errors import UserError
 from rl.networks.impala import _FinalPool
 from rl.runs.run_dir import RunDir
+from rl.training.evaluate import evaluate as evaluate_policy
 from tests.learning.helpers import ROOT, make_trainer, run_here, small, warmed_up
 from tests.learning.test_networks import PONG, policy_for
 
@@ -231,18 +233,47 @@ def test_a_gpu_that_torch_cannot_use_is_pointed_out(monkeypatch, caplog, build, 
             choice.find_device("device", "cuda")
 
 
-def test_deterministic_asks_torch_for_kernels_that_repeat_and_the_next_trainer_undoes_it(monkeypatch):
+def kernel_flags():
+    cudnn, repeats = torch.backends.cudnn, torch.are_deterministic_algorithms_enabled()
+    return torch.backends.cuda.matmul.fp32_precision, cudnn.conv.fp32_precision, cudnn.benchmark, repeats
+
+
+@pytest.mark.parametrize(
+    ("settings", "expected"),
+    [
+        ("", ("tf32", "tf32", True, False)),
+        ("learner.tf32=false", ("ieee", "ieee", True, False)),
+        ("learner.deterministic=true", ("ieee", "ieee", False, True)),
+        ("learner.deterministic=true learner.tf32=true", ("tf32", "tf32", False, True)),
+    ],
+)
+def test_the_fast_kernels_are_the_default_and_the_programs_own_flags_are_put_back(monkeypatch, settings, expected):
     monkeypatch.setenv("CUBLAS_WORKSPACE_CONFIG", ":4096:8")
-    monkeypatch.setattr(torch.utils.deterministic, "fill_uninitialized_memory", True)
-    monkeypatch.setattr(choice, "_ours", set())
+    before = kernel_flags()
+    with chosen_kernels(load_config(settings.split()).learner, torch.device("cuda")):
+        assert kernel_flags() == expected
+    assert kernel_flags() == before and not torch.backends.cuda.matmul.allow_tf32
+
+
+def test_a_program_that_asked_for_deterministic_kernels_keeps_them(monkeypatch):
     monkeypatch.setattr(torch.backends.cudnn, "deterministic", True)
-    choice.choose_kernels(load_config([]).learner, torch.device("cuda"))
-    assert torch.backends.cudnn.deterministic  # As its user left it.
-    x = torch.rand(2, 3, 11, 27, requires_grad=True)
-    pooled = []
+    with chosen_kernels(load_config([]).learner, torch.device("cuda")):
+        assert kernel_flags()[:3] == ("ieee", "ieee", False) and torch.backends.cudnn.deterministic
+
+
+@pytest.mark.gpu
+@pytest.mark.smoke
+def test_training_and_evaluation_on_a_gpu_run_with_the_fast_kernels():
+    trainer, seen = make_trainer(small("dqn"), device="cuda:0"), set()
+    trainer.policy.body.register_forward_hook(lambda body, *_: seen.add((body.training, kernel_flags())))
+    evaluate_policy(warmed_up(trainer, 1).policy, CartPoleEnv(1, "cuda:0"), episodes=1, epsilon=0, seed=0)
+    assert seen == {(training, ("tf32", "tf32", True, False)) for training in (True, False)}
+
+
+def test_the_pool_that_repeats_on_a_gpu_equals_torchs(monkeypatch):
+    x, pooled = torch.rand(2, 3, 11, 27, requires_grad=True), []
     for deterministic in (True, False):
-        choice.choose_kernels(load_config([f"learner.deterministic={deterministic}"]).learner, torch.device("cuda"))
-        assert torch.backends.cudnn.deterministic == torch.are_deterministic_algorithms_enabled() == deterministic
+        monkeypatch.setattr(torch, "are_deterministic_algorithms_enabled", lambda value=deterministic: value)
         output = _FinalPool(6)(x)
         assert ("AdaptiveMaxPool" in output.grad_fn.name()) != deterministic
         pooled.append((output, torch.autograd.grad(output.square().sum(), x)))

@@ -1,16 +1,13 @@
 """Collecting while the learner updates."""
 
-import contextlib
 import copy
 import threading
-from unittest import mock
 
 import pytest
 import torch
 
 import rl
 from benchmarks.operators import count_iteration
-from envs import _streams
 from envs.cartpole import CartPoleEnv
 from rl.errors import UserError
 from tests.learning.helpers import make_trainer, same_weights, small, warmed_up
@@ -93,23 +90,12 @@ def test_what_would_race_with_the_learner_is_refused(agent, message):
         warmed_up(rl.make_trainer(CartPoleEnv(8), agent, settings), 1)
 
 
-def test_on_cuda_branches_leave_the_current_stream_and_meet_it_again_even_after_a_failure(monkeypatch):
-    events, streams = [], iter("ab")
-
-    def stream(name):
-        return mock.Mock(label=name, wait_stream=lambda other: events.append(f"{name} waits for {other.label}"))
-
-    @contextlib.contextmanager
-    def on(chosen):
-        events.append(f"on {chosen.label}")
-        yield
-
-    cuda = mock.Mock(Stream=lambda _: stream(next(streams)), current_stream=lambda _: stream("main"), stream=on)
-    monkeypatch.setattr(_streams.torch, "cuda", cuda)
-    with pytest.raises(ZeroDivisionError):
-        _streams.Branches(torch.device("cuda"), 3).run([int, int, lambda: 1 / 0])
-    forks, joins = ["a waits for main", "b waits for main"], ["main waits for a", "main waits for b"]
-    assert events == [*forks, "on main", "on a", "on b", *joins]
+def test_the_actor_gets_the_learners_buffers_too():
+    trainer = warmed_up(make_trainer(small("btr+overlap", "optimizer.learning_rate=0.1", env="atari")), 1)
+    ((body, actor),) = trainer.agent.context.actors
+    stale, fresh = (copy.deepcopy(dict(each.named_buffers())) for each in (actor, body))
+    trainer.iterate()
+    assert same_weights(dict(actor.named_buffers()), fresh) and not same_weights(stale, fresh)
 
 
 def test_an_iteration_of_the_default_rainbow_has_at_most_250_operators():

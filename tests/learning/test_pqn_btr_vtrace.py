@@ -163,7 +163,7 @@ def test_batches_that_do_not_divide_are_refused(arguments, message):
 def test_the_gpu_recipe_has_many_envs_and_storage_that_leaves_a_third_of_24_gb_free(agent):
     trainer = make_trainer([f"agent={agent}", "recipe=gpu"], device="meta")
     storage = [trainer.agent.replay._frames] if trainer.replays else leaves(trainer.agent.rollout.tensors()).values()
-    assert trainer.env.num_envs >= 1024 and sum(tensor.nbytes for tensor in storage) < 16e9
+    assert trainer.env.num_envs >= 64 and sum(tensor.nbytes for tensor in storage) < 16e9
 
 
 def test_the_atari100k_recipe_is_data_efficient_rainbow():

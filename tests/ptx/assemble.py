@@ -221,6 +221,10 @@ class Kernel:
         elif name == "ret":
             self._emit("ret")
             self.blocks[-1].successors.append(None)
+        elif name == "elect":
+            lane, is_elected = operands[0].split("|")
+            self._emit(opcode, [lane, operands[1]])
+            self._emit("setp.eq.u32", [is_elected, lane, "%tid.x"])
         elif name == "shfl":
             # The predicate that says whether the lane was in range stays poisoned.
             self._emit(opcode, [operands[0].partition("|")[0], *operands[1:]])

@@ -241,6 +241,8 @@ inline const Op* meet(Thread& t, const Op* op, u32 members_at, Exchange exchange
 inline void define_meetings() {
   HANDLERS["bar.sync"] = [](Thread& t, const Op* op) { return t.wait(op, 0, nullptr); };
   DEFINE_MEETING("bar.warp.sync", 0, t.operand(0));
+  // PTX does not say which lane is elected, so code must not count on the first.
+  DEFINE_MEETING("elect.sync", 1, t.members >> 5 & 1 ? 5 : __builtin_ctz(t.members));
   DEFINE_MEETING("vote.sync.any.pred", 2, ballot(t, warp) != 0);
   DEFINE_MEETING("vote.sync.all.pred", 2, ballot(t, warp) == t.members);
   DEFINE_MEETING("vote.sync.ballot.b32", 2, ballot(t, warp));

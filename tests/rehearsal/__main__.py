@@ -12,6 +12,8 @@ import sys
 import tempfile
 from pathlib import Path
 
+from tests.rehearsal import IS_REHEARSAL
+
 HERE = Path(__file__).parent
 # The wheels lack the header that defines these, and CUDA's types need no more of it.
 MACROS = ("__device_builtin__", "__host__", "__device__", "__annotate__(x)")
@@ -36,7 +38,8 @@ def build_mock(cache):
 
 
 def main(command):
-    cache = Path(os.environ.get("RESIDENT_RL_CACHE") or "~/.cache/resident-rl").expanduser().absolute() / "rehearsal"
+    cache = Path(os.environ.get("RESIDENT_RL_CACHE") or "~/.cache/resident-rl").expanduser().absolute()
+    cache = cache if IS_REHEARSAL else cache / "rehearsal"
     library = build_mock(cache)
     # A size that no kernel has computed is garbage, and could take all of the machine's memory.
     limit = int(os.environ.get("REHEARSAL_MEMORY_GB", 7)) * 10**9

@@ -137,14 +137,10 @@ def _check_workspace(address):
 
 def _check_crossing(what):
     """The host may wait as it begins a capture, and for an env that is not on the device."""
-    for frame in _frames():
-        name = frame.f_code.co_qualname
-        if name == "Graphed._capture":
-            return
-        if name in ("Trainer.iterate", "Play.step"):
-            if getattr(frame.f_locals["self"].env, "capturable", False):
-                _find(f"{what} in {name}")
-            return
+    frames = {frame.f_code.co_qualname: frame for frame in _frames()}
+    for name in frames.keys() & {"Trainer.iterate", "Play.step"}:
+        if "Graphed._capture" not in frames and getattr(frames[name].f_locals["self"].env, "capturable", False):
+            _find(f"{what} in {name}")
 
 
 def _observe(kind, name, size, capture, depth):

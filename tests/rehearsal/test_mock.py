@@ -7,7 +7,7 @@ import pytest
 
 from tests.learning.helpers import LONG, ROOT
 
-pytestmark = [pytest.mark.gpu, pytest.mark.rehearsal]
+pytestmark = [pytest.mark.gpu, pytest.mark.rehearsal, pytest.mark.smoke]
 
 SETUP = """
 import ctypes, torch

@@ -12,9 +12,11 @@ import torch
 
 from rl.cli.settings import load_config
 from rl.cli.wiring import set_up_device
-from rl.device.distributed import Ranks
+from rl.device.distributed import RankError, Ranks
 from rl.errors import UserError
 from rl.runs.checkpoint import list_checkpoints
+from rl.training.trainer import Trainer
+from tests.learning.forked import Forked
 from tests.learning.helpers import (
     ROOT,
     curve,
@@ -23,7 +25,6 @@ from tests.learning.helpers import (
     same_weights,
     saved_weights,
     small,
-    start_training,
     wait_for,
 )
 
@@ -49,11 +50,11 @@ def start_machines():
     """Start two ranks as two machines have them, with no launcher that would stop one when the other dies."""
     started = []
 
-    def start(*arguments):
+    def start(*arguments, script=ROOT / "train.py"):
         shared = {"MASTER_ADDR": "127.0.0.1", "MASTER_PORT": str(free_port()), "WORLD_SIZE": "2", **LOOPBACK}
         for rank in "01":
             own = {"RANK": rank, "LOCAL_RANK": "0", "LOCAL_WORLD_SIZE": "1"}
-            started.append(start_training(*arguments, env=os.environ | shared | own))
+            started.append(Forked([script, *arguments], env=os.environ | shared | own))
         return started[-2:]
 
     yield start
@@ -140,6 +141,41 @@ def test_ranks_resume_exactly_after_a_hang_a_signal_and_damage_to_one_part(tmp_p
     (list_checkpoints(run_dir / "checkpoints")[-1] / "rank_1/state.pt").write_bytes(b"")
     assert "damaged" in finish(start_machines(f"resume={run_dir}"))[1][1]
     assert same_weights(saved_weights(run_dir), saved_weights(tmp_path / "whole"))
+
+
+STUCK = """
+import time
+from rl.cli import main
+from rl.training.trainer import Trainer
+iterate = Trainer._iterate
+Trainer._iterate = lambda trainer: time.sleep(999) if trainer.steps >= 400 else iterate(trainer)
+main()
+"""
+
+
+def test_ranks_that_are_stuck_on_the_device_exit_and_the_checkpoint_resumes(tmp_path, start_machines):
+    """So they are when a rank is lost within a captured exchange, which no timeout of torch's covers."""
+    (tmp_path / "stuck.py").write_text(STUCK)
+    arguments = small("rainbow", "total_steps=480", "checkpoint.every_steps=320", "distributed.timeout_seconds=4")
+    for rank in start_machines(*arguments, f"run_dir={tmp_path / 'run'}", script=tmp_path / "stuck.py"):
+        assert "lost contact" in rank.communicate(timeout=60)[1] and rank.returncode == 1
+    resumed = finish(start_machines(f"resume={tmp_path / 'run'}", "distributed.timeout_seconds=60"))
+    assert "step_000000000320" in resumed[0][0]
+
+
+@pytest.mark.gpu
+@pytest.mark.smoke
+def test_nothing_is_read_from_the_gpu_once_a_rank_is_lost(tmp_path, monkeypatch):
+    def lose_a_rank(trainer):
+        monkeypatch.setattr(Trainer, "require_sound", lambda _: reads.append(trainer.captured))
+        raise RankError("lost contact")
+
+    reads = []
+    monkeypatch.setattr(Trainer, "report", lose_a_rank)
+    for name, steps in (("eager", 40), ("captured", 128)):
+        with pytest.raises(RankError):
+            run_here(*small("dqn", "device=cuda", f"log.every_steps={steps}"), f"run_dir={tmp_path / name}")
+    assert reads == [False]
 
 
 def test_totals_that_do_not_divide_and_one_gpu_for_all_are_refused():

@@ -2,7 +2,8 @@
 
 import signal
 import threading
-from unittest import mock
+from collections import defaultdict
+from itertools import pairwise
 
 import pytest
 import torch
@@ -10,6 +11,7 @@ import torch
 from rl.cli import together
 from rl.errors import NoMemoryError, UserError
 from rl.runs.sweep_dir import SweepDir
+from rl.training.evaluate import Play
 from rl.training.trainer import Trainer
 from tests.learning.helpers import run_here, same_weights, saved_weights, small
 from tests.scaling.test_jobs import run_sweep  # noqa: F401
@@ -87,18 +89,28 @@ def test_only_as_many_run_at_once_as_memory_allows(sweep, monkeypatch, noticed_b
     assert all(run.summary.exists() and not run.read_failure() for run in SweepDir("s").runs())
 
 
-def test_on_cuda_no_two_running_jobs_get_the_same_stream(monkeypatch):
-    ring = [mock.Mock() for _ in range(2)]
-    handed_out = iter([ring[0], ring[0], ring[1], ring[1], ring[0]])
-    cuda = mock.Mock(Stream=lambda _: next(handed_out))
-    launcher = together.Together(None, [mock.Mock(config=mock.Mock(device="cpu"))])
-    monkeypatch.setattr(together.torch, "cuda", cuda)
-    for name in "abc":
-        if name == "c":
-            del launcher._running["a"]
-        monkeypatch.setattr(threading.current_thread(), "name", name)
-        launcher._begin(mock.Mock(device=torch.device("cuda:0")))
-    assert [call.args[0] for call in cuda.set_stream.call_args_list] == [ring[0], ring[1], ring[0]]
+@pytest.mark.gpu
+@pytest.mark.smoke
+def test_on_cuda_each_job_has_a_stream_of_its_own(sweep):
+    streams = set()
+    sweep("device=cuda", on_iteration=lambda t: streams.add((t.config.seed, torch.cuda.current_stream().cuda_stream)))
+    assert len(streams) == len({stream for _, stream in streams} - {0}) == 3
+
+
+def test_a_job_passes_the_turn_on_between_queueing_steps_of_evaluation_and_waiting_for_them(sweep, monkeypatch):
+    def note(owner, name):
+        def noted(self):
+            events[threading.current_thread().name].append(name)
+            return method(self)
+
+        method = getattr(owner, name)
+        monkeypatch.setattr(owner, name, noted)
+
+    events = defaultdict(list)
+    note(Play, "step"), note(Play, "_look"), note(together.Turns, "pass_on")
+    sweep()
+    before_looks = [first for own in events.values() for first, second in pairwise(own) if second == "_look"]
+    assert len(before_looks) >= 6 and set(before_looks) == {"pass_on"}
 
 
 def test_hydras_own_settings_are_refused(sweep):

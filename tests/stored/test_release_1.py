@@ -1,5 +1,6 @@
 """What the first release stored still opens whole. `write.py` made the archive, at commit 5cd9983."""
 
+import contextlib
 import itertools
 import json
 import tarfile
@@ -11,7 +12,7 @@ import torch
 import rl
 from rl.cli import evaluate, report
 from rl.cli.settings import load_config
-from rl.networks import noise
+from rl.networks import noise, spectral
 from rl.runs.run_dir import RunDir
 from rl.runs.sweep_dir import SweepDir
 from tests.learning.helpers import run_here, saved_weights, start_training
@@ -31,11 +32,22 @@ def expected(stored):
 
 
 @pytest.fixture
-def noise_drawn_as_then(monkeypatch):
-    """The release drew for each layer of each pass in turn. So the same random numbers reach the same places."""
+def passes_as_then(monkeypatch):
+    """The release drew noise for each layer of each pass in turn, and refined spectral norms in each pass too."""
+
+    def refined(norm, weight):
+        return spectral._divided([spectral.Normed(norm, weight)], refine=norm.training)[0]
+
+    monkeypatch.setattr(spectral.SpectralWeights, "normalized", lambda _: contextlib.nullcontext())
+    monkeypatch.setattr(spectral.SpectralNorm, "forward", refined)
     draw = noise._draw_factors
     monkeypatch.setattr(noise, "_draw_factors", lambda layers, *rest: [draw([layer], *rest)[0] for layer in layers])
-    monkeypatch.setattr(rl.QAgent, "_draw_noises", lambda _: itertools.repeat(rl.Noise.PER_BATCH))
+
+    def one_pass_at_a_time(agent):
+        layers = agent.policy.body.noisy_layers
+        return (noise.draw_for_batches(layers, 1)[0] if layers else rl.Noise.OFF for _ in itertools.count())
+
+    monkeypatch.setattr(rl.QAgent, "_draw_noises", one_pass_at_a_time)
 
 
 def test_a_snapshot_plays_on_as_it_did(stored, expected):
@@ -51,7 +63,7 @@ def test_a_policy_gives_the_scores_that_it_gave(stored, expected, agent):
 
 
 @pytest.mark.parametrize("agent", write.AGENTS)
-def test_a_run_resumes_to_the_weights_that_it_reached(stored, expected, agent, noise_drawn_as_then):
+def test_a_run_resumes_to_the_weights_that_it_reached(stored, expected, agent, passes_as_then):
     before = saved_weights(stored / agent)
     run_here(f"resume={stored / agent}", f"total_steps={write.RESUMED_STEPS}")
     torch.testing.assert_close(saved_weights(stored / agent), expected[agent]["resumed"])
@@ -60,7 +72,7 @@ def test_a_run_resumes_to_the_weights_that_it_reached(stored, expected, agent, n
 
 
 @pytest.mark.parametrize("agent", write.AGENTS)
-def test_the_same_command_trains_the_same_weights(stored, agent, noise_drawn_as_then):
+def test_the_same_command_trains_the_same_weights(stored, agent, passes_as_then):
     run_here(*write.arguments_of(agent), "eval.episodes=0", f"run_dir={stored / 'again'}")
     torch.testing.assert_close(saved_weights(stored / "again"), saved_weights(stored / agent))
 

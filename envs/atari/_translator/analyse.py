@@ -207,7 +207,7 @@ def _plan(image: Image, instruction: Instruction, site: np.void, frames: int) ->
 
 
 def _can_translate(image: Image, instruction: Instruction) -> bool:
-    if not instruction.direct or instruction.operation == "JAM":
+    if image.dpc_clocks(instruction) is None or instruction.operation == "JAM":
         return False
     target = instruction.target
     if instruction.operation == "BRK":

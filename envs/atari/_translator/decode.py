@@ -93,6 +93,7 @@ class Image:
         self._padded, self._opcodes = bytes(packed.bytes), bytes(packed.opcodes)
         # A 2K image is there twice, and the DPC's graphics are not code.
         self.bytes = self._padded[: max(len(content) // BANK, 1) * BANK]
+        self.graphics = self._padded[len(self.bytes) :][: 2 * KILOBYTE] if kind == "DPC" else b""
 
     def decode(self, place: Place) -> Instruction:
         opcode = self._padded[place.offset]
@@ -101,6 +102,15 @@ class Image:
         operand = int.from_bytes(self._padded[place.offset + 1 : place.offset + 1 + count], "little")
         direct = self._opcodes[place.offset] != TRAP
         return Instruction(place, opcode, operation, mode, cycles, operand, 1 + count, direct)
+
+    def dpc_clocks(self, instruction: Instruction) -> int | None:
+        """Return how often fetching it clocks a DPC's random number. None if it is not so plain as that."""
+        if instruction.direct:
+            return 0
+        first, plain = instruction.place.offset % BANK, self.cartridge.plain
+        if self.kind != "DPC" or not plain.start <= first < self.cartridge.first_hotspot - 3:
+            return None
+        return sum(offset >= plain.stop for offset in range(first, first + instruction.length))
 
     def region(self, address: int) -> Region:
         if not address & A12:

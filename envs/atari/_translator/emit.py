@@ -67,7 +67,7 @@ def emit(image: Image, statements: dict[Place, Statement]) -> str:
         plain=image.cartridge.plain,
         plain_size=len(image.cartridge.plain),
         unchecked=MAX_UNCHECKED_CYCLES,
-        image=",".join(map(str, image.bytes)),
+        image=",".join(map(str, image.bytes + image.graphics)),
         entries=",".join(map(str, entries)),
         cases="\n".join(cases),
         body="\n".join(body),
@@ -94,6 +94,8 @@ class _Writer:
         self._statement = statements[place]
         self._instruction = self._statement.instruction
         self._tick = f"m.tick({self._instruction.cycles});"
+        if clocks := image.dpc_clocks(self._instruction):
+            self._tick += f" m.dpc_clocks += {clocks};"
 
     def lines(self, following: Place | None) -> Iterator[str]:
         """`following` is the statement that is written next."""
@@ -265,7 +267,7 @@ class _Writer:
         if not loads_timer or load.operation not in ("LDA", "LDX", "LDY", "BIT") or not after:
             return
         branch = self._image.decode(after)
-        if branch.direct and branch.mode == "REL" and branch.target == self._place.pc:
+        if load.direct and branch.direct and branch.mode == "REL" and branch.target == self._place.pc:
             period = load.cycles + branch.cycles + 1 + _crosses_page(branch.next_pc, self._place.pc)
             yield f"m.skip_timer_poll(at, {int(load.operation == 'BIT')}, {branch.opcode:#x}, {period});"
 

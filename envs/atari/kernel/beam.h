@@ -29,7 +29,7 @@ template <class Present> struct Window : Present {
   // Blank pixels 0 to 7 of the first line on which pixel 7 is still to be drawn.
   INLINE void start_hmove_blank(u32 clock) {
     constexpr u32 END = HBLANK_CLOCKS + 8;
-    blank_end = (clock + LINE_CLOCKS - END) / LINE_CLOCKS * LINE_CLOCKS + END;
+    blank_end = line_of(clock + LINE_CLOCKS - END) * LINE_CLOCKS + END;
   }
 
  protected:

@@ -1,5 +1,5 @@
-// The beam of a console that has a warp to itself. Lane 0 runs the 6507, and only notes each span as it ends. The other
-// lanes wait in `serve`, and collide and paint a batch of spans at once: when the list is full, when the program reads
+// The beam of a console that has a warp to itself. One lane runs the 6507, and only notes each span as it ends. The
+// others wait in `serve`, and collide and paint a batch of spans at once: when the list is full, when the program reads
 // a collision, and when the frame ends.
 #pragma once
 #include "beam.h"
@@ -10,8 +10,8 @@ constexpr u32 PAINTERS = 31;
 struct Stretch {
   u32 from, to;
 
-  INLINE u32 first_line() const { return from / LINE_CLOCKS; }
-  INLINE u32 lines() const { return (to + WIDTH - 1) / LINE_CLOCKS - first_line(); }
+  INLINE u32 first_line() const { return line_of(from); }
+  INLINE u32 lines() const { return line_of(to + WIDTH - 1) - first_line(); }
   INLINE u32 first_on(u32 line) const { return u32(greater(i32(from - line * LINE_CLOCKS - HBLANK_CLOCKS), 0)); }
   INLINE u32 end_on(u32 line) const { return lesser(to - line * LINE_CLOCKS - HBLANK_CLOCKS, WIDTH); }
 
@@ -27,7 +27,7 @@ struct Stretch {
 struct alignas(16) Beam : Window<Span> {
   INLINE void catch_up() {
     if (horizon <= idle_until) return;
-    if (UNLIKELY(line_change_matters())) return note_line_by_line();
+    if (UNLIKELY(line_change_matters())) return note_line_by_line(*this);
     note_to_horizon();
   }
 
@@ -53,7 +53,7 @@ struct alignas(16) Beam : Window<Span> {
     return stop_beam([this](u32 line, u32 x) { paint_overshoot(line, x); });
   }
 
-  // Lanes 1 to 31 stay here until lane 0 calls `dismiss`.
+  // The painters stay here until the lane that plays calls `dismiss`.
   INLINE void serve(u32 painter) {
     while (__syncwarp(), order != LEAVE) {
       share_of_batch(painter);
@@ -79,19 +79,22 @@ struct alignas(16) Beam : Window<Span> {
 
   INLINE void note() {
     const Chunk* from = reinterpret_cast<const Chunk*>(static_cast<Span*>(this));
+    const u32 count = noted + 1;
     Chunk* to = reinterpret_cast<Chunk*>(spans + noted);
     UNROLL
     for (u32 i = 0; i < CHUNKS; i++) to[i] = from[i];
-    if (UNLIKELY(++noted == CAPACITY)) settle_all();
+    if (UNLIKELY((noted = count) == CAPACITY)) settle_all();
   }
 
   INLINE void note_to_horizon() {
     const u32 to = lesser(horizon, stop);
     note();
-    rest_at(to, (to - 1) / LINE_CLOCKS * LINE_CLOCKS);
+    rest_at(to, line_of(to - 1) * LINE_CLOCKS);
   }
 
-  OUTLINE void note_line_by_line() {
+  static OUTLINE void note_line_by_line(Handle<Beam> beam) { (*beam).note_each_line(); }
+
+  INLINE void note_each_line() {
     const u32 to = horizon;
     for (u32 end = ((drawn - 1) / LINE_CLOCKS + 1) * LINE_CLOCKS; end < lesser(to, stop); end += LINE_CLOCKS) {
       horizon = end;
@@ -106,7 +109,10 @@ struct alignas(16) Beam : Window<Span> {
 
   INLINE void settle_all() { settle(screen ? PAINT : COLLIDE); }
 
-  OUTLINE void settle(Order wanted) {
+  INLINE void settle(Order wanted) { settle(*this, wanted); }
+  static OUTLINE void settle(Handle<Beam> beam, Order wanted) { (*beam).run_batch(wanted); }
+
+  INLINE void run_batch(Order wanted) {
     order = wanted;
     new_latches = 0;
     __syncwarp();  // The painters set to work,

@@ -33,6 +33,7 @@ struct Cartridge : CartridgeState {
   INLINE void load(const CartridgeState& saved, const Rom& image) {
     if (image.superchip) copy_words(ram, saved.ram, sizeof(ram));
     dpc = saved.dpc;
+    if (image.scheme == DPC) dpc.sanitize();
     rom = &image, plain_from = image.plain_from;
     for (u32 i = 0; i < 4; i++) show(i, saved.slice[i] & 15);
     // FE depends on an address line that `slice` does not see, so all its data reads take the long way.
@@ -68,29 +69,28 @@ struct Cartridge : CartridgeState {
 
   INLINE u32 read(u32 address, u32 cycle) {
     const u32 low = address & 0xFFF;
-    if (low < plain_from) return read_chip(rom->scheme, address, cycle);
     if (rom->scheme == DPC && !is_plain(address)) dpc.clock_random();
+    if (low < plain_from) return read_chip(rom->scheme, address, cycle);
     touch(low);
     return rom->bytes[offset(address)];
   }
 
   INLINE void write(u32 address, u32 value) {
     const u32 low = address & 0xFFF;
-    if (low < plain_from) return write_chip(rom->scheme, address, value);
     if (rom->scheme == DPC) dpc.clock_random();
+    if (low < plain_from) return write_chip(rom->scheme, address, value);
     touch(low);
   }
 
   // The DPC or the Superchip, which lies below the plain part of each bank. Each has a read port and a write port.
+  // The caller has clocked the DPC's random number.
   INLINE u32 read_chip(Scheme scheme, u32 address, u32 cycle) {
     if (scheme != DPC) return address & 0x80 ? ram[address & 0x7F] : rom->bytes[offset(address)];
-    dpc.clock_random();
     return address & 0x40 ? rom->bytes[offset(address)] : dpc.read(address & 0x3F, cycle, rom->bytes + 8192);
   }
 
   INLINE void write_chip(Scheme scheme, u32 address, u32 value) {
     if (scheme == DPC) {
-      dpc.clock_random();
       if (address & 0x40) dpc.write(address & 0x3F, value);
     } else if (!(address & 0x80)) {
       ram[address & 0x7F] = u8(value);

@@ -3,6 +3,24 @@
 #pragma once
 #include "platform.h"
 
+// The random number is a shift register. It goes round 255 values, and would stay at the other, $FF.
+INLINE constexpr u32 next_random(u32 random) {
+  return u8(random << 1 | (~(random >> 7 ^ random >> 5 ^ random >> 4 ^ random >> 3) & 1));
+}
+
+struct RandomCycle {
+  static constexpr u32 LENGTH = 255;
+  u8 value[LENGTH], place[256];
+
+  constexpr RandomCycle() : value(), place() {
+    for (u32 i = 0, random = 0; i < LENGTH; i++, random = next_random(random)) {
+      value[i] = u8(random), place[random] = u8(i);
+    }
+  }
+};
+TABLE RandomCycle RANDOM_CYCLE;
+static_assert(RandomCycle().place[0] == 0 && next_random(RandomCycle().value[RandomCycle::LENGTH - 1]) == 0);
+
 struct Dpc {
   double tick_fraction;  // The music oscillator's phase.
   u32 music_at;          // The cycle up to which the music has run.
@@ -14,23 +32,33 @@ struct Dpc {
 
   INLINE void reset() { tick_fraction = 0, music_at = 0; }
 
-  INLINE void clock_random() {
-    constexpr u32 TAPS = 0b10111000;
-    const u32 feedback = ~count_bits(random & TAPS) & 1;
-    random = u8(random << 1 | feedback);
+  // A snapshot may hold any bytes.
+  INLINE void sanitize() {
+    if (!(tick_fraction >= 0 && tick_fraction < 1)) tick_fraction = 0;
+    for (u16& each : counter) each &= 0x7FF;
+    for (u8& each : flag) each = each ? 0xFF : 0;
   }
 
+  INLINE void clock_random() { random = u8(next_random(random)); }
+
+  INLINE void clock_random(u32 times) {
+    if (random != 0xFF) random = RANDOM_CYCLE.value[(RANDOM_CYCLE.place[random] + times) % RandomCycle::LENGTH];
+  }
+
+  // Whether a read of that register gives the random number, and whether a write resets it.
+  static INLINE bool reads_random(u32 reg) { return reg < 4; }
+  static INLINE bool resets_random(u32 reg) { return reg >> 3 == 6; }
+
   INLINE u32 read(u32 reg, u32 cycle, const u8* graphics) {
-    const u32 i = reg & 7, function = reg >> 3;
-    if (u8(counter[i]) == top[i]) flag[i] = 0xFF;
-    else if (u8(counter[i]) == bottom[i]) flag[i] = 0;
+    const u32 i = reg & 7, function = reg >> 3, count = counter[i], low = count & 0xFF, highest = top[i];
+    if (UNLIKELY((low == highest) | (low == bottom[i]))) flag[i] = low == highest ? 0xFF : 0;
 
     u32 value = 0;
-    if (function == 0) value = i < 4 ? random : play_music(cycle);
-    if (function == 1 || function == 2) value = graphics[~counter[i] & 0x7FF];
+    if (function == 0) value = reads_random(reg) ? random : play_music(cycle);
+    if (function == 1 || function == 2) value = *(graphics + 0x7FF - count);
     if (function == 2) value &= flag[i];
     if (function == 7) value = flag[i];
-    if (!is_musical(i)) counter[i] = (counter[i] - 1) & 0x7FF;
+    if (!is_musical(i)) counter[i] = (count - 1) & 0x7FF;
     return value;
   }
 
@@ -39,39 +67,49 @@ struct Dpc {
     switch (reg >> 3) {
       case 0: top[i] = u8(value), flag[i] = 0; break;
       case 1: bottom[i] = u8(value); break;
-      case 2: set_low(i, is_musical(i) ? top[i] : value); break;
+      case 2: low_byte(i) = is_musical(i) ? top[i] : u8(value); break;
       case 3:
         counter[i] = u16((value & 7) << 8 | u8(counter[i]));
-        if (i >= 5) musical = u8((musical & ~(1 << i)) | ((value >> 4) & 1) << i);
+        if (i >= FIRST_VOICE) musical = u8((musical & ~(1 << i)) | ((value >> 4) & 1) << i);
         break;
       case 6: random = 1; break;
     }
   }
 
  private:
-  INLINE bool is_musical(u32 i) const { return (musical >> i) & 1; }
-  INLINE void set_low(u32 i, u32 low) { counter[i] = u16((counter[i] & 0x700) | u8(low)); }
+  static constexpr u32 FIRST_VOICE = 5;
+
+  INLINE bool is_musical(u32 i) const { return i >= FIRST_VOICE && (musical >> i) & 1; }
+  INLINE u8& low_byte(u32 i) { return reinterpret_cast<u8*>(counter)[2 * i]; }
 
   // Run the oscillator up to `cycle` and return the three voices' summed amplitude.
   INLINE u32 play_music(u32 cycle) {
-    const double carried = tick_fraction >= 0 && tick_fraction < 1 ? tick_fraction : 0;
-    const double elapsed = 15750.0 * (cycle - music_at) / 1193191.66666667 + carried;
+    const double elapsed = 15750.0 * (cycle - music_at) / 1193191.66666667 + tick_fraction;
     const u32 ticks = u32(elapsed);
     tick_fraction = elapsed - ticks, music_at = cycle;
 
-    u32 amplitude = 0;
-    for (u32 i = 5; i < 8; i++) {
-      if (!is_musical(i)) continue;
-      if (ticks) {
-        const i32 period = top[i] + 1;
-        i32 low = top[i] ? u8(counter[i]) - i32(ticks % u32(period)) : 0;
-        if (low < 0) low += period;
-        if (low <= bottom[i]) flag[i] = 0;
-        else if (low <= top[i]) flag[i] = 0xFF;
-        set_low(i, u32(low));
+    const u32 voices = musical;
+    if (ticks) {
+      UNROLL
+      for (u32 i = FIRST_VOICE; i < 8; i++) {
+        if (voices >> i & 1) run_voice(i, ticks);
       }
-      if (flag[i]) amplitude += i - 1;
     }
-    return amplitude;
+    // The three are as loud as 4, 5 and 6. A nibble holds the sum for each set of them.
+    const u32 sounding = voices >> FIRST_VOICE & ((flag[5] & 1) | (flag[6] & 2) | (flag[7] & 4));
+    return 0xFBA69540u >> 4 * sounding & 15;
+  }
+
+  // A voice counts down from its top to 0, again and again. It sounds while it is above its bottom.
+  INLINE void run_voice(u32 i, u32 ticks) {
+    const u32 start = low_byte(i), highest = top[i];
+    u32 low = start - ticks;
+    if (UNLIKELY((start < ticks) | (start > highest))) {  // It wraps, or is not yet in its range.
+      const u32 period = highest + 1, steps = ticks % period;
+      low = highest ? start - steps + (start < steps ? period : 0) : 0;
+      if (low > highest && low > bottom[i]) return void(low_byte(i) = u8(low));
+    }
+    flag[i] = low <= bottom[i] ? 0 : 0xFF;
+    low_byte(i) = u8(low);
   }
 };

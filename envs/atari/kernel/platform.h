@@ -39,6 +39,21 @@ INLINE bool warp_any(bool yes) { return __any_sync(0xFFFFFFFFu, yes); }
 INLINE bool warp_any(bool yes) { return yes; }
 #endif
 
+// How a function that is not inlined is given a console, or a part of one.
+#if defined(__CUDACC_RTC__) && defined(HAS_PROGRAM)
+template <class T> struct Handle {
+  u64 address;  // In shared memory, of which the hardware keeps only the low half. A pointer would make loads slower.
+  INLINE Handle(T& object) : address(__cvta_generic_to_shared(&object)) {}
+  INLINE T& operator*() const { return *static_cast<T*>(__cvta_shared_to_generic(address)); }
+};
+#else
+template <class T> struct Handle {
+  T* address;
+  INLINE Handle(T& object) : address(&object) {}
+  INLINE T& operator*() const { return *address; }
+};
+#endif
+
 // Sixteen bytes that move as one.
 struct alignas(16) Chunk {
   u32 word[4];
@@ -68,10 +83,10 @@ template <class T, u32 SIZE> struct Table {
 };
 
 #ifdef __CUDACC_RTC__
-INLINE u32 count_bits(u32 word) { return __popc(word); }
+INLINE u32 high_product(u32 a, u32 b) { return __umulhi(a, b); }
 INLINE u32 reverse_byte(u32 byte) { return __brev(byte) >> 24; }
 #else
-INLINE u32 count_bits(u32 word) { return u32(__builtin_popcount(word)); }
+INLINE u32 high_product(u32 a, u32 b) { return u32(u64(a) * b >> 32); }
 constexpr Table<u8, 256> REVERSED([](u32 byte) {
   u32 reversed = 0;
   for (u32 i = 0; i < 8; i++) reversed |= ((byte >> i) & 1) << (7 - i);

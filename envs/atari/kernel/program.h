@@ -23,13 +23,4 @@ INLINE u32 site_at(const Console& console, u32 pc) {
   return is_cartridge(pc) ? console.cartridge.offset(pc) : ROM_BYTES;
 }
 
-#if defined(__CUDACC_RTC__) && defined(HAS_PROGRAM)
-__shared__ Console block_console;
-
-// A function that is not inlined calls this on its argument. A GPU can then use constant addresses.
-INLINE Console& located(Console&) { return block_console; }
-#else
-INLINE Console& located(Console& console) { return console; }
-#endif
-
 using Program = void (*)(Console& console, Site* profile);

@@ -8,6 +8,9 @@
 
 constexpr u32 LINE_CYCLES = 76, LINE_CLOCKS = 228, HBLANK_CLOCKS = 68;
 
+// `clock / LINE_CLOCKS` in one instruction, for a clock below 2**24. All in or near a frame's window are.
+INLINE u32 line_of(u32 clock) { return high_product(clock, u32((1ull << 32) / LINE_CLOCKS + 1)); }
+
 // The cycle at which WSYNC lets the 6507 go on.
 INLINE u32 next_line(u32 cycle) { return (cycle + LINE_CYCLES - 1) / LINE_CYCLES * LINE_CYCLES; }
 

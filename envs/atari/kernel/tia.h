@@ -93,14 +93,14 @@ struct Tia : TiaTimes, Beam {
     if (r >= REGISTERS) return true;
     if (!(MAY_REPEAT >> r & 1)) return false;
     if (r - GRP0 >= 2) return reg[r] == value;
-    return reg[r] == value && old_graphics[GRP1 - r] == reg[GRP0 + GRP1 - r] && old_ball == reg[ENABL];
+    return !((reg[r] ^ value) | (old_graphics[GRP1 - r] ^ reg[GRP0 + GRP1 - r]) | (old_ball ^ reg[ENABL]));
   }
 
   // Returns whether the write ends the frame.
   INLINE bool change(u32 r, u32 value, u32 cycle) {
     constexpr u64 COLOURS = register_set(COLUP0, COLUP1, COLUPF, COLUBK);
+    if (r == HMOVE && LIKELY(is_usual_hmove(cycle))) return usual_hmove(value, cycle), false;
     const u32 c = cycle % LINE_CYCLES, old = reg[r];
-    if (r == HMOVE && LIKELY(is_usual_hmove(c))) return usual_hmove(value, cycle), false;
     if (!((screen ? UNSEEN : UNSEEN | COLOURS) >> r & 1)) catch_up();
     reg[r] = u8(value);
 
@@ -187,12 +187,13 @@ struct Tia : TiaTimes, Beam {
     if (i == 0) star = STAR_PLAIN;
   }
 
-  // At the start of a line, HMOVE moves each object by just what its motion register says.
-  INLINE bool is_usual_hmove(u32 c) const { return (c <= 3 || c == 75) && !line_change_matters(); }
+  // From cycle 75 to cycle 3 of a line, HMOVE moves each object by just what its motion register says.
+  INLINE bool is_usual_hmove(u32 cycle) const { return ((cycle + 1) % LINE_CYCLES <= 4) & !line_change_matters(); }
 
   // Many programs strobe it on every line, often with nothing to move. Then only its blank can show.
   INLINE void usual_hmove(u32 value, u32 cycle) {
-    const bool moves = (reg[HMP0] | reg[HMP1] | reg[HMM0] | reg[HMM1] | reg[HMBL]) & 0xF0;
+    static_assert(HMP0 % 4 == 0 && HMBL == HMP0 + 4);  // One load takes in the first four.
+    const bool moves = (*reinterpret_cast<const u32*>(reg + HMP0) | reg[HMBL]) & 0xF0F0F0F0;
     if (moves || screen) catch_up();
     if (shows_hmove_blank) start_hmove_blank(beam_clock());
     reg[HMOVE] = u8(value);

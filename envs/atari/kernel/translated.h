@@ -15,13 +15,13 @@ INLINE constexpr u32 place(u32 offset, u32 pc) { return offset >> 10 << 16 | pc;
 // the budget cannot be spent: it is worth two cycles an instruction.
 INLINE u32 deadline_of(const Console& console) {
   static_assert(2 * Console::INSTRUCTIONS_PER_FRAME > 343 * LINE_CYCLES);
-  const u32 deadline = console.tia.overrun_at - MAX_UNCHECKED_CYCLES;
-  return console.cycle < deadline && console.cartridge.shows_whole_banks() ? deadline : 0;
+  const u32 cycle = console.cycle, deadline = console.tia.overrun_at - MAX_UNCHECKED_CYCLES;
+  return cycle < deadline && console.cartridge.shows_whole_banks() ? deadline : 0;
 }
 
 // Run one instruction, and on to where translated code can take over or the frame ends.
-static OUTLINE void interpret(Console& given, u32 deadline, Site* profile) {
-  Console& console = located(given);
+static OUTLINE void interpret(Handle<Console> handle, u32 deadline, Site* profile) {
+  Console& console = *handle;
   Cpu<Bus> cpu = take_over<Bus>(console);
   u32 site = site_at(console, u32(cpu.bus.pc));
   do {
@@ -43,20 +43,20 @@ INLINE bool begin_write(Tia& tia, u32 r, u32 value, u32 cycle) {
 // Translated code calls these, to stay short.
 namespace outlined {
 
-template <u32 R> static OUTLINE void change_tia(Console& console, u32 value, u32 cycle) {
-  located(console).tia.change(R, value, cycle);
+template <u32 R> static OUTLINE void change_tia(Handle<Console> console, u32 value, u32 cycle) {
+  (*console).tia.change(R, value, cycle);
 }
 
-template <u32 R> static OUTLINE void write_tia(Console& console, u32 value, u32 cycle) {
-  Tia& tia = located(console).tia;
+template <u32 R> static OUTLINE void write_tia(Handle<Console> console, u32 value, u32 cycle) {
+  Tia& tia = (*console).tia;
   if (begin_write(tia, R, value, cycle)) tia.change(R, value, cycle);
 }
 
-static OUTLINE u32 read_tia(Console& console, u32 at, u32 cycle) { return located(console).read_tia(at, cycle, 0); }
-static OUTLINE u32 read_riot(Console& console, u32 at, u32 cycle) { return located(console).read_riot(at, cycle); }
+static OUTLINE u32 read_tia(Handle<Console> console, u32 at, u32 cycle) { return (*console).read_tia(at, cycle, 0); }
+static OUTLINE u32 read_riot(Handle<Console> console, u32 at, u32 cycle) { return (*console).read_riot(at, cycle); }
 
-static OUTLINE u32 read_any(Console& given, u32 at, u32 cycle, u32 floating) {
-  Console& console = located(given);
+static OUTLINE u32 read_any(Handle<Console> handle, u32 at, u32 cycle, u32 floating) {
+  Console& console = *handle;
   if (is_ram(at)) return console.ram[at & 0x7F];
   console.bus_byte = u8(floating);
   return console.read_device(at, cycle);
@@ -66,31 +66,38 @@ static OUTLINE u32 read_any(Console& given, u32 at, u32 cycle, u32 floating) {
 
 // It is a local variable whose address goes nowhere, so it lives in registers.
 struct Machine : Alu {
+  const Handle<Console> handle;
   Console& console;
   const u32 deadline;
   u32 pc;  // Kept up only on the way to a jump through the switch, or to the interpreter.
   u32 cycle;
   i32 budget;
+  u32 dpc_clocks;  // Still owed to the DPC's random number, which is clocked far more often than it is read.
 
-  INLINE Machine(Console& running) : console(located(running)), deadline(deadline_of(console)) {}
+  INLINE Machine(Console& running) : handle(running), console(*handle), deadline(deadline_of(console)) {}
 
   // Returns whether the frame goes on.
   INLINE bool load() {
     Alu::load(console.registers);
-    pc = console.registers.pc, cycle = console.cycle, budget = console.budget;
+    pc = console.registers.pc, cycle = console.cycle, budget = console.budget, dpc_clocks = 0;
     return budget > 0;
   }
 
   INLINE void interpret(Site* profile) {
+    settle_dpc_clocks();
     save(console.registers);
     console.registers.pc = u16(pc), console.cycle = cycle, console.budget = budget;
-    ::interpret(console, deadline, profile);
+    ::interpret(handle, deadline, profile);
   }
 
   INLINE bool is_late() const { return UNLIKELY(cycle >= deadline); }
   INLINE u32 place() const { return ::place(SCHEME == PLAIN_4K ? pc & 0xFFF : console.cartridge.offset(pc), pc); }
 
   INLINE void tick(u32 cycles) { cycle += cycles, budget--; }
+
+  INLINE void settle_dpc_clocks() {
+    if constexpr (SCHEME == DPC) console.cartridge.dpc.clock_random(dpc_clocks), dpc_clocks = 0;
+  }
 
   template <Operation OPERATION> INLINE u32 run(u32 value = 0, u32 address = 0) {
     return operate(OPERATION, value, address);
@@ -114,18 +121,33 @@ struct Machine : Alu {
   }
 
   INLINE u32 read_tia(u32 address, u32 floating) {
-    return outlined::read_tia(console, address, cycle) | (floating & 0x3F);
+    return outlined::read_tia(handle, address, cycle) | (floating & 0x3F);
   }
-  INLINE u32 read_riot(u32 address) { return outlined::read_riot(console, address, cycle); }
-  INLINE u32 read_any(u32 address, u32 floating) { return outlined::read_any(console, address, cycle, floating); }
-  INLINE u32 read_chip(u32 address) { return console.cartridge.read_chip(SCHEME, address, cycle); }
+  INLINE u32 read_riot(u32 address) { return outlined::read_riot(handle, address, cycle); }
+  INLINE u32 read_any(u32 address, u32 floating) {
+    if (is_chip(address)) settle_dpc_clocks();
+    return outlined::read_any(handle, address, cycle, floating);
+  }
+
+  INLINE u32 read_chip(u32 address) {
+    dpc_clocks++;
+    if (Dpc::reads_random(address & 0x7F)) settle_dpc_clocks();
+    if constexpr (SCHEME == DPC) {  // Its graphics follow the code.
+      if (!(address & 0x40)) return console.cartridge.dpc.read(address & 0x3F, cycle, IMAGE + sizeof(IMAGE) - 2048);
+    }
+    return console.cartridge.read_chip(SCHEME, address, cycle);
+  }
 
   // For busy instructions with a fixed address, most of which folds away.
   template <u32 ADDRESS> INLINE u32 read_tia(u32 floating) { return console.read_tia(ADDRESS, cycle, floating); }
   template <u32 ADDRESS> INLINE u32 read_riot() { return console.read_riot(ADDRESS, cycle); }
 
   INLINE void write_riot(u32 address, u32 value) { console.write_riot(address, value, cycle); }
-  INLINE void write_chip(u32 address, u32 value) { console.cartridge.write_chip(SCHEME, address, value); }
+  INLINE void write_chip(u32 address, u32 value) {
+    dpc_clocks++;
+    if (Dpc::resets_random(address & 0x3F)) settle_dpc_clocks();
+    console.cartridge.write_chip(SCHEME, address, value);
+  }
   INLINE void write_tia(u32 address, u32 value) { console.write_tia(address & 0x3F, value, cycle); }
 
   // The register is not VSYNC. A busy instruction sees for itself whether it repeats a value.
@@ -137,9 +159,9 @@ struct Machine : Alu {
     } else if constexpr (R >= REGISTERS || (UNSEEN >> R & 1 && R != HMM0)) {
       if (begin_write(tia, R, value, cycle)) tia.change(R, value, cycle);
     } else if constexpr (BUSY && MAY_REPEAT >> R & 1) {
-      if (begin_write(tia, R, value, cycle)) outlined::change_tia<R>(console, value, cycle);
+      if (begin_write(tia, R, value, cycle)) outlined::change_tia<R>(handle, value, cycle);
     } else {
-      outlined::write_tia<R>(console, value, cycle);
+      outlined::write_tia<R>(handle, value, cycle);
     }
   }
 

@@ -1,17 +1,14 @@
 """The defaults on CUDA, several games in one run, and evaluation that stays on the device."""
 
-import dataclasses
 from unittest import mock
 
 import pytest
-import torch
 
 from envs._trace import Trace
 from envs.atari import AtariEnv
-from rl.cli import gpu_defaults as card, evaluate, report
+from rl.cli import evaluate, gpu_defaults, report
 from rl.cli.settings import load_config
 from rl.config.compose import group_options
-from rl.device import ownership
 from rl.errors import UserError
 from rl.runs.run_dir import RunDir
 from rl.training import evaluate as evaluation
@@ -22,32 +19,38 @@ from tests.learning.test_residency import NoHostTensors
 
 
 @pytest.mark.parametrize("agent", group_options("agent"))
-def test_on_cuda_with_no_recipe_each_agent_starts_from_the_cards_settings(agent, caplog):
+def test_on_cuda_with_no_recipe_each_agent_starts_from_the_gpu_recipe(agent, caplog):
     caplog.set_level("INFO", "rl")
-    on_cuda, named = load_config([f"agent={agent}"], has_gpu=True), load_config([f"agent={agent}", "recipe=card"])
+    on_cuda, named = load_config([f"agent={agent}"], has_gpu=True), load_config([f"agent={agent}", "recipe=gpu"])
     assert on_cuda == named and named.env.num_envs >= 64
-    card.announce(named)
+    gpu_defaults.announce(named)
     assert not caplog.text
-    card.announce(on_cuda)
-    assert "recipe=none keeps the laptop's" in caplog.text
+    gpu_defaults.announce(on_cuda)
+    assert "recipe=none the laptop's" in caplog.text
     assert load_config([f"agent={agent}", "recipe=none"], has_gpu=True) == load_config(
         [f"agent={agent}"], has_gpu=False
     )
-    make_trainer([f"agent={agent}", "recipe=card", "env.exact_resets=true"], device="meta")
+    for recipe in ("card", "gpu"):
+        make_trainer([f"agent={agent}", f"recipe={recipe}", "env.exact_resets=true"], device="meta")
+
+
+def test_the_default_rainbow_on_cuda_is_a_general_one():
+    config = load_config(["agent=rainbow"], has_gpu=True)
+    assert config.network == load_config(["recipe=paper"]).network and config.agent.arguments["discount"] == 0.99
+    assert config.replay.capacity >= 1e6 and config.total_steps == 1e7 and 64 <= config.env.num_envs <= 256
 
 
 @pytest.mark.parametrize(
     ("arguments", "recipe", "num_envs"),
     [
-        ("device=cuda env.num_envs=48", "card", 48),
-        ("env.game=[pong,boxing,qbert]", "card", 129),
+        ("device=cuda env.num_envs=48", "gpu", 48),
+        ("env.game=[pong,boxing,qbert]", "gpu", 129),
         ("device=cpu", None, 16),
         ("recipe=paper", "paper", 1),
         ("env=cartpole", None, 16),
         (f"agent={ROOT / 'examples/own_agent.yaml'}", None, 16),
-        # These were valid beside the laptop's other settings, and are not beside the card's.
-        ("replay.capacity=1e4", None, 16),
-        ("agent=a2c env.num_envs=64", None, 64),
+        ("replay.min_size=5e5", "gpu", 128),  # More than the laptop's replay holds.
+        ("agent=a2c env.num_envs=60", "gpu", 60),
     ],
 )
 def test_a_users_choices_win(arguments, recipe, num_envs):
@@ -55,10 +58,31 @@ def test_a_users_choices_win(arguments, recipe, num_envs):
     assert (config.recipe, config.env.num_envs) == (recipe, num_envs)
 
 
-def test_the_replay_is_sized_to_the_free_memory_and_the_config_holds_that(tmp_path, monkeypatch, caplog):
-    monkeypatch.setattr(card, "free_memory", lambda _: 2 * 7084 * 1001)
+@pytest.mark.parametrize(
+    ("arguments", "remedy"),
+    [
+        ("agent=a2c env.num_envs=64", "a multiple of 20, or agent.groups=4"),
+        ("replay.capacity=1e4", "replay.min_size=20000 is more than"),
+        ("replay.capacity=500 replay.min_size=100", "Raise it to 1152"),
+        ("agent=ppo agent.batches=3", "must divide"),
+    ],
+)
+def test_sizes_that_do_not_fit_the_recipe_are_refused_and_do_not_choose_another(arguments, remedy):
+    with pytest.raises(UserError, match=remedy):
+        make_trainer([*arguments.split(), "device=cuda", "env.exact_resets=true"], device="meta")
+
+
+def test_a_users_subclass_overlaps_only_if_asked():
+    own = [f"agent={ROOT / 'examples/extra_loss.yaml'}", "device=cuda"]
+    assert load_config(own[1:]).learner.overlap and load_config([*own, "learner.overlap=true"]).learner.overlap
+    assert load_config(own).recipe == "gpu" and not load_config(own).learner.overlap
+
+
+@pytest.mark.parametrize("recipe", ["card", "gpu"])
+def test_the_replay_is_sized_to_the_free_memory_and_the_config_holds_that(tmp_path, monkeypatch, caplog, recipe):
+    monkeypatch.setattr(gpu_defaults, "free_memory", lambda _: 2 * 7084 * 1001)
     arguments = [
-        "recipe=card",
+        f"recipe={recipe}",
         "env.num_envs=4",
         "replay.min_size=8",
         "total_steps=1",
@@ -107,9 +131,8 @@ def test_a_bad_list_of_games_is_refused(tmp_path, arguments, message):
 def make_play(agent, device):
     arguments = small(agent, env="masked") if "lstm" in agent else small(agent, "env.exact_resets=true", env="atari")
     trainer = make_trainer(arguments, device=device)
-    board = Scoreboard(4, trainer.device, games=6, limit=9)
-    acting = {"epsilon": 0.1, "noise": True}
-    return evaluation._Play(trainer.policy.eval(), trainer.env, board, acting, action_masks=True, seed=0)
+    options = {"episodes": 6, "max_episode_steps": 9, "epsilon": 0.1, "noise": True, "seed": 0}
+    return evaluation.Play(trainer.policy.eval(), trainer.env, **options)
 
 
 @pytest.mark.residency
@@ -133,33 +156,10 @@ def test_evaluation_asks_the_device_only_now_and_then():
     assert progress.call_count == 10  # 300 steps, 32 at a time.
 
 
-def test_on_cuda_each_trainer_has_a_generator_state_of_its_own_for_its_graph(monkeypatch):
-    @dataclasses.dataclass
-    class Default:
-        state: object = None
-
-        def graphsafe_set_state(self, other):
-            self.state = other
-
-        def graphsafe_get_state(self):
-            return self.state
-
-    default, states = Default(), iter("ab")
-    monkeypatch.setattr(ownership, "default_generator", lambda _: default)
-    monkeypatch.setattr(ownership, "torch", mock.Mock(Generator=lambda _: next(states)))
-    monkeypatch.setattr(ownership.Owner, "_active", lambda: None)
-    first, second = (ownership.Owner(torch.device("cuda:0"), int) for _ in range(2))
-    assert [owner.activate() or default.state for owner in (first, second, first)] == ["a", "b", "a"]
-    default.state = "a, after a failed capture"
-    assert [owner.activate() or default.state for owner in (second, first)] == ["b", "a, after a failed capture"]
-
-
 @pytest.mark.gpu
 def test_a_captured_evaluation_gives_the_eager_ones_scores():
     policy = make_trainer(small("a2c", env="atari"), device="cuda:0").policy
     env = AtariEnv("pong", 3, "cuda", max_episode_frames=2000)
     learners = [load_config([f"learner.cuda_graph={each}"]).learner for each in (True, False)]
-    results = [
-        evaluation.evaluate(policy, env, episodes=5, epsilon=0.1, seed=0, learner=each) for each in learners
-    ]
+    results = [evaluation.evaluate(policy, env, episodes=5, epsilon=0.1, seed=0, learner=each) for each in learners]
     assert results[0] == results[1]

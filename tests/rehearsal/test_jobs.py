@@ -1,0 +1,101 @@
+"""Whole runs on CUDA, with the default settings but for their length. They run on a real GPU too."""
+
+import json
+import subprocess
+import sys
+
+import pytest
+
+from rl.cli import evaluate
+from rl.config.compose import group_options
+from rl.device.graph import EAGER_CALLS
+from rl.device.memory import release_memory
+from rl.training.trainer import Trainer
+from tests.learning.helpers import ROOT, curve, long, make_trainer, run_here, small, warmed_up
+from tests.rehearsal import observer
+
+pytestmark = pytest.mark.gpu
+SHORT_REPLAY = [
+    "env.num_envs=8",
+    "agent.batch_size=32",
+    "replay.capacity=4096",
+    "replay.min_size=96",
+    "total_steps=160",
+]
+SHORT_EVALUATION = ["eval.episodes=2", "eval.max_episode_steps=8"]
+
+
+@pytest.fixture(autouse=True)
+def with_all_memory():
+    release_memory()
+
+
+@pytest.mark.smoke
+def test_the_main_job_trains_evaluates_saves_and_resumes(tmp_path, caplog, capsys):
+    caplog.set_level("INFO", "rl")
+    short = ["replay.min_size=512", "total_steps=1280", "eval.every_steps=1152", *SHORT_EVALUATION]
+    command = [sys.executable, "train.py", "agent=rainbow", *short, f"run_dir={tmp_path}"]
+    result = subprocess.run(command, cwd=ROOT, capture_output=True, text=True)
+    assert result.returncode == 0, result.stderr
+    assert all(each in result.stdout for each in ("starts from recipe=gpu", "on device cuda", "Captured the iteration"))
+    assert json.loads((tmp_path / "summary.json").read_text())["updates"] == 6
+
+    assert run_here(f"resume={tmp_path}", "total_steps=1792")["updates"] == 10
+    assert "Captured the iteration" in caplog.text
+    assert [step for step, _ in curve(tmp_path, "eval/return")] == [1152, 1280, 1792]
+    evaluate.main([str(tmp_path)])
+    assert "Score: 0.0 +/- 0.0" in capsys.readouterr().out  # Nobody scores in 8 steps of Pong.
+
+
+@pytest.mark.smoke
+def test_the_training_graph_outlives_forty_of_evaluation(tmp_path):
+    settings = ["device=cuda", "total_steps=384", "eval.every_steps=8", "eval.episodes=1", "env.max_episode_steps=5"]
+    assert run_here(*small("dqn", *settings), f"run_dir={tmp_path}")["updates"] == 44
+    assert [score for _, score in curve(tmp_path, "eval/return")] == [5] * 48
+
+
+@long
+@pytest.mark.parametrize("recipe", ["gpu", "paper"])
+@pytest.mark.parametrize("agent", group_options("agent"))
+def test_each_agent_runs_with_each_recipe(tmp_path, monkeypatch, agent, recipe):
+    """The sizes that cost the rehearsal most are cut. The networks and all switches are the recipe's."""
+    if agent in ("a2c", "ppo", "pqn"):
+        short = ["env.num_envs=20", "agent.rollout_steps=20", "agent.warmup_steps=20", "env.warmup_steps=2"]
+        short += ["agent.batches=2"] * (agent != "a2c") + [f"total_steps={200 if agent + recipe == 'a2cgpu' else 2400}"]
+    else:
+        short = [
+            "env.num_envs=8",
+            "agent.batch_size=32",
+            "replay.capacity=4096",
+            "replay.min_size=96",
+            "total_steps=160",
+        ]
+    captured, report = [], Trainer.report
+    monkeypatch.setattr(Trainer, "report", lambda trainer: captured.append(trainer.captured) or report(trainer))
+    summary = run_here(f"agent={agent}", f"recipe={recipe}", *short, *SHORT_EVALUATION, f"run_dir={tmp_path}")
+    assert captured[-1] and summary["updates"] > EAGER_CALLS + 1 and summary["eval_returns"] == [0, 0]
+
+
+@long
+def test_one_agent_plays_many_games(tmp_path):
+    short = SHORT_REPLAY
+    summary = run_here("env.game=[pong,breakout]", *short, *SHORT_EVALUATION, f"run_dir={tmp_path}")
+    assert summary["updates"] == 8 and list(summary["games"]) == ["pong", "breakout"]
+
+
+def graph_of(*arguments):
+    trainer = make_trainer([*arguments, "replay.capacity=16384", "replay.min_size=1"], device="cuda:0")
+    assert warmed_up(trainer, EAGER_CALLS + 1).captured
+    return observer.graphs[-1]
+
+
+@pytest.mark.rehearsal
+@pytest.mark.smoke
+def test_the_longest_chain_of_the_default_rainbow():
+    assert 100 < graph_of("agent=rainbow").longest_chain <= 160
+
+
+@long
+@pytest.mark.rehearsal
+def test_the_nodes_of_the_default_btr():
+    assert 400 < len(graph_of("agent=btr").nodes) <= 700
