@@ -9,12 +9,15 @@ from envs.atari import _parity
 from rl.cli import check
 from rl.errors import UserError
 from tests.learning.helpers import LONG
+from tests.rehearsal import IS_REHEARSAL
 
 
 def test_every_check_that_applies_passes(device, capsys, monkeypatch):
     if not LONG:
         monkeypatch.setattr(check, "_BATCH_SIZES", (64,))
         monkeypatch.setattr(check, "_LEAST_SECONDS", 0)
+    if device.type == "cuda" and IS_REHEARSAL and not LONG:
+        pytest.skip("set RESIDENT_LONG_TESTS=1")
     check.main([f"device={device}", "threads=1"])
     report = capsys.readouterr().out
     assert f"No check(s) failed on {device}" in report

@@ -32,6 +32,7 @@ speed, and print a report to paste into a bug report. The exit status is 1 if a 
 
 _AGENTS = ("dqn", "rainbow", "a2c")
 _VARIANTS = ("rainbow learner.overlap=true", "rainbow env.game=[pong,seaquest]")
+_FOR_A_GPU = ("rainbow recipe=gpu", "rainbow recipe=gpu learner.overlap=false", "a2c recipe=gpu", "rainbow recipe=card")
 _ITERATIONS = 4
 _LEAST_SECONDS = 0.5  # Of a timing.
 _GAME_OF_EACH_CARTRIDGE = (
@@ -133,7 +134,7 @@ class Check:
                 for _ in range(10):
                     trainer.iterate()
                 if trainer.captured != graph:
-                    raise RuntimeError(f"The iteration of {agent} was not captured; the warning above says why.")
+                    raise RuntimeError(f"The iteration of {agent} was not captured.")
                 trainer.report()
                 results.append((trainer.weights(), trainer.env.state_dict()))
             torch.testing.assert_close(*results)
@@ -153,8 +154,7 @@ class Check:
             yield f"ok: {agent}"
 
     def _training_speed(self) -> Iterator[str]:
-        for_a_card = [f"{agent} recipe=card" for agent in (*_AGENTS, _VARIANTS[0])] * self._on_gpu
-        for agent in (*_AGENTS, *_VARIANTS[:1], *for_a_card):
+        for agent in (*_AGENTS, *_VARIANTS[:1], *_FOR_A_GPU * self._on_gpu):
             trainer = self._trainer(agent)
             rate = self._calls_per_second(trainer.iterate) * trainer.steps_per_iteration
             trainer.report()

@@ -5,6 +5,7 @@ import sys
 
 import pytest
 
+from benchmarks import machine_code
 from envs.atari import BuildError, _nvrtc
 from tests.learning.helpers import LONG
 from tests.ptx.stand_in import architecture_of, compiled, translation_of
@@ -24,6 +25,12 @@ def test_cubin_builds_without_spills_or_warnings(architecture, game):
     spills = re.findall(r"(\d+) bytes spill", log)
     assert len(spills) >= 10 and set(spills) == {"0"}
     assert "warning" not in log
+
+
+def test_a_translated_rom_keeps_its_consoles_address_in_a_register_and_its_branches_plain():
+    counts = machine_code.count(compiled(90, translation_of("pong")).cubin)
+    # With a plain shared variable there are over 400 reads, and without `elect` over 600 barriers.
+    assert counts.instructions > 10_000 and 1 <= counts.base_reads <= 2 and 1 <= counts.barriers < 100
 
 
 def test_a_build_for_another_architecture_or_compiler_is_not_reused(tmp_path, monkeypatch):

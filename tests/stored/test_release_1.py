@@ -40,6 +40,7 @@ def passes_as_then(monkeypatch):
 
     monkeypatch.setattr(spectral.SpectralWeights, "normalized", lambda _: contextlib.nullcontext())
     monkeypatch.setattr(spectral.SpectralNorm, "forward", refined)
+    monkeypatch.setattr(spectral, "_STEPS_TO_SETTLE", 15)  # Registering the norm makes a pass.
     draw = noise._draw_factors
     monkeypatch.setattr(noise, "_draw_factors", lambda layers, *rest: [draw([layer], *rest)[0] for layer in layers])
 
