@@ -45,7 +45,8 @@ def test_each_env_plays_as_it_would_alone(env, actions, device):
 
 def test_a_translated_game_plays_alike_beside_an_interpreted_one(actions, device):
     interpreted, mixed = (
-        AtariEnv(["pong", "air_raid"], 6, device, **SETTINGS | {"translate": each}) for each in (False, None)
+        AtariEnv(["pong", "air_raid"], 6, device, **SETTINGS | {"translate": each, "consoles_per_warp": 1})
+        for each in (False, None)
     )
     AtariEnv("pong", 1, device, translate=True)
     interpreted.reset(seed=0), mixed.reset(seed=0)

@@ -286,6 +286,7 @@ def test_a_deterministic_run_on_a_gpu_resumes_bit_for_bit(tmp_path, agent):
     arguments = small(
         agent, "device=cuda", "learner.deterministic=true", "optimizer.rate_factor.steps=999", env="atari"
     )
+    arguments += ["recipe=none"] * (agent == "a2c")  # The groups of its recipe for a GPU need more envs.
     run_here(*arguments, "total_steps=512", f"run_dir={tmp_path / 'a'}")
     run_here(*arguments, "total_steps=256", f"run_dir={tmp_path / 'b'}")
     run_here(f"resume={tmp_path / 'b'}", "total_steps=512")

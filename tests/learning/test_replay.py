@@ -187,6 +187,8 @@ def test_a_million_atari_transitions_take_seven_gigabytes(monkeypatch):
 
 @pytest.mark.parametrize("slot", [304_349, 999_999])
 def test_frames_beyond_32_bit_offsets_read_back_intact(device, monkeypatch, slot):
+    if device.type == "cuda" and memory.free_memory(device) < 7.2e9:
+        pytest.skip("needs 7.2 GB on the GPU")
     # Untouched pages cost nothing, so the CPU needs no memory for the frames that the test leaves alone.
     zeros = torch.zeros
     monkeypatch.setattr(
