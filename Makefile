@@ -11,7 +11,7 @@ BIN := .venv/bin
 CUDA_TORCH ?= 2.14.1
 REHEARSAL := .venv-cuda-$(CUDA_TORCH)
 
-.PHONY: train test lint rehearse
+.PHONY: train test lint rehearse rehearsal-venv
 
 train: .venv/.installed
 	$(BIN)/python train.py $(ARGS)
@@ -25,8 +25,10 @@ lint: .venv/.installed-lint
 	$(BIN)/mypy
 	$(BIN)/python -m tests.strict_build
 
-rehearse: $(REHEARSAL)/.installed
+rehearse: rehearsal-venv
 	$(REHEARSAL)/bin/python -m tests.rehearsal $(REHEARSAL)/bin/pytest -m gpu -n $(WORKERS) $(ARGS)
+
+rehearsal-venv: $(REHEARSAL)/.installed
 
 $(REHEARSAL)/.installed: pyproject.toml
 	$(PYTHON) -m venv $(REHEARSAL)

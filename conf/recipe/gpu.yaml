@@ -99,6 +99,8 @@ when:
       shared_hidden: true
     optimizer:
       learning_rate: 6.5e-4
+    eval:
+      every_steps: 2_500_000  # So many envs get through these while one long game is evaluated.
 
   agent=a2c env=atari:
     env:

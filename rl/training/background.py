@@ -15,7 +15,7 @@ from rl.training.trainer import Trainer
 
 # An Atari game lasts at most 27,000 steps. In that time 128 envs train for 3.5 million, so with an evaluation every
 # million, this many at once never hold training up.
-_MOST_AT_ONCE = 4
+MOST_AT_ONCE = 4
 
 
 class _Started(NamedTuple):
@@ -45,7 +45,7 @@ class BackgroundEvaluations:
     def begin(self, should_stop: Callable[[], bool]) -> None:
         """Start to evaluate the present weights. If too many are under way, first wait for the oldest."""
         trainer = self._trainer
-        if not self._wait_until(_MOST_AT_ONCE - 1 if self._make_env else 0, should_stop):
+        if not self._wait_until(MOST_AT_ONCE - 1 if self._make_env else 0, should_stop):
             return
         with generators_seeded(trainer.config.seed, trainer.device):
             env = self._make_env() if self._make_env and not self._idle_envs else self._idle_envs.pop()

@@ -6,7 +6,9 @@ import pytest
 
 import rl
 from envs.cartpole import CartPoleEnv
-from rl.training.background import BackgroundEvaluations
+from rl.cli.settings import load_config
+from rl.config.compose import group_options
+from rl.training.background import MOST_AT_ONCE, BackgroundEvaluations
 from rl.training.evaluate import Play
 from rl.training.trainer import Trainer
 from tests.learning.helpers import ScriptedEnv, curve, make_trainer, run_here, same_weights, saved_weights, small
@@ -66,6 +68,14 @@ def test_training_waits_only_when_too_many_are_under_way(monkeypatch, can_make_e
     assert [(steps, result.returns) for steps, result in results] == [(100 * i, [game_steps]) for i in range(6)]
     assert bool(waits) == must_wait
     assert len({play.env for play in plays}) == (4 if can_make_envs else 1)
+
+
+@pytest.mark.parametrize("agent", group_options("agent"))
+def test_by_default_not_even_the_longest_game_holds_training_up(agent):
+    config = load_config([f"agent={agent}"], has_gpu=True)
+    longest = config.env.max_episode_frames // config.env.frameskip + 32  # The host looks every 32 steps.
+    under_way = min(longest * config.env.num_envs, config.total_steps) / config.eval.every_steps
+    assert config.eval.episodes == config.eval.num_envs and under_way <= MOST_AT_ONCE
 
 
 def test_a_callback_that_hears_of_evaluations_finds_the_policy_that_was_evaluated(tmp_path, monkeypatch):

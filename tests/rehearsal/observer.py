@@ -15,7 +15,8 @@ from pathlib import Path
 from typing import NamedTuple
 
 SHADOW = 1 << 40  # From a device address to its bytes, as in mock.cpp.
-LIBRARIES = (sys.prefix, sys.base_prefix, "<frozen", __file__, str(Path(__file__).with_name("values.py")))
+OWN_FILES = [str(Path(__file__).with_name(name)) for name in ("observer.py", "values.py", "races.py")]
+LIBRARIES = (sys.prefix, sys.base_prefix, "<frozen", *OWN_FILES)
 
 
 class Node(NamedTuple):
@@ -44,6 +45,7 @@ def mock():
     library = ctypes.CDLL("libcuda.so.1")
     library.rehearsal_demangle.restype = c_char_p
     library.rehearsal_capture.argtypes, library.rehearsal_defer.argtypes = [c_void_p], [c_void_p, c_size_t]
+    library.rehearsal_last_node.argtypes, library.rehearsal_follows.argtypes = [c_void_p], [c_void_p, c_int]
     return library
 
 
@@ -72,8 +74,8 @@ def later(function):
     return token
 
 
-def _find(text):
-    findings.append(text := f"{text}, at {_line()}")
+def find(text):
+    findings.append(text := f"{text}, at {line()}")
     if not _is_expected:
         with Path(os.environ["REHEARSAL_FINDINGS"]).open("a") as file:
             print(text, file=file)
@@ -83,7 +85,7 @@ def _frames():
     return (frame for frame, _ in traceback.walk_stack(sys._getframe()))
 
 
-def _line():
+def line():
     """Return the innermost line that is not a library's."""
     for frame in _frames():
         if not (path := frame.f_code.co_filename).startswith(LIBRARIES):
@@ -108,7 +110,7 @@ def _describe(graph):
         lines += [f"{node.depth:5} {node.line} {node.name}" for node in graph.nodes]
     else:
         commonest = Counter(node.line for node in graph.nodes).most_common(4)
-        lines[0] += ". The most: " + ", ".join(f"{count} at {line}" for line, count in commonest)
+        lines[0] += ". The most: " + ", ".join(f"{count} at {place}" for place, count in commonest)
     print("[rehearsal]", "\n".join(lines), file=sys.stderr, flush=True)
 
 
@@ -132,7 +134,7 @@ def _check_workspace(address):
             is_held = block["state"] == "active_allocated" or any(segment["segment_pool_id"])
             if is_held and 0 <= address - block["address"] < block["size"]:
                 return
-    _find("a graph is replayed with a cuBLAS workspace that was freed")
+    find("a graph is replayed with a cuBLAS workspace that was freed")
 
 
 def _check_crossing(what):
@@ -140,7 +142,7 @@ def _check_crossing(what):
     frames = {frame.f_code.co_qualname: frame for frame in _frames()}
     for name in frames.keys() & {"Trainer.iterate", "Play.step"}:
         if "Graphed._capture" not in frames and getattr(frames[name].f_locals["self"].env, "capturable", False):
-            _find(f"{what} in {name}")
+            find(f"{what} in {name}")
 
 
 def _observe(kind, name, size, capture, depth):
@@ -149,18 +151,18 @@ def _observe(kind, name, size, capture, depth):
     elif kind == "own kernel":
         return _emulator_work(size)
     elif kind == "illegal":
-        _find(f"error {size} in a capture: {name}")
+        find(f"error {size} in a capture: {name}")
     elif kind == "escaped":
-        _find(f"{_short(name)} ran on a stream outside the capture")
+        find(f"{_short(name)} ran on a stream outside the capture")
     elif kind == "workspace":
         _check_workspace(size)
     elif kind == "graph":
         graphs.append(Graph(_open_captures.pop(capture, [])))
         _describe(graphs[-1])
     elif kind == "memcpy" and "host" in name and capture:
-        _find(f"a graph copies from {name}")
+        find(f"a graph copies from {name}")
     elif capture:
-        _open_captures[capture].append(Node(_short(name), _line(), depth))
+        _open_captures[capture].append(Node(_short(name), line(), depth))
     elif kind == "wait" or (kind == "memcpy" and "host" in name):
         _check_crossing(f"a wait, {name}," if kind == "wait" else f"a copy from {name}")
     return 0
@@ -172,5 +174,5 @@ def _on_event(kind, name, size, capture, depth):
         return _observe(kind.decode(), name.decode(), size, capture, depth)
     except Exception as error:
         traceback.print_exc()
-        _find(f"the CPU could not stand in for a kernel: {error!r}")
+        find(f"the CPU could not stand in for a kernel: {error!r}")
         return int(kind == b"run")

@@ -3,6 +3,8 @@
 import json
 import subprocess
 import sys
+import traceback
+from collections import Counter
 
 import pytest
 
@@ -10,6 +12,7 @@ from rl.cli import evaluate
 from rl.config.compose import group_options
 from rl.device.graph import EAGER_CALLS
 from rl.device.memory import release_memory
+from rl.training.evaluate import Play
 from rl.training.trainer import Trainer
 from tests.learning.helpers import ROOT, curve, long, make_trainer, run_here, small, warmed_up
 from tests.rehearsal import observer
@@ -52,6 +55,22 @@ def test_the_training_graph_outlives_forty_of_evaluation(tmp_path):
     settings = ["device=cuda", "total_steps=384", "eval.every_steps=8", "eval.episodes=1", "env.max_episode_steps=5"]
     assert run_here(*small("dqn", *settings), f"run_dir={tmp_path}")["updates"] == 44
     assert [score for _, score in curve(tmp_path, "eval/return")] == [5] * 48
+
+
+@long
+def test_in_the_default_run_an_evaluation_is_played_while_training_goes_on(tmp_path, monkeypatch):
+    """The sizes are cut, and with them the period. A game still lasts over three periods."""
+
+    def counted(play):
+        is_beside = any(frame.name == "keep_pace" for frame in traceback.extract_stack())
+        looks[is_beside, any(tmp_path.glob("checkpoints/step_*"))] += 1
+        return advance(play)
+
+    looks, advance = Counter(), Play.advance
+    monkeypatch.setattr(Play, "advance", counted)
+    settings = ["total_steps=2400", "eval.every_steps=320", "eval.max_episode_steps=128", "eval.episodes=1"]
+    run_here(*SHORT_REPLAY, "agent.batch_size=8", "agent.samples_per_insert=1", *settings, f"run_dir={tmp_path}")
+    assert len(curve(tmp_path, "eval/return")) == 8 and looks[True, False] > 20 and not looks[False, False]
 
 
 @long

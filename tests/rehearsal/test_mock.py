@@ -17,10 +17,17 @@ graph, event = torch.cuda.CUDAGraph(), torch.cuda.Event()
 event.record()
 """
 CAPTURE = 'with torch.cuda.graph(graph, stream=main, capture_error_mode="thread_local"):\n    '
+FORK = CAPTURE + "side.wait_stream(main)\n    "
 FAULTS = {
     "freed workspace": (
         f"with stream(main): x @ x\n{CAPTURE}x @ x\ntorch._C._cuda_clearCublasWorkspaces(); graph.replay()",
         "workspace that was freed",
+    ),
+    "race": (f"{FORK}x += 1\n    with stream(side): y = x * 2\n    main.wait_stream(side)", "races with"),
+    "early reuse": (
+        f"{CAPTURE}y = x + 1; side.wait_stream(main)\n    with stream(side): z = y * 2\n"
+        "    del y; y = x * 3; main.wait_stream(side)",
+        "races with",
     ),
     "item": (CAPTURE + "x.sum().item()", "operation not permitted when stream is capturing"),
     "nonzero": (CAPTURE + "x.nonzero()", "operation not permitted when stream is capturing"),
@@ -32,13 +39,13 @@ FAULTS = {
     "new handle": (CAPTURE + "x @ x", "900 in a capture: cublasCreate"),
     "default stream": (CAPTURE + "with stream(default_stream()): x += 1", "error 906"),
     "escape": (CAPTURE + "with stream(side): x += 1", "ran on a stream outside the capture"),
-    "no join": (CAPTURE + "side.wait_stream(main)\n    with stream(side): x += 1", "error 904"),
+    "no join": (FORK + "with stream(side): x += 1", "error 904"),
     "outside event": (CAPTURE + "main.wait_stream(side)", "error 905"),
     "host reads the device": ("ctypes.string_at(x.data_ptr(), 4)", "Segmentation fault"),
 }
 
 
-@pytest.mark.parametrize("fault", FAULTS if LONG else ["freed workspace"])
+@pytest.mark.parametrize("fault", FAULTS if LONG else ["freed workspace", "race"])
 def test_a_planted_fault_fails_the_rehearsal(fault):
     code, expected = FAULTS[fault]
     command = [sys.executable, "-m", "tests.rehearsal", sys.executable, "-X", "faulthandler", "-c", SETUP + code]
