@@ -76,9 +76,9 @@ class Graphed:
 
     def _explained(self, error: BaseException) -> CaptureError:
         error = error.__cause__ or error  # An env's own error comes wrapped.
-        frames, library = traceback.extract_tb(error.__traceback__), Path(torch.__file__).parent
+        stack, library = traceback.extract_tb(error.__traceback__), Path(torch.__file__).parent
         # A dispatch mode's frames lie below torch's own, and are no more the cause than those are.
-        frames = list(takewhile(lambda frame: frame.name != "__torch_dispatch__", frames))
+        frames = takewhile(lambda frame: frame.name != "__torch_dispatch__", stack)
         line = [frame for frame in frames if not Path(frame.filename).is_relative_to(library)][-1]
         cause = str(error).partition("\n")[0].rstrip(".")
         return CaptureError(

@@ -165,7 +165,7 @@ class Loop:
             if not self._evaluates_in_background:
                 self._call("on_evaluation", self._latest and _scalars_of(self._latest))
         if waits and self._evaluates_in_background:
-            trainer.ranks.on_leader(lambda stop: self._background and self._background.finish(stop), self._should_stop)
+            trainer.ranks.on_leader(self._background.finish if self._background else lambda _: None, self._should_stop)
         return self._latest
 
     def _begin_evaluation(self, should_stop: Callable[[], bool]) -> None:

@@ -27,7 +27,7 @@ class SumTree:
     def set(self, index: Tensor, mass: Tensor) -> None:
         """Set the leaves at `index`, [B]. An index given twice gets the larger of its masses."""
         self.leaves.scatter_reduce_(0, index, mass, "amax", include_self=False)
-        if 2 * len(index) >= len(self._rows):  # Summing all rows is then quicker than picking these out.
+        if 4 * len(index) >= len(self._rows):  # One operator for all rows then beats four for these.
             self.rebuild()
             return
         row = index // self._width

@@ -117,4 +117,5 @@ def test_the_longest_chain_of_the_default_rainbow():
 @long
 @pytest.mark.rehearsal
 def test_the_nodes_of_the_default_btr():
-    assert 400 < len(graph_of("agent=btr").nodes) <= 700
+    # A quarter of its envs and batch, to fit the rehearsal's memory.
+    assert 400 < len(graph_of("agent=btr", "env.num_envs=16", "agent.batch_size=64").nodes) <= 700
