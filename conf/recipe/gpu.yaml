@@ -37,18 +37,21 @@ when:
     learner:
       overlap: true
 
-  # Schmidt and Schmied (2021), with the network, atoms, target period and warm-up of Hessel et al. (2018).
+  # The epsilon-Rainbow of Stooke and Abbeel (2018).
   agent=rainbow:
     agent:
       n_step: 3
-      noise_scale: 0.5
-      epsilon: {start: 1.0, end: 0.01, steps: 62_500}  # Used only with agent.noisy=false.
-      epsilon_with_noise: false
+      noise_scale: 0.1  # A whole batch shares one draw, so a large batch does not average more noise away.
+      epsilon: {start: 1.0, end: 0.01, steps: 250_000}
+    network:
+      initializer: he
     replay:
       min_size: 20_000
       priority_exponent: 0.5
-      importance_exponent: {start: 0.45, end: 1.0, steps: null}
+      importance_exponent: {start: 0.4, end: 1.0, steps: null}
     optimizer:
+      learning_rate: 5e-4
+      rate_factor: {start: 1.0, end: 0.1, steps: 10_000_000}
       epsilon: 9.765625e-6  # 0.005 / 512
 
   # Adam as Stooke and Abbeel (2018) scale it to large batches.

@@ -8,7 +8,7 @@ from rl.config.schema import flatten
 BOOKKEEPING = (
     *("run_dir", "resume", "device", "threads", "log", "checkpoint", "distributed", "agent.search_path"),
     *("env.device", "env.translate", "env.consoles_per_warp", "eval.every_steps", "eval.clip_steps"),
-    *("learner.cuda_graph", "learner.tf32", "learner.deterministic"),
+    *("learner.cuda_graph", "learner.deterministic"),
 )
 
 
@@ -24,6 +24,9 @@ def essential(settings: dict[str, Any]) -> dict[str, Any]:
     if values.get("env.name") != "gym":
         values.pop("agent.action_masks", None)
     values = {key: value for key, value in values.items() if not (key.endswith(".shape") and value == "linear")}
+    # Left to the device, it changes only the rounding, as the device itself does.
+    if "learner.tf32" in values:
+        values["learner.tf32"] = bool(values["learner.tf32"])
     if values.get("env.vectorization") == "async":
         values["env.vectorization"] = "sync"
     return values
