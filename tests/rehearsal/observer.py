@@ -82,7 +82,8 @@ def find(text):
 
 
 def _frames():
-    return (frame for frame, _ in traceback.walk_stack(sys._getframe()))
+    """Return those above the caller. Kept in a variable, its own would be a cycle that holds all the others."""
+    return (frame for frame, _ in traceback.walk_stack(sys._getframe(2)))
 
 
 def line():
@@ -145,7 +146,14 @@ def _check_crossing(what):
             find(f"{what} in {name}")
 
 
+def _is_operators_own_upload():
+    """Some operators upload a table of their arguments' addresses. That carries no data, and a graph can hold it."""
+    frame = next((each for each in _frames() if each.f_code.co_qualname == "Values.__torch_dispatch__"), None)
+    return frame is not None and not any(getattr(each, "is_cpu", False) for each in frame.f_locals["leaves"])
+
+
 def _observe(kind, name, size, capture, depth):
+    crosses = name == "device to host" or (name == "host to device" and not _is_operators_own_upload())
     if kind == "run":
         _work[size]()
     elif kind == "own kernel":
@@ -159,11 +167,11 @@ def _observe(kind, name, size, capture, depth):
     elif kind == "graph":
         graphs.append(Graph(_open_captures.pop(capture, [])))
         _describe(graphs[-1])
-    elif kind == "memcpy" and "host" in name and capture:
+    elif crosses and capture:
         find(f"a graph copies from {name}")
     elif capture:
         _open_captures[capture].append(Node(_short(name), line(), depth))
-    elif kind == "wait" or (kind == "memcpy" and "host" in name):
+    elif kind == "wait" or crosses:
         _check_crossing(f"a wait, {name}," if kind == "wait" else f"a copy from {name}")
     return 0
 
