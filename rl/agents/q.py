@@ -106,6 +106,7 @@ class QAgent(Agent):
         self._online_weights, self._target_weights = SpectralWeights(self.policy), SpectralWeights(self.target)
         # A user's encoder may change buffers in one pass that another reads, as batch norm does.
         self._passes = Branches(context.device, 1 if context.network.encoder else 4)
+        self._drawn_ahead: list[Iterator[BatchNoise | Noise]] = []  # For `loss`, while the batch is sampled.
         self._beside_update = Branches(context.device, 2)
         # The shortest iteration that comes close to the configured ratio.
         per_vector_step = Fraction(own.samples_per_insert) * context.total_envs / own.batch_size
@@ -131,10 +132,10 @@ class QAgent(Agent):
         self.replay.add(transition)
 
     def learn(self) -> dict[str, Tensor]:
-        exponent = self.context.scheduled(self._replay_settings.importance_exponent)
-        batch = self.replay.sample(self._batch_size, importance_exponent=exponent)
-        batch = batch._replace(obs=self._augment(batch.obs), next_obs=self._augment(batch.next_obs))
+        batch, noises = self._passes.run([self._sample, self._draw_noises])
+        self._drawn_ahead.append(noises)
         loss, error, q_values, logs = self.loss(batch)
+        self._drawn_ahead.clear()
 
         def keep_books() -> dict[str, Tensor]:
             if self._replay_settings.prioritized:
@@ -160,7 +161,8 @@ class QAgent(Agent):
         """Override this to add a term, or to change the batch first."""
         own, value, rows = self.settings, self.policy.value, len(batch.action)
         scalings = [partial(self.policy.scaler, obs) for obs in (batch.obs, batch.next_obs)]
-        inputs, next_inputs, noises = self._passes.run([*scalings, self._draw_noises])
+        inputs, next_inputs = self._passes.run(scalings)
+        noises = self._drawn_ahead.pop() if self._drawn_ahead else self._draw_noises()
         next_fractions = self._fractions(rows)
         passes = {"next": partial(self._target_outputs, next_inputs, next(noises), next_fractions)}
         if own.double:  # Van Hasselt et al. (2016): one network chooses the action, and the other values it.
@@ -203,6 +205,11 @@ class QAgent(Agent):
             f"{own.value_min:g} to {own.value_max:g}, and are cut off there; one is {worst:.4g}. Widen "
             "agent.value_min and agent.value_max, or lower agent.reward_scale."
         }
+
+    def _sample(self) -> Batch:
+        exponent = self.context.scheduled(self._replay_settings.importance_exponent)
+        batch = self.replay.sample(self._batch_size, importance_exponent=exponent)
+        return batch._replace(obs=self._augment(batch.obs), next_obs=self._augment(batch.next_obs))
 
     def _bootstrap(self, batch: Batch, outputs: dict[str, Tensor]) -> tuple[Tensor, Tensor]:
         """Return the reward, [B], and the outputs to bootstrap from, [B, size]."""

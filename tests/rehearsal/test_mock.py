@@ -4,6 +4,7 @@ import subprocess
 import sys
 
 import pytest
+import torch
 
 from tests.learning.helpers import LONG, ROOT
 
@@ -47,6 +48,8 @@ FAULTS = {
 
 @pytest.mark.parametrize("fault", FAULTS if LONG else ["freed workspace", "race"])
 def test_a_planted_fault_fails_the_rehearsal(fault):
+    if fault == "freed workspace" and torch.__version__ >= "2.16":
+        pytest.skip("this torch keeps no workspace that could be freed so")
     code, expected = FAULTS[fault]
     command = [sys.executable, "-m", "tests.rehearsal", sys.executable, "-X", "faulthandler", "-c", SETUP + code]
     result = subprocess.run(command, cwd=ROOT, capture_output=True, text=True)
