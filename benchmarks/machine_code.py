@@ -33,7 +33,7 @@ def count(cubin: bytes) -> Counts:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("games", nargs="*", type=game_id, default=["pong", "breakout", "seaquest", "pitfall2"])
+    parser.add_argument("games", nargs="*", type=game_id, default=["pong", "breakout", "pitfall2"])
     parser.add_argument("--architecture", type=int, default=90)
     arguments = parser.parse_args()
     print("| Game | Machine instructions | Reads of shared memory's base | Barriers at branches |\n|---|---|---|---|")
