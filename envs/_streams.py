@@ -1,5 +1,6 @@
 """CUDA streams, for work that a GPU may do side by side."""
 
+import ctypes
 import weakref
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
@@ -77,11 +78,10 @@ class Branches:
 
 
 def _new_stream(index: int) -> torch.cuda.Stream:
-    from cuda.bindings import driver
-
+    """Torch's own way to make one would have it wait for the default stream, so this asks the driver."""
+    handle, non_blocking = ctypes.c_void_p(), 1
     with torch.cuda.device(index):
         torch.cuda.mem_get_info()  # Any call of the runtime gives this thread the device's context.
-        status, handle = driver.cuStreamCreate(driver.CUstream_flags.CU_STREAM_NON_BLOCKING)
-    if status:
-        raise RuntimeError(f"cuStreamCreate failed on cuda:{index} with {status.name}.")
-    return torch.cuda.ExternalStream(int(handle), index)
+        if status := ctypes.CDLL("libcuda.so.1").cuStreamCreate(ctypes.byref(handle), non_blocking):
+            raise RuntimeError(f"cuStreamCreate failed on cuda:{index} with error {status}.")
+    return torch.cuda.ExternalStream(handle.value, index)

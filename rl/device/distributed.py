@@ -64,12 +64,7 @@ class Ranks:
         self._exchange(dist.init_process_group, backend, timeout=timedelta(seconds=timeout_seconds))
         # Later than Gloo's timeout, which raises an error that can be handled.
         _watchdog = Watchdog(1.5 * timeout_seconds, f"error: {_LOST.format(self.rank)}")
-        try:
-            yield
-        except RankError:
-            # Freeing a graph that is stuck in an exchange would hang the exit, even for Python's threads.
-            faulthandler.dump_traceback_later(_SECONDS_TO_EXIT, exit=True, file=os.open(os.devnull, os.O_WRONLY))
-            raise
+        yield
         # NCCL waits for any graph that holds its kernels. After a failure it would also wait for the lost rank.
         gc.collect()
         dist.destroy_process_group()
@@ -147,6 +142,8 @@ class Ranks:
         try:
             function(*arguments, **options)
         except RuntimeError as error:
+            # Freeing a graph that is stuck in an exchange would hang the exit, and Python's threads with it.
+            faulthandler.dump_traceback_later(_SECONDS_TO_EXIT, exit=True, file=os.open(os.devnull, os.O_WRONLY))
             raise RankError(f"{_LOST.format(self.rank)} The cause: {error}") from error
 
 
