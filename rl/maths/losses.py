@@ -32,9 +32,9 @@ def quantile_huber_loss(quantiles: Tensor, *, fractions: Tensor, target: Tensor)
     quantiles, fractions: [B, Q]. target: [B, S].
     """
     require_same_shape(quantiles=quantiles, fractions=fractions)
-    error = target.unsqueeze(1) - quantiles.unsqueeze(2)
-    huber = torch.nn.functional.huber_loss(error, torch.zeros_like(error), reduction="none")
-    return (fractions.unsqueeze(2).add(error < 0, alpha=-1).abs() * huber).mean(dim=2).sum(dim=1)
+    quantiles, target = torch.broadcast_tensors(quantiles.unsqueeze(2), target.unsqueeze(1))
+    huber = torch.nn.functional.huber_loss(quantiles, target, reduction="none")
+    return (fractions.unsqueeze(2).add(target < quantiles, alpha=-1).abs() * huber).mean(dim=2).sum(dim=1)
 
 
 def munchausen_terms(
