@@ -1,4 +1,4 @@
-# What an Atari run on CUDA starts from when it names no recipe: published settings for many envs, on any game.
+# What an Atari run on CUDA starts from when it names no recipe. It follows published settings for many envs.
 # docs/recipes.md has the sources, and what differs from them. A replay shrinks if the free memory is too small for it.
 defaults: [/network/nature]
 
@@ -40,10 +40,12 @@ when:
   # The epsilon-Rainbow of Stooke and Abbeel (2018).
   agent=rainbow:
     agent:
+      target_period_updates: 16
       n_step: 3
       noise_scale: 0.1  # A whole batch shares one draw, so a large batch does not average more noise away.
       epsilon: {start: 1.0, end: 0.01, steps: 250_000}
     network:
+      normalize_input: true  # As the fastest published runs with many envs do: those of rl_games and CuLE.
       initializer: he
     replay:
       min_size: 20_000

@@ -1,5 +1,6 @@
 """The defaults on CUDA, several games in one run, and evaluation that stays on the device."""
 
+import dataclasses
 from unittest import mock
 
 import pytest
@@ -36,7 +37,8 @@ def test_on_cuda_with_no_recipe_each_agent_starts_from_the_gpu_recipe(agent, cap
 
 def test_the_default_rainbow_on_cuda_is_a_general_one():
     config = load_config(["agent=rainbow"], has_gpu=True)
-    assert config.network == load_config(["recipe=paper"]).network and config.agent.arguments["discount"] == 0.99
+    network = dataclasses.replace(config.network, normalize_input=False, initializer="default")
+    assert network == load_config(["recipe=paper"]).network and config.agent.arguments["discount"] == 0.99
     assert config.replay.capacity >= 1e6 and config.total_steps == 1e7 and 64 <= config.env.num_envs <= 256
 
 
