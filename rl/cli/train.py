@@ -75,11 +75,11 @@ def _train_on(config: Config, device: torch.device, ranks: Ranks, in_a_sweep: On
             return stack.enter_context(closing(make_eval_env(config, device)))
 
         eval_env = open_eval_env() if config.eval.episodes and ranks.leads else None
-        directory = open_directory(trainer, stack, task=task_name(config))
+        task = task_name(config)
+        directory = open_directory(trainer, stack, task=task)
         _describe(trainer, directory)
         if in_a_sweep:
             in_a_sweep(trainer)
-        task = task_name(config)
         return run(trainer, eval_env, directory, task=task, callbacks=callbacks, make_eval_env=open_eval_env).summary
 
 
