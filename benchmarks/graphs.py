@@ -5,8 +5,8 @@ The full sizes need REHEARSAL_MEMORY_GB=18. These are counts, not timings.
 
 from benchmarks.timing import row
 from rl.cli.settings import load_config
-from rl.cli.wiring import build_trainer
 from rl.device.memory import release_memory
+from rl.runs.wiring import build_trainer
 from tests.rehearsal import observer
 
 COMMANDS = ["agent=rainbow", "agent=rainbow learner.overlap=false", "agent=rainbow recipe=card", "agent=dqn"]

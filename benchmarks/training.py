@@ -19,7 +19,7 @@ from gymnasium.spaces import Box
 
 from benchmarks.timing import Work, rates, row, spread
 from rl.cli.settings import load_config
-from rl.cli.wiring import build_trainer
+from rl.runs.wiring import build_trainer
 from rl.storage.replay import Replay
 from rl.storage.spaces import Spaces
 from rl.storage.transition import Transition
@@ -138,7 +138,7 @@ import sys
 from rl.cli import set_up_process
 set_up_process()
 from rl.cli.settings import load_config
-from rl.cli.wiring import build_trainer
+from rl.runs.wiring import build_trainer
 trainer = build_trainer(load_config(sys.argv[1:]))
 while not trainer.learning:
     trainer.iterate()

@@ -24,7 +24,7 @@ Wrapper = str | Mapping[str, Any] | Callable[[Any], Any]
 
 
 @dataclass(frozen=True)
-class Maker:
+class EnvFactory:
     given: Any  # An id, a factory, a factory's file and name, or an env.
     kwargs: Mapping[str, Any]
     wrappers: Sequence[Wrapper]

@@ -26,7 +26,7 @@ class Ending(NamedTuple):
     success: float = math.nan
 
 
-class Outermost(gymnasium.Wrapper):
+class EpisodeInfoWrapper(gymnasium.Wrapper):
     """The `info` of the reset that follows an episode has its `Ending`: only then is it known if the game goes on.
 
     Its `info` has the action mask too, wherever the env keeps that.
@@ -83,7 +83,7 @@ class Outermost(gymnasium.Wrapper):
         return {} if mask is None else {KEY: mask}
 
 
-class InWorker(Outermost):
+class InWorker(EpisodeInfoWrapper):
     def __init__(self, env: gymnasium.Env[Any, Any], number: int = 0, *, reads_masks: bool = True) -> None:
         super().__init__(env, reads_masks=reads_masks)
         self._number = number

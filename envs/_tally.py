@@ -6,7 +6,7 @@ from torch import Tensor
 from envs.protocol import Step
 
 
-class Tally:
+class EpisodeReturns:
     """The game under way in each of N envs."""
 
     def __init__(self, num_envs: int, device: torch.device) -> None:
@@ -29,8 +29,8 @@ class Tally:
             return info.get("game_over", terminated) | truncated
         return ended
 
-    def to(self, device: torch.device) -> "Tally":
-        moved = Tally(len(self.score), device)
+    def to(self, device: torch.device) -> "EpisodeReturns":
+        moved = EpisodeReturns(len(self.score), device)
         moved.table.copy_(self.table)
         return moved
 

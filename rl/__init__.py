@@ -33,7 +33,7 @@ _HOMES = {
     "storage.replay": ("Batch", "Replay"),
     "storage.rollout": ("Rollout",),
     "storage.transition": ("Transition",),
-    "training.check": ("AgentError", "check_agent"),
+    "checks.agent": ("AgentError", "check_agent"),
     "training.library": ("make_replay", "make_trainer"),
 }
 __all__ = sorted(name for names in _HOMES.values() for name in names)
@@ -46,6 +46,7 @@ if TYPE_CHECKING:
     from rl.agents.pqn import PQNAgent as PQNAgent
     from rl.agents.q import QAgent as QAgent, QLoss as QLoss
     from rl.agents.updater import Updater as Updater, copy_if as copy_if
+    from rl.checks.agent import AgentError as AgentError, check_agent as check_agent
     from rl.config.types import Schedule as Schedule
     from rl.maths.losses import (
         actor_critic_losses as actor_critic_losses,
@@ -79,7 +80,6 @@ if TYPE_CHECKING:
     from rl.storage.replay import Batch as Batch, Replay as Replay
     from rl.storage.rollout import Rollout as Rollout
     from rl.storage.transition import Transition as Transition
-    from rl.training.check import AgentError as AgentError, check_agent as check_agent
     from rl.training.library import make_replay as make_replay, make_trainer as make_trainer
 
 

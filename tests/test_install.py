@@ -10,7 +10,7 @@ from pathlib import Path
 
 import pytest
 
-from tests.learning.helpers import long
+from tests.helpers import long
 
 ROOT = Path(__file__).parents[1]
 SHORT_RUN = ["total_steps=640", "replay.min_size=320", "replay.capacity=2000", "env.max_episode_frames=200"]

@@ -11,7 +11,7 @@ from stable_baselines3.common.monitor import Monitor
 from stable_baselines3.common.vec_env.base_vec_env import VecEnv, VecEnvIndices, VecEnvObs, VecEnvStepReturn
 from torch import Tensor
 
-from envs._tally import Tally
+from envs._tally import EpisodeReturns
 from envs.observations import Obs, map_obs
 from envs.protocol import DeviceEnv, Step
 
@@ -23,7 +23,7 @@ class DeviceVecEnv(VecEnv):
         self._env = env
         super().__init__(env.num_envs, env.single_observation_space, env.single_action_space)
         self.metadata: dict[str, Any] = env.metadata | self.metadata
-        self._tally = Tally(env.num_envs, env.device)
+        self._tally = EpisodeReturns(env.num_envs, env.device)
         self._began = time.monotonic()
 
     def reset(self) -> VecEnvObs:

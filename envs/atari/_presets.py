@@ -6,7 +6,7 @@ from typing import Any, Literal
 from gymnasium.vector import VectorEnv
 from torch import Tensor
 
-from envs._tally import Tally
+from envs._tally import EpisodeReturns
 from envs.atari._env import AtariEnv
 from envs.atari._resets import mask_of
 from envs.atari._snapshots import Indices, rows_of
@@ -50,7 +50,7 @@ class GameScores(Wrapper):
 
     def __init__(self, env: DeviceEnv) -> None:
         super().__init__(env)
-        self._tally = Tally(env.num_envs, env.device)
+        self._tally = EpisodeReturns(env.num_envs, env.device)
 
     def reset(self, **arguments: Any) -> tuple[Tensor, dict[str, Any]]:
         result = self.env.reset(**arguments)
@@ -73,7 +73,7 @@ class GameScores(Wrapper):
         obs = super().restore(snapshot, indices)
         table = self._tally.table
         # With a snapshot of the env within, a score counts from here.
-        saved = snapshot.get("tally", Tally(1, table.device).table)
+        saved = snapshot.get("tally", EpisodeReturns(1, table.device).table)
         table[:, self._rows(indices)] = saved.to(table.device)
         return obs
 

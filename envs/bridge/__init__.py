@@ -8,7 +8,7 @@ import gymnasium
 import torch
 
 from envs._layers import title_of
-from envs._making import DefaultLimit, Maker, Wrapper
+from envs._making import DefaultLimit, EnvFactory, Wrapper
 from envs.bridge._advice import advise
 from envs.bridge._base import Bridge
 from envs.bridge._single import SingleEnvs
@@ -51,7 +51,7 @@ def from_gymnasium(
     if isinstance(source, gymnasium.Env) and not is_made_batch and (num_envs, vectorization) != (1, "sync"):
         raise ValueError("An env that is already made can only run alone. Pass its id, or a function that makes one.")
     device = torch.empty(0, device=device).device
-    maker = Maker(source, kwargs or {}, wrappers, max_episode_steps, action_masks)
+    maker = EnvFactory(source, kwargs or {}, wrappers, max_episode_steps, action_masks)
     is_batch = vectorization == "vector" or is_made_batch
     with ExitStack() as on_failure:
         first = maker.vector(num_envs, device) if is_batch else maker.single()

@@ -9,19 +9,19 @@ from gymnasium.vector import VectorEnv, VectorRewardWrapper
 from gymnasium.wrappers import NormalizeReward, vector
 
 from envs._layers import all_layers, layers
-from envs._making import Maker
+from envs._making import EnvFactory
 from envs._outermost import is_recorder
 from envs.protocol import DeviceEnv
 
 _CHANGE_REWARDS = (gymnasium.RewardWrapper, VectorRewardWrapper, NormalizeReward, vector.NormalizeReward)
 
 
-def advise(env: Any, maker: Maker, *, num_envs: int, vectorization: str) -> None:
+def advise(env: Any, maker: EnvFactory, *, num_envs: int, vectorization: str) -> None:
     for advice in (*_on_arguments(env, maker, num_envs, vectorization), *_on_wrappers(env, maker)):
         warnings.warn(advice, stacklevel=3)
 
 
-def _on_arguments(env: Any, maker: Maker, num_envs: int, vectorization: str) -> Iterator[str]:
+def _on_arguments(env: Any, maker: EnvFactory, num_envs: int, vectorization: str) -> Iterator[str]:
     if maker.kwargs and not isinstance(maker.source, str) and not callable(maker.source):
         yield f"The kwargs {list(maker.kwargs)} have no effect on an env that is already made."
     if isinstance(env, VectorEnv) and num_envs not in (1, env.num_envs):
@@ -33,7 +33,7 @@ def _on_arguments(env: Any, maker: Maker, num_envs: int, vectorization: str) -> 
         yield "vectorization=async has no effect on a vector env."
 
 
-def _on_wrappers(env: Any, maker: Maker) -> Iterator[str]:
+def _on_wrappers(env: Any, maker: EnvFactory) -> Iterator[str]:
     *wrappers, inner = layers(env)
     if isinstance(inner, DeviceEnv) and not isinstance(env, DeviceEnv):
         foreign = next(type(layer).__name__ for layer in wrappers if not isinstance(layer, DeviceEnv))

@@ -10,7 +10,7 @@ from torch import Tensor
 
 from envs._layers import title_of
 from envs._masks import FINAL_KEY, KEY
-from envs._outermost import Outermost
+from envs._outermost import EpisodeInfoWrapper
 from envs._reset_mask import FIRST_RESET, envs_to_reset, other_options
 from envs._seeding import repeatable_entropy
 from envs._wrapper_state import State
@@ -25,7 +25,7 @@ class SingleEnvs(Bridge):
         super().__init__(first.observation_space, first.action_space, first.metadata, len(envs), device)
         if len({id(env.unwrapped) for env in envs}) < len(envs):
             raise ValueError("The factory returned the same env twice. It must make a new one on each call.")
-        self._envs = [Outermost(env, reads_masks=reads_masks) for env in envs]
+        self._envs = [EpisodeInfoWrapper(env, reads_masks=reads_masks) for env in envs]
         self.render_mode, self._title = first.render_mode, title_of(first)
         # Each env's observation and info, which it gives again when only others are reset.
         self._latest: dict[int, tuple[Any, dict[str, Any]]] = {}

@@ -14,7 +14,7 @@ import torch
 from gymnasium.vector import AsyncVectorEnv, AutoresetMode
 from torch import Tensor
 
-from envs._making import Maker
+from envs._making import EnvFactory
 from envs._wrapper_state import State
 from envs.bridge._vector import VectorBridge
 from envs.observations import Obs
@@ -24,7 +24,7 @@ _SECONDS_TO_CLOSE = 5
 
 
 class Workers(VectorBridge):
-    def __init__(self, maker: Maker, num_envs: int, device: torch.device) -> None:
+    def __init__(self, maker: EnvFactory, num_envs: int, device: torch.device) -> None:
         makers = [partial(maker.in_worker, number, random.getrandbits(31), os.getpid()) for number in range(num_envs)]
         # A forked child would inherit CUDA's and OpenMP's state, and could use neither.
         with _a_start_method_that_children_know():

@@ -29,7 +29,7 @@ class Agent(ABC):
     updates_per_iteration: int = 1
     warmup_steps: int = 0  # Steps, over all envs, to collect before the first `learn`. A replay adds its own need.
     defaults: ClassVar[str | None] = None  # The built-in agent whose settings it starts from.
-    can_be_recurrent: ClassVar[bool] = False  # Whether it passes each `Recall` on. If not, it refuses that setting.
+    can_be_recurrent: ClassVar[bool] = False  # Whether it passes each `RecurrentState` on.
 
     def __init__(self, context: Context) -> None:
         self.context = context
@@ -49,6 +49,6 @@ class Agent(ABC):
     def begin(self, obs: Obs) -> None:  # noqa: B027
         """Forget what is carried for each env: all start anew. Replays and rollouts are told by the trainer."""
 
-    def _concerns(self) -> dict[str, str]:
+    def diagnostics(self) -> dict[str, str]:
         """Return warnings about how learning goes, by topic. It is called with the logs, and may wait."""
         return {}

@@ -18,7 +18,7 @@ from rl.maths.schedules import exponential_schedule, linear_schedule
 from rl.storage.replay import Replay
 from rl.storage.rollout import Rollout, StaggeredRollout
 from rl.storage.spaces import Spaces
-from rl.storage.transition import Recall
+from rl.storage.transition import RecurrentState
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -39,7 +39,7 @@ class Context:
     generator: torch.Generator | None = None  # What `act` must draw from. None is torch's global one.
     # For `act`, of the observation that it is given. The next step overwrites them.
     action_mask: Tensor | None = None  # bool [N, A], if the env has masks.
-    recall: Recall | None = None  # If the network is recurrent. The trainer clears it between episodes, and saves it.
+    recall: RecurrentState | None = None  # If the network is recurrent. The trainer clears and saves it.
 
     @property
     def device(self) -> torch.device:

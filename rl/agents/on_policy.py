@@ -10,7 +10,7 @@ from envs.observations import Obs, map_obs
 from rl.agents.updater import Updater
 from rl.device.distributed import Ranks
 from rl.storage.rollout import Rollout
-from rl.storage.transition import Recall
+from rl.storage.transition import RecurrentState
 
 
 def flat(tree: Obs) -> Obs:
@@ -32,7 +32,7 @@ def standardized(x: Tensor, valid: Tensor, ranks: Ranks, *, correction: int = 0)
 
 
 def descend_in_epochs(
-    loss: Callable[[Any, Recall | None], tuple[Tensor, dict[str, Tensor]]],
+    loss: Callable[[Any, RecurrentState | None], tuple[Tensor, dict[str, Tensor]]],
     data: Obs,
     *,
     rollout: Rollout,

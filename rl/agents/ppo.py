@@ -17,7 +17,7 @@ from rl.maths.masks import mask_scores
 from rl.maths.returns import generalized_advantages
 from rl.networks.acting import sample_actions
 from rl.networks.policies import ActorCritic
-from rl.storage.transition import Recall, Transition
+from rl.storage.transition import RecurrentState, Transition
 
 
 class PPOBatch(NamedTuple):
@@ -28,7 +28,7 @@ class PPOBatch(NamedTuple):
     value: Tensor  # [B], likewise.
     advantage: Tensor  # [B], not normalised.
     mask: Tensor | None  # bool [B, A].
-    recall: Recall | None = None
+    recall: RecurrentState | None = None
 
 
 class PPOAgent(Agent):
@@ -77,7 +77,7 @@ class PPOAgent(Agent):
         self.rollout.add(transition)
 
     def learn(self) -> dict[str, Tensor]:
-        def loss(batch: tuple[Any, ...], recall: Recall | None) -> tuple[Tensor, dict[str, Tensor]]:
+        def loss(batch: tuple[Any, ...], recall: RecurrentState | None) -> tuple[Tensor, dict[str, Tensor]]:
             return self.loss(PPOBatch(*batch)._replace(recall=recall))
 
         rollout, own, notes = self.rollout, self.settings, self.rollout.notes

@@ -17,7 +17,7 @@ from rl.maths.masks import mask_scores
 from rl.maths.returns import q_lambda_returns
 from rl.networks.acting import mix_in_random
 from rl.networks.policies import QNetwork
-from rl.storage.transition import Recall, Transition
+from rl.storage.transition import RecurrentState, Transition
 
 _log = logging.getLogger(__name__)
 
@@ -66,7 +66,7 @@ class PQNAgent(Agent):
         self.rollout.add(transition)
 
     def learn(self) -> dict[str, Tensor]:
-        def loss(batch: tuple[Any, ...], recall: Recall | None) -> tuple[Tensor, dict[str, Tensor]]:
+        def loss(batch: tuple[Any, ...], recall: RecurrentState | None) -> tuple[Tensor, dict[str, Tensor]]:
             obs, action, valid, target = batch
             return self.loss(self._augment(obs), action, valid, target, recall=recall)
 
@@ -78,7 +78,7 @@ class PQNAgent(Agent):
         return logs | {"epsilon": self.context.scheduled(own.epsilon)}
 
     def loss(
-        self, obs: Obs, action: Tensor, valid: Tensor, target: Tensor, *, recall: Recall | None = None
+        self, obs: Obs, action: Tensor, valid: Tensor, target: Tensor, *, recall: RecurrentState | None = None
     ) -> tuple[Tensor, dict[str, Tensor]]:
         """Return the loss to descend on a batch, and what to log beside it."""
         q = self._q_values(obs, recall).gather(1, action.unsqueeze(1)).squeeze(1)
@@ -98,5 +98,5 @@ class PQNAgent(Agent):
             trace=self.settings.q_lambda * ~rollout.reset,
         )
 
-    def _q_values(self, obs: Obs, recall: Recall | None) -> Tensor:
+    def _q_values(self, obs: Obs, recall: RecurrentState | None) -> Tensor:
         return self._outputs(self.policy.scaler(obs), recall=recall).squeeze(2)

@@ -187,7 +187,7 @@ class QAgent(Agent):
         return QLoss((batch.weight * losses).mean(), error, q_values, {})
 
     @torch.no_grad()
-    def _concerns(self) -> dict[str, str]:
+    def diagnostics(self) -> dict[str, str]:
         value, own = self.policy.value, self.settings
         if not isinstance(value, CategoricalValue):
             return {}

@@ -12,7 +12,7 @@ from typing import Any
 from tqdm import tqdm
 
 from rl.errors import EnvError, UserError
-from rl.runs.terminal import job_name, outlive_terminal
+from rl.loggers.terminal import job_name, outlive_terminal
 
 _OUR_FOLDERS = tuple(f"{Path(__file__).parents[2] / name}{os.sep}" for name in ("rl", "envs"))
 _format_warning = warnings.formatwarning

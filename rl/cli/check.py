@@ -18,10 +18,10 @@ from envs._streams import Branches
 from envs.atari import AtariEnv, BuildError, _nvrtc, _translation, _tuning
 from envs.atari._parity import compare
 from rl.cli.settings import load_config, parse_overrides
-from rl.cli.wiring import build_trainer, set_up_device, thread_count
 from rl.device.graph import EAGER_CALLS
 from rl.errors import UserError
-from rl.training.evaluate import evaluate
+from rl.evaluation.play import evaluate
+from rl.runs.wiring import build_trainer, set_up_device, thread_count
 from rl.training.trainer import Trainer
 
 _HELP = """\

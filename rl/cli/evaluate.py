@@ -10,21 +10,21 @@ from pathlib import Path
 import torch
 from gymnasium.vector import VectorEnv
 
-from rl.cli.real_ale import RealAle
+from rl.checks.ale import RealAle
 from rl.cli.settings import parse_overrides
-from rl.cli.wiring import explaining_out_of_memory, make_eval_env, set_up_device, task_name, thread_count
 from rl.config.env_sections import AtariConfig, CartPoleConfig
 from rl.config.sections import Config
 from rl.errors import UserError
+from rl.evaluation.play import Evaluation
+from rl.evaluation.protocol import play_as_configured, protocol_of
+from rl.files import put_aside
+from rl.loggers.clips import encode_gif
 from rl.report.scores import human_normalized
-from rl.runs.clips import encode_gif
 from rl.runs.export import export_policy
-from rl.runs.files import put_aside
 from rl.runs.policy import load_policy
 from rl.runs.run_dir import RunDir
 from rl.runs.saved_config import load_saved_config
-from rl.training.evaluate import Evaluation
-from rl.training.protocol import play_as_configured, protocol_of
+from rl.runs.wiring import explaining_out_of_memory, make_eval_env, set_up_device, task_name, thread_count
 
 # The settings and sections that a trained policy does not depend on.
 _FREE = (

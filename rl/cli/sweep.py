@@ -21,18 +21,18 @@ from omegaconf import DictConfig
 from omegaconf.errors import OmegaConfBaseException
 
 from envs._machine import allotted_cores
-from rl.cli.job import JobError
-from rl.cli.job_names import Job, find_sweep, name_jobs, sweep_of_arguments
-from rl.cli.launch import Launch
 from rl.cli.settings import SWEEP_GROUPS, key_of, load_config, parse_overrides
-from rl.cli.together import Together
-from rl.cli.wiring import require_task
 from rl.config.compose import group_options
 from rl.config.yaml_file import as_written
 from rl.device.distributed import Ranks
 from rl.errors import UserError, suggest
 from rl.runs.signals import stop_requests
 from rl.runs.sweep_dir import SweepDir
+from rl.runs.wiring import require_task
+from rl.sweeps.identity import Job, find_sweep, name_jobs, sweep_of_arguments
+from rl.sweeps.job import JobError
+from rl.sweeps.launch import Launch
+from rl.sweeps.together import Together
 
 # The launchers' modules and the extras that bring them.
 _PLUGINS = {"joblib": ("joblib", "joblib"), "submitit_local": ("submitit", "slurm"), "slurm": ("submitit", "slurm")}

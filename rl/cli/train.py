@@ -12,17 +12,17 @@ from envs.protocol import DeviceEnv
 from rl.cli import gpu_defaults
 from rl.cli.help import help_text
 from rl.cli.settings import load_config
-from rl.cli.wiring import explaining_out_of_memory, make_env, make_eval_env, set_up_device, task_name
 from rl.config.sections import Config
 from rl.config.yaml_file import to_yaml
 from rl.device.distributed import Ranks
+from rl.evaluation.protocol import protocol_of
 from rl.runs.callbacks import make_callbacks
 from rl.runs.resuming import finished_summary, require_checkpoint
 from rl.runs.run import run
 from rl.runs.run_dir import RunDir
 from rl.runs.starting import open_directory, reserve
+from rl.runs.wiring import explaining_out_of_memory, make_env, make_eval_env, set_up_device, task_name
 from rl.storage.spaces import Spaces
-from rl.training.protocol import protocol_of
 from rl.training.trainer import Trainer
 
 OnStart = Callable[[Trainer], None]

@@ -9,10 +9,10 @@ import torch
 from rl.device.seeds import default_generator, host_states, restore_host_states
 
 
-class Owner:
+class RngScope:
     """Whoever has last called `activate` draws from the global generators. The others' states are put aside."""
 
-    _active: ClassVar[Callable[[], "Owner | None"]] = lambda: None
+    _active: ClassVar[Callable[[], "RngScope | None"]] = lambda: None
 
     def __init__(self, device: torch.device) -> None:
         self._device = device
@@ -21,11 +21,11 @@ class Owner:
         self._cuda = torch.Generator(device) if device.type == "cuda" else None
 
     @classmethod
-    def active(cls) -> "Owner | None":
+    def active(cls) -> "RngScope | None":
         return cls._active()
 
     def activate(self) -> None:
-        if (other := Owner.active()) is self:
+        if (other := RngScope.active()) is self:
             return
         if other:
             other._put_aside()
@@ -33,7 +33,7 @@ class Owner:
             restore_host_states(self._host_states)
         if self._cuda:
             default_generator(self._device).graphsafe_set_state(self._cuda)
-        Owner._active = weakref.ref(self)
+        RngScope._active = weakref.ref(self)
 
     def _put_aside(self) -> None:
         self._host_states = host_states()

@@ -9,14 +9,14 @@ from torch import Tensor, nn
 from envs._masks import as_rows, mask_among
 from envs.observations import Obs, leaves
 from rl.maths.masks import mask_scores
-from rl.networks.memory import Memory
-from rl.storage.transition import Recall
+from rl.networks.lstm import LSTMCore
+from rl.storage.transition import RecurrentState
 
 
 class Policy(nn.Module):
     """A network whose `forward` maps a batch of raw observations to [B, A] scores, such as Q-values or logits.
 
-    If it is recurrent, `forward` takes a `Recall` too.
+    If it is recurrent, `forward` takes a `RecurrentState` too.
     """
 
     _was_masked = False  # In training.
@@ -57,7 +57,7 @@ class Policy(nn.Module):
 
     @cached_property
     def _state_size(self) -> int:
-        return sum(2 * module.hidden_size for module in self.modules() if isinstance(module, Memory))
+        return sum(2 * module.hidden_size for module in self.modules() if isinstance(module, LSTMCore))
 
     def _scores(self, obs: Obs, *, noise: bool, generator: torch.Generator | None) -> Tensor:
         if not self._state_size:
@@ -66,11 +66,11 @@ class Policy(nn.Module):
             advice = "Call policy.forget(terminated | truncated) after each step."
             warnings.warn(f"This policy is recurrent, and is not told when episodes end. {advice}", stacklevel=4)
         self._carried = self._state_for(obs)
-        return self(obs, Recall(self._carried))
+        return self(obs, RecurrentState(self._carried))
 
-    def _peek(self, obs: Obs) -> Recall | None:
+    def _peek(self, obs: Obs) -> RecurrentState | None:
         """Return what lets `forward` give the scores that `act` would, and leave the state as it is."""
-        return Recall(self._state_for(obs).clone()) if self._state_size else None
+        return RecurrentState(self._state_for(obs).clone()) if self._state_size else None
 
     def _state_for(self, obs: Obs) -> Tensor:
         leaf = next(iter(leaves(obs).values()))

@@ -15,10 +15,10 @@ from rl.errors import UserError
 from rl.networks.hadamax import build_hadamax
 from rl.networks.impala import build_impala
 from rl.networks.layers import ChannelNorm, InputConv2d, make_activation, require_room_for
-from rl.networks.memory import Memory
+from rl.networks.lstm import LSTMCore
 from rl.networks.spectral import SpectralWeights, add_spectral_norm
 from rl.storage.spaces import Spaces
-from rl.storage.transition import Recall
+from rl.storage.transition import RecurrentState
 
 # Fitted convolutions cut a picture into at most this many patches a side, unless it has no more pixels than a board.
 _PATCHES = 14
@@ -38,9 +38,9 @@ class Encoder(nn.Module):
         self.memory = None
         if config.recurrent:
             require_room_for(4 * config.recurrent_units * (self.features + config.recurrent_units))
-            self.memory, self.features = Memory(self.features, config.recurrent_units), config.recurrent_units
+            self.memory, self.features = LSTMCore(self.features, config.recurrent_units), config.recurrent_units
 
-    def forward(self, inputs: Any, recall: Recall | None = None) -> Tensor:
+    def forward(self, inputs: Any, recall: RecurrentState | None = None) -> Tensor:
         features = self.hidden(self.trunk(inputs))
         if self.memory is None:
             return features

@@ -16,7 +16,7 @@ from rl.networks.noise import BatchNoise, Layer, Noise, NoisyLinear, RowNoise, d
 from rl.networks.scaling import Scaler
 from rl.networks.values import FixedQuantileValue, QuantileValue, ScalarValue
 from rl.storage.spaces import Spaces
-from rl.storage.transition import Recall
+from rl.storage.transition import RecurrentState
 
 # Up to so many actions, one small matrix product takes the place of the dueling streams' several operators.
 _FEW_ACTIONS = 32
@@ -33,7 +33,7 @@ class Torso(nn.Module):
         initialize(self.encoder, config.initializer, outputs=[])
         self.to(spaces.device)
 
-    def forward(self, obs: Obs, recall: Recall | None = None) -> Tensor:
+    def forward(self, obs: Obs, recall: RecurrentState | None = None) -> Tensor:
         return self.encoder(self.scaler(obs), recall)
 
 
@@ -70,7 +70,7 @@ class QBody(nn.Module):
         x: Any,
         noise: Noise | BatchNoise | RowNoise = Noise.OFF,
         fractions: Tensor | None = None,
-        recall: Recall | None = None,
+        recall: RecurrentState | None = None,
     ) -> Tensor:
         """noise: how to draw it, or what was drawn for `noisy_layers`."""
         features = self.encoder(x, recall)
@@ -118,7 +118,7 @@ class QNetwork(Policy):
         self.body = QBody(config, encoder, spaces.num_actions, self.value, dueling=dueling, noise_scale=noise_scale)
         self.to(spaces.device)
 
-    def forward(self, obs: Obs, recall: Recall | None = None, *, noise: Noise | RowNoise = Noise.OFF) -> Tensor:
+    def forward(self, obs: Obs, recall: RecurrentState | None = None, *, noise: Noise | RowNoise = Noise.OFF) -> Tensor:
         leaf = next(iter(leaves(obs).values()))
         fractions = self.value.fractions(leaf.shape[0], leaf.device, random=False)
         return self.value.expectation(self.body(self.scaler(obs), noise, fractions, recall or self._peek(obs)))
@@ -144,7 +144,7 @@ class ActorCriticBody(nn.Module):
             initialize(self, config.initializer, outputs=[actor, critic])
             actor.get_parameter("weight").detach().mul_(0.01)
 
-    def forward(self, x: Any, recall: Recall | None = None) -> tuple[Tensor, Tensor]:
+    def forward(self, x: Any, recall: RecurrentState | None = None) -> tuple[Tensor, Tensor]:
         features = self.encoder(x, recall)
         return self.actor(features).float(), self.critic(features).float().squeeze(1)
 
@@ -159,7 +159,7 @@ class ActorCritic(Policy):
         self.body = ActorCriticBody(config, Encoder(config, spaces, self.scaler.shapes), spaces.num_actions)
         self.to(spaces.device)
 
-    def forward(self, obs: Obs, recall: Recall | None = None) -> Tensor:
+    def forward(self, obs: Obs, recall: RecurrentState | None = None) -> Tensor:
         return self.body(self.scaler(obs), recall or self._peek(obs))[0]
 
     def choose(self, scores: Tensor, generator: torch.Generator | None) -> Tensor:

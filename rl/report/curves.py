@@ -8,9 +8,9 @@ from typing import NamedTuple
 
 import numpy as np
 
+from rl.loggers.csv import in_csv
 from rl.report.events import read_tables
 from rl.report.results import Result, Results
-from rl.runs.table import in_csv
 
 
 class Line(NamedTuple):

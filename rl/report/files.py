@@ -6,11 +6,11 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from rl.errors import UserError
+from rl.loggers.csv import in_csv
 from rl.report import aggregate_figures, aggregates, curves, game_figures, tables
 from rl.report.canvas import Canvas, paper_style
 from rl.report.results import Results
 from rl.report.text import in_markdown
-from rl.runs.table import in_csv
 
 # By the name of the file.
 _TITLES = {

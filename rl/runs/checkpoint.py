@@ -16,7 +16,7 @@ from torch import Tensor
 from rl.device.distributed import Ranks
 from rl.device.memory import return_freed_host_memory
 from rl.errors import EnvError, UserError
-from rl.runs.files import DamagedFileError, load_tensors, publish, save_tensors, verify_tensors
+from rl.files import DamagedFileError, load_tensors, publish, save_tensors, verify_tensors
 from rl.training.trainer import Trainer
 
 FORMAT = 3

@@ -14,7 +14,7 @@ from rl.errors import UserError
 from rl.maths.masks import mask_scores
 from rl.networks.acting import Policy
 from rl.storage.spaces import Spaces
-from rl.storage.transition import Recall
+from rl.storage.transition import RecurrentState
 
 # An exported program keeps the device that it was traced on, and every machine has this one.
 _CPU = torch.device("cpu")
@@ -57,6 +57,6 @@ class _Greedy(nn.Module):
 
     def forward(self, *inputs: Obs) -> tuple[Tensor, ...]:
         obs, *others = inputs
-        recall = [Recall(others.pop().clone())] if self.policy._state_size else []
+        recall = [RecurrentState(others.pop().clone())] if self.policy._state_size else []
         scores = mask_scores(self.policy(obs, *recall), others[0] if others else None)
         return scores.argmax(dim=1), scores, *(each.state for each in recall)

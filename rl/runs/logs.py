@@ -4,15 +4,15 @@ from collections.abc import Iterator
 from contextlib import ExitStack, closing, contextmanager
 
 from rl.config.sections import Config
-from rl.runs.board import Board
+from rl.loggers.csv import CsvLogger
+from rl.loggers.tensorboard import TensorBoardLogger
+from rl.loggers.wandb import WandbRun
 from rl.runs.run_dir import RunDir
-from rl.runs.table import Table
-from rl.runs.weights_and_biases import WandbRun
 
 
 class Logs:
-    def __init__(self, board: Board, others: list[Table | WandbRun]) -> None:
-        self._places: list[Board | Table | WandbRun] = [board, *others]
+    def __init__(self, board: TensorBoardLogger, others: list[CsvLogger | WandbRun]) -> None:
+        self._places: list[TensorBoardLogger | CsvLogger | WandbRun] = [board, *others]
         self.add_clip = board.add_clip
 
     def add_scalars(self, scalars: dict[str, float], step: int) -> None:
@@ -23,10 +23,10 @@ class Logs:
 @contextmanager
 def open_logs(config: Config, directory: RunDir, *, step: int) -> Iterator[Logs]:
     with ExitStack() as stack:
-        board = stack.enter_context(closing(Board(directory.path, step=step)))
+        board = stack.enter_context(closing(TensorBoardLogger(directory.path, step=step)))
         board.add_config(config)
-        others: list[Table | WandbRun] = [
-            Table(directory.path / "metrics.csv", step=step, is_resumed=bool(config.resume))
+        others: list[CsvLogger | WandbRun] = [
+            CsvLogger(directory.path / "metrics.csv", step=step, is_resumed=bool(config.resume))
         ]
         if config.log.wandb:
             others.append(wandb := WandbRun(config, directory.path))

@@ -9,15 +9,15 @@ from typing import Any
 from envs.bridge._carrying import write_wrappers
 from envs.protocol import DeviceEnv
 from rl.device.seeds import derive_seed, generators_seeded
+from rl.evaluation.background import BackgroundEvaluations
+from rl.evaluation.play import Evaluation
+from rl.evaluation.protocol import play_as_configured, protocol_of
+from rl.files import writing
+from rl.loggers.progress import Progress
 from rl.runs.callbacks import Callback, Run
-from rl.runs.files import writing
-from rl.runs.progress import Progress
 from rl.runs.run_dir import RunDir
 from rl.runs.saving import Saver
 from rl.runs.signals import Requests
-from rl.training.background import BackgroundEvaluations
-from rl.training.evaluate import Evaluation
-from rl.training.protocol import play_as_configured, protocol_of
 
 _log = logging.getLogger(__name__)
 

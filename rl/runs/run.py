@@ -8,11 +8,11 @@ from contextlib import closing, nullcontext
 from envs.protocol import DeviceEnv
 from rl.device.distributed import RankError
 from rl.errors import EnvError, UserError
+from rl.files import WriteError
+from rl.loggers.progress import Progress
 from rl.runs.callbacks import Callback, Run
-from rl.runs.files import WriteError
 from rl.runs.logs import open_logs
 from rl.runs.loop import Loop
-from rl.runs.progress import Progress
 from rl.runs.run_dir import RunDir
 from rl.runs.saving import Saver
 from rl.runs.signals import stop_requests

@@ -17,8 +17,8 @@ from rl.config.migrations import FORMAT, migrate
 from rl.config.sections import Config
 from rl.config.yaml_file import read_yaml, to_yaml
 from rl.errors import UserError
+from rl.files import DamagedFileError, load_tensors, save_tensors, verify_tensors, write_atomically
 from rl.runs.checkpoint import list_checkpoints
-from rl.runs.files import DamagedFileError, load_tensors, save_tensors, verify_tensors, write_atomically
 from rl.runs.locks import lock
 
 

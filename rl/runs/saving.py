@@ -4,8 +4,8 @@ import logging
 from contextlib import suppress
 from pathlib import Path
 
+from rl.files import WriteError, writing
 from rl.runs.checkpoint import has_lost_replay, list_checkpoints, save_checkpoint
-from rl.runs.files import WriteError, writing
 from rl.runs.run_dir import RunDir
 from rl.training.trainer import Trainer
 

@@ -8,10 +8,10 @@ from pathlib import Path
 from rl.config.sections import Config
 from rl.device.distributed import Ranks
 from rl.errors import UserError
+from rl.loggers.wandb import require_wandb
 from rl.runs.initial_weights import start_from
 from rl.runs.resuming import resume
 from rl.runs.run_dir import RunDir
-from rl.runs.weights_and_biases import require_wandb
 from rl.training.trainer import Trainer
 
 _log = logging.getLogger(__name__)

@@ -8,7 +8,7 @@ from contextlib import ExitStack, contextmanager
 from pathlib import Path
 
 from rl.errors import UserError
-from rl.runs.files import write_atomically
+from rl.files import write_atomically
 from rl.runs.locks import lock
 from rl.runs.run_dir import RunDir
 

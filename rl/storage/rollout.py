@@ -13,7 +13,7 @@ from envs.observations import Obs, map_obs, zeros
 from rl.device.memory import require_memory
 from rl.errors import UserError
 from rl.storage.spaces import Spaces
-from rl.storage.transition import Recall, Transition, require_device
+from rl.storage.transition import RecurrentState, Transition, require_device
 
 
 class Rollout:
@@ -136,9 +136,9 @@ class Rollout:
         return None if self.next_mask is None else self._before_bootstrap(self.next_mask)
 
     @property
-    def bootstrap_recall(self) -> Recall | None:
+    def bootstrap_recall(self) -> RecurrentState | None:
         """What a recurrent network needs to go on to `bootstrap_obs`, flattened."""
-        return None if self.next_state is None else Recall(self._before_bootstrap(self.next_state))
+        return None if self.next_state is None else RecurrentState(self._before_bootstrap(self.next_state))
 
     def require_equal_batches(self, batches: int) -> None:
         steps, num_envs = self.action.shape
@@ -152,13 +152,13 @@ class Rollout:
                 f"agent.batches={batches} must divide a rollout's {steps * num_envs} steps, agent.rollout_steps an env."
             )
 
-    def shuffled(self, batches: int) -> list[tuple[Tensor, Recall | None]]:
-        """Cut the steps into random batches. Each has its rows of the flattened [T, N] steps, and their `Recall`."""
+    def shuffled(self, batches: int) -> list[tuple[Tensor, RecurrentState | None]]:
+        """Cut the steps into random batches. Each has its rows of the flattened [T, N] steps, and their state."""
         if self.state is None:
             return [(rows, None) for rows in torch.rand_like(self.reward.flatten()).argsort().chunk(batches)]
         rows = torch.arange(self.action.numel(), device=self.action.device).view_as(self.action)
         groups = torch.rand_like(self.reward[0]).argsort().chunk(batches)
-        return [(rows[:, envs].flatten(), Recall(self.state[0, envs], self.reset[:, envs])) for envs in groups]
+        return [(rows[:, envs].flatten(), RecurrentState(self.state[0, envs], self.reset[:, envs])) for envs in groups]
 
     def _before_bootstrap(self, steps: Tensor) -> Tensor:
         """[T, N, size] -> [(slots + 1) * N, size]: the row of the step that led to each of `bootstrap_obs`."""

@@ -50,7 +50,7 @@ class Transition(WithExtras, _Fields):
         return cls(action, reward, terminal, reset, obs, info.get("final_obs", obs), valid)
 
 
-class Recall(NamedTuple):
+class RecurrentState(NamedTuple):
     """Tells a recurrent network what came before its batch.
 
     With `reset`, the batch is T steps of B envs, flattened from [T, B]. Without, it is one step, and `state` is

@@ -13,7 +13,7 @@ from envs.protocol import DeviceEnv, Step
 from rl.device.distributed import ALONE, Ranks
 from rl.errors import EnvError, wrapping_env_errors
 from rl.storage.spaces import Spaces
-from rl.storage.transition import Recall, Transition, require_device
+from rl.storage.transition import RecurrentState, Transition, require_device
 from rl.training.episodes import EpisodeStatistics
 from rl.training.finite import FiniteCheck
 from rl.training.masks import ActionMasks
@@ -47,7 +47,7 @@ class Collector:
         self.spaces = Spaces.of(env)._replace(masked=self.masks is not None)
         # A recurrent network's state as it was when `obs` came, and as acting overwrites it.
         self._states = torch.zeros(2, env.num_envs, state_size, device=env.device)
-        self.recall = Recall(self._states[1]) if state_size else None
+        self.recall = RecurrentState(self._states[1]) if state_size else None
         self.steps = torch.zeros((), dtype=torch.int64, device=env.device)  # Of all ranks.
         self.statistics = EpisodeStatistics(env)
         self.has_lives = False

@@ -2,7 +2,7 @@
 
 import torch
 
-from envs._tally import Tally
+from envs._tally import EpisodeReturns
 from envs.protocol import DeviceEnv, Step
 from rl.device.metrics import Means
 
@@ -11,7 +11,7 @@ _TAGS = ("episode/return", "episode/length")
 
 class EpisodeStatistics:
     def __init__(self, env: DeviceEnv) -> None:
-        self.tally = Tally(env.num_envs, env.device)
+        self.tally = EpisodeReturns(env.num_envs, env.device)
         self.overall = Means(_TAGS, env.device)
         self._successes = Means(["successes"], env.device)  # In each step that had `is_success`.
         self._has_successes = False

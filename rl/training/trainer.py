@@ -17,7 +17,7 @@ from rl.device.distributed import ALONE, Ranks
 from rl.device.graph import EAGER_CALLS, Graphed
 from rl.device.kernels import chosen_kernels
 from rl.device.metrics import Means, drain
-from rl.device.ownership import Owner
+from rl.device.ownership import RngScope
 from rl.device.seeds import default_generator, derive_seed, restore_host_states, seed_generators, storable_host_states
 from rl.errors import UserError
 from rl.networks.acting import Policy
@@ -43,7 +43,7 @@ class Trainer:
 
     def __init__(self, config: Config, env: DeviceEnv, ranks: Ranks = ALONE) -> None:
         self.config, self.env, self.device, self.ranks = config, env, env.device, ranks
-        self._owner = Owner(self.device)
+        self._owner = RngScope(self.device)
         self.activate()
         seed_generators(self._seed("first episodes"), self.device)
         self.collector = collector = Collector(
@@ -169,7 +169,7 @@ class Trainer:
         self._require_finite({tag: math.isfinite(value) for tag, value in learned.items()})
         for replay in self.replays.values():
             replay.raise_if_faulted()
-        for topic, concern in self._concerns().items() if learned and self.ranks.leads else ():
+        for topic, concern in self.diagnostics().items() if learned and self.ranks.leads else ():
             if topic not in self._warned:
                 self._warned.add(topic)
                 _log.warning(concern)
@@ -253,8 +253,8 @@ class Trainer:
         # An earlier graph would go on using the optimizer's old tensors.
         self._graphed = self._new_graph()
 
-    def _concerns(self) -> dict[str, str]:
-        concerns = self.agent._concerns()
+    def diagnostics(self) -> dict[str, str]:
+        concerns = self.agent.diagnostics()
         if self.collector.masks and self.collector.masks.were_broken():
             title = type(self.agent).__qualname__
             concerns["masks"] = f"{title}.act chose an action that the env forbids. Make it heed context.action_mask."

@@ -7,7 +7,7 @@ import pytest
 
 from benchmarks import machine_code
 from envs.atari import BuildError, _nvrtc
-from tests.learning.helpers import LONG
+from tests.helpers import LONG
 from tests.ptx.stand_in import architecture_of, compiled, translation_of
 
 pytestmark = pytest.mark.ptx

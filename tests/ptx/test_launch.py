@@ -16,7 +16,7 @@ from envs.atari import AtariEnv, BuildError, _cuda, _starts, _tuning
 from envs.atari._parity import compare
 from envs.atari._roms import find_rom
 from envs.atari._setup import Settings, Setup
-from tests.learning.helpers import LONG, long
+from tests.helpers import LONG, long
 from tests.ptx.own_process import in_own_process, planted
 from tests.ptx.stand_in import driver, translation_of
 

@@ -9,8 +9,8 @@ import pytest
 from envs.atari import AtariEnv, _profile, _translation
 from envs.atari._cartridges import CARTRIDGES
 from envs.atari._programs import PROFILER
-from tests.atari import cartridges, programs
-from tests.learning.helpers import LONG
+from tests.envs.atari import cartridges, programs
+from tests.helpers import LONG
 from tests.ptx.own_process import in_own_process, planted
 from tests.ptx.stand_in import driver
 

@@ -12,9 +12,9 @@ from rl.cli import evaluate
 from rl.config.compose import group_options
 from rl.device.graph import EAGER_CALLS
 from rl.device.memory import release_memory
-from rl.training.evaluate import Play
+from rl.evaluation.play import Play
 from rl.training.trainer import Trainer
-from tests.learning.helpers import ROOT, curve, long, make_trainer, run_here, small, warmed_up
+from tests.helpers import ROOT, curve, long, make_trainer, run_here, small, warmed_up
 from tests.rehearsal import observer
 
 pytestmark = pytest.mark.gpu

@@ -6,7 +6,7 @@ import sys
 import pytest
 import torch
 
-from tests.learning.helpers import LONG, ROOT
+from tests.helpers import LONG, ROOT
 
 pytestmark = [pytest.mark.gpu, pytest.mark.rehearsal, pytest.mark.smoke]
 

@@ -15,7 +15,7 @@ from rl.cli.settings import load_config
 from rl.networks import noise, spectral
 from rl.runs.run_dir import RunDir
 from rl.runs.sweep_dir import SweepDir
-from tests.learning.helpers import run_here, saved_weights, start_training
+from tests.helpers import run_here, saved_weights, start_training
 from tests.stored import write
 
 

@@ -1,0 +1,1 @@
+"""Playing a policy for a score."""

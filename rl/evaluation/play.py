@@ -1,0 +1,236 @@
+"""Score a policy on whole episodes."""
+
+import logging
+import math
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+import torch
+from gymnasium.vector import VectorEnv
+from PIL import Image
+
+from envs._layers import title_of
+from envs._streams import PrivateStream
+from envs.observations import map_obs
+from envs.protocol import Step
+from rl.config.sections import LearnerConfig
+from rl.device.graph import Graphed
+from rl.device.kernels import chosen_kernels
+from rl.device.seeds import RandomStreams, default_generator, derive_seed
+from rl.errors import wrapping_env_errors
+from rl.evaluation.scoreboard import Scoreboard
+from rl.maths.digits import format_score
+from rl.networks.acting import Policy
+from rl.storage.transition import Transition
+from rl.training.finite import FiniteCheck, may_mend_observations
+from rl.training.masks import ActionMasks
+
+# Asking whether all games are over makes the host wait for the device.
+_STEPS_BETWEEN_LOOKS = 32
+_DEFAULT_LEARNER = LearnerConfig(
+    cuda_graph=True, compile=False, tf32=None, bf16=False, deterministic=False, overlap=False
+)
+
+_log = logging.getLogger(__name__)
+
+
+@dataclass
+class Evaluation:
+    returns: list[float]  # Raw scores of whole games.
+    clip: list[Image.Image]  # The start of the first env's first episode, one image a step.
+    truncated: int = 0  # How many of the games a limit cut short.
+    success_rate: float | None = None  # If the env gives `is_success`.
+    tasks: dict[str, "Evaluation"] = field(default_factory=dict)  # Each one's own, if the env has several.
+
+    @property
+    def mean(self) -> float:
+        return float(np.mean(self.returns))
+
+    @property
+    def margin(self) -> float | None:
+        """Half the width of the mean's 95% confidence interval, by Student's t. One episode gives none."""
+        count = len(self.returns)
+        if count < 2:
+            return None
+        # With t = sqrt(df) * tan(angle), the t density is proportional to cos(angle) ** (df - 1).
+        edges = np.linspace(0, math.pi / 2, 100_001)
+        mass = np.cumsum(np.cos((edges[:-1] + edges[1:]) / 2) ** (count - 2))
+        t = math.sqrt(count - 1) * math.tan(np.interp(0.95 * mass[-1], mass, edges[1:]))
+        return t * float(np.std(np.subtract(self.returns, self.returns[0]), ddof=1)) / math.sqrt(count)
+
+    def __str__(self) -> str:
+        if (margin := self.margin) is None:
+            text = f"{format_score(self.mean)} in 1 episode"
+        else:
+            mean, half = (format_score(each, beside=margin) for each in (self.mean, margin))
+            text = f"{mean} +/- {half} (95% confidence) over {len(self.returns)} episodes"
+        if self.truncated:
+            text += f", {self.truncated} cut short by a time limit"
+        return text if self.success_rate is None else f"{text}, success rate {self.success_rate:.1%}"
+
+
+def evaluate(
+    policy: Policy, env: VectorEnv[Any, Any, Any], *, should_stop: Callable[[], bool] = lambda: False, **options: Any
+) -> Evaluation | None:
+    """Return the result of `Play(policy, env, **options)`, or None if told to stop."""
+    return Play(policy, env, **options).finish(should_stop)
+
+
+class Play:
+    """An evaluation under way: `episodes` of each task in `env`, which gives tensors and resets in the same step.
+
+    It has a CUDA stream and random streams of its own, so other work can be queued between calls of `advance`, and
+    runs beside it. Between those calls the global generators and the policy are as they were.
+    """
+
+    def __init__(
+        self,
+        policy: Policy,
+        env: Any,
+        *,
+        episodes: int,
+        epsilon: float,
+        seed: int,
+        noise: bool = False,
+        action_masks: bool = True,
+        clip_steps: int = 0,
+        max_episode_steps: int | None = None,
+        learner: LearnerConfig = _DEFAULT_LEARNER,
+    ) -> None:
+        self.env, self._policy, self._learner = env, policy, learner
+        self.result: Evaluation | None = None
+        self.steps = 0  # Vector steps queued so far.
+        self._device, self._title = torch.device(getattr(env, "device", "cpu")), title_of(env)
+        self._tasks = getattr(env, "tasks", ())
+        self._stream = PrivateStream(self._device)
+        self._random = RandomStreams(derive_seed(seed, "evaluation actions"), self._device)
+        self._recurrent_state: torch.Tensor | None = None
+        is_capturable = getattr(env, "capturable", False)
+        self._steps_between_looks = _STEPS_BETWEEN_LOOKS if is_capturable else 1
+        has_graph = is_capturable and learner.cuda_graph and self._device.type == "cuda"
+        self._graphed = Graphed(self._device, "evaluation") if has_graph else None
+        self._clip: list[Image.Image] = []
+        self._screens: list[torch.Tensor] = []  # Of the clip, and still on the device.
+        self._clip_steps = clip_steps if env.render_mode == "rgb_array" else 0
+        self._is_strict = not may_mend_observations(policy)
+        self._stream.fork()
+        with self._playing():
+            shape = {"games": episodes, "tasks": len(self._tasks) or 1}
+            self._board = Scoreboard(env.num_envs, self._device, limit=max_episode_steps, **shape)
+            with wrapping_env_errors(self._title):
+                obs, info = env.reset(seed=derive_seed(seed, "evaluation envs"))
+                self._masks = ActionMasks.of(env, obs, info) if action_masks else None
+            self._obs = map_obs(torch.clone, obs)
+            self._finite = FiniteCheck(self._title, self._obs, self._device)
+        self._acting: dict[str, Any] = {"epsilon": epsilon, "generator": default_generator(self._device)}
+        if noise:
+            self._acting["noise"] = True
+        if self._masks:
+            self._acting["mask"] = self._masks.present
+
+    def advance(self) -> None:
+        """Wait for the steps queued so far. Set `result` if all games are over, and otherwise queue a few more."""
+        with self._playing():
+            if self.steps and self._look():
+                self.result = self._summarize()
+                return
+            for _ in range(self._steps_between_looks):
+                if self.steps < self._clip_steps:
+                    self._screens.append(self._screen())
+                if self._graphed:
+                    self._graphed(self.step)
+                else:
+                    self.step()
+                self.steps += 1
+
+    def finish(self, should_stop: Callable[[], bool] = lambda: False) -> Evaluation | None:
+        """Play to the end. Returns None if told to stop."""
+        try:
+            while self.result is None and not should_stop():
+                self.advance()
+        finally:
+            self.abandon()
+        return self.result
+
+    def abandon(self) -> None:
+        """Make later work on the current stream wait for the queued steps, which use the env and the policy."""
+        self._stream.join()
+
+    def step(self) -> None:
+        """Like an iteration of training, this neither reads from the device nor moves its state."""
+        self._finite.note(self._obs)
+        actions = self._policy.act(self._obs, **self._acting)
+        with wrapping_env_errors(self._title):
+            step = Step(*self.env.step(actions))
+            if self._masks:
+                self._masks.advance(actions, step)
+        if self._policy._state_size:
+            self._policy.forget(Transition.of(actions, step).reset)
+        map_obs(torch.Tensor.copy_, self._obs, step.obs)
+        self._board.add(step)
+
+    @contextmanager
+    def _playing(self) -> Iterator[None]:
+        policy = self._policy
+        was_training, carried, policy._carried = policy.training, policy._carried, self._recurrent_state
+        if was_training:
+            policy.eval()
+        try:
+            with self._stream.current(), self._random.in_use(), chosen_kernels(self._learner, self._device):
+                yield
+        finally:
+            self._recurrent_state, policy._carried = policy._carried, carried
+            if was_training:
+                policy.train()
+
+    def _look(self) -> bool:
+        """Wait for the device, and return whether all games are over."""
+        is_over, is_stuck, first_is_over = self._board.progress()
+        self._clip += [Image.fromarray(np.asarray(screen.cpu())).quantize() for screen in self._screens]
+        self._screens.clear()
+        if first_is_over:
+            self._clip_steps = 0
+        self._require_sound()
+        if is_stuck and not is_over:
+            self._restart()
+        return is_over
+
+    def _summarize(self) -> Evaluation:
+        board = self._board
+        envs, scores, truncated, abandoned, successes = board.games()
+        if abandoned.any():
+            _log.warning(
+                "%d of %d games had not ended after %s steps, and are scored as they stood. Set "
+                "eval.max_episode_steps, or give the env a limit of its own.",
+                *(abandoned.sum(), len(scores), f"{board.limit:,}"),
+            )
+        success_rate = float(successes.mean()) if board.has_successes else None
+        result = Evaluation(scores.tolist(), self._clip[: board.first_game_steps()], int(truncated.sum()), success_rate)
+        for number, task in enumerate(self._tasks):
+            own = envs // (self.env.num_envs // len(self._tasks)) == number
+            result.tasks[task] = Evaluation(scores[own].tolist(), [], int(truncated[own].sum()))
+        return result
+
+    def _restart(self) -> None:
+        with wrapping_env_errors(self._title):
+            obs, info = self.env.reset()
+            if self._masks:
+                self._masks.begin(obs, info)
+        map_obs(torch.Tensor.copy_, self._obs, obs)
+        self._policy.forget(torch.ones(self.env.num_envs, dtype=torch.bool, device=self._device))
+        self._board.restart()
+
+    def _screen(self) -> torch.Tensor:
+        with wrapping_env_errors(self._title):
+            screen = self.env.render()[0]
+            return screen.clone() if isinstance(screen, torch.Tensor) else torch.from_numpy(np.array(screen))
+
+    def _require_sound(self) -> None:
+        if self._masks:
+            self._masks.require_actions()
+        self._finite.require_rewards(self._board.scores)
+        if self._is_strict:
+            self._finite.raise_if_noted()

@@ -1,0 +1,61 @@
+"""TensorBoard events."""
+
+import dataclasses
+import os
+import time
+from pathlib import Path
+from typing import Any
+
+from PIL import Image
+from tensorboard.compat.proto.event_pb2 import Event, SessionLog
+from tensorboard.compat.proto.summary_pb2 import Summary
+from tensorboard.summary.writer.record_writer import RecordWriter
+from torch.utils.tensorboard.summary import hparams
+
+from rl.config.schema import flatten
+from rl.config.sections import Config
+from rl.files import writing
+from rl.loggers.clips import encode_gif
+
+
+class TensorBoardLogger:
+    """Carries a run's curves on from `step`, and hides what an earlier process logged after that.
+
+    Unlike `SummaryWriter` it writes at once, with no thread: a kill loses nothing, and a full disk is a plain error.
+    """
+
+    def __init__(self, directory: Path, *, step: int) -> None:
+        # TensorBoard reads the files in the order of their names, which a clock would not guarantee.
+        number = len(list(directory.glob("events.out.tfevents.*")))
+        with writing():
+            self._records = RecordWriter((directory / f"events.out.tfevents.{number:06d}.{os.getpid()}").open("ab"))
+        self._write(file_version="brain.Event:2")
+        # TensorBoard purges nothing at the first start that it meets, so a new run marks its start too.
+        self._write(step=step + 1, session_log=SessionLog(status=SessionLog.START))
+
+    def add_scalars(self, scalars: dict[str, float], step: int) -> None:
+        values = [Summary.Value(tag=tag, simple_value=value) for tag, value in scalars.items()]
+        self._write(step=step, summary=Summary(value=values))
+
+    def add_config(self, config: Config) -> None:
+        settings = {
+            key: value if isinstance(value, int | float | str) else str(value)
+            for key, value in flatten(dataclasses.asdict(config)).items()
+        }
+        # Given the summary of an experiment, TensorBoard shows only the columns of the first run that has one.
+        _experiment, start, _end = hparams(settings, {})
+        self._write(summary=start)
+
+    def add_clip(self, tag: str, clip: list[Image.Image], step: int) -> None:
+        width, height = clip[0].size
+        image = Summary.Image(height=height, width=width, colorspace=3, encoded_image_string=encode_gif(clip))
+        self._write(step=step, summary=Summary(value=[Summary.Value(tag=tag, image=image)]))
+
+    def close(self) -> None:
+        with writing():
+            self._records.close()
+
+    def _write(self, **fields: Any) -> None:
+        with writing():
+            self._records.write(Event(wall_time=time.time(), **fields).SerializeToString())
+            self._records.flush()

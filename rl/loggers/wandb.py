@@ -1,0 +1,58 @@
+"""Send a run's scalars to Weights & Biases."""
+
+import dataclasses
+import importlib.util
+import inspect
+import uuid
+from pathlib import Path
+from typing import Any
+
+from rl.config.sections import Config
+from rl.errors import UserError, suggest
+from rl.files import write_atomically, writing
+
+
+def require_wandb(arguments: dict[str, Any]) -> None:
+    if not importlib.util.find_spec("wandb"):
+        raise UserError('log.wandb needs the wandb extra: pip install "resident-rl[wandb]".')
+    import wandb
+
+    known = inspect.signature(wandb.init).parameters
+    for name in arguments.keys() - known.keys():
+        raise UserError(f"log.wandb.{name} is not an argument of wandb.init. {suggest(name, known)}")
+
+
+class WandbRun:
+    """A resumed run goes on under the same id. Its steps may go back, so they are a metric and not wandb's `step`."""
+
+    def __init__(self, config: Config, directory: Path) -> None:
+        import wandb
+
+        id_file = directory / "wandb" / "id.txt"
+        if not id_file.exists():
+            with writing():
+                id_file.parent.mkdir(exist_ok=True)
+                write_atomically(id_file, uuid.uuid4().hex[:12].encode())
+        ours: dict[str, Any] = {
+            "id": id_file.read_text(),
+            "name": directory.resolve().name,
+            "dir": directory,
+            "resume": "allow",
+        }
+        # Several runs may share the process, and its console.
+        ours |= {"reinit": "create_new", "settings": {"console": "off"}}
+        theirs = dict(config.log.wandb)
+        settings = dataclasses.asdict(config) | theirs.pop("config", {})
+        arguments: dict[str, Any] = ours | theirs | {"config": settings, "allow_val_change": True}
+        try:
+            self._run = wandb.init(**arguments)
+        except (wandb.Error, ValueError) as error:
+            advice = "Run `wandb login`, or set log.wandb.mode=offline"
+            raise UserError(f"Weights & Biases did not start: {str(error).rstrip('.')}. {advice}.") from error
+        self._run.define_metric("*", step_metric="step")
+
+    def add_scalars(self, scalars: dict[str, float], step: int) -> None:
+        self._run.log({**scalars, "step": step})
+
+    def close(self, *, failed: bool) -> None:
+        self._run.finish(exit_code=int(failed))

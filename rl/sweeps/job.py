@@ -1,0 +1,111 @@
+"""One job of a sweep, which is an ordinary run."""
+
+import dataclasses
+import logging
+import traceback
+
+import torch
+from hydra.core.hydra_config import HydraConfig
+
+from rl.cli.settings import SWEEP_GROUPS, key_of
+from rl.cli.train import OnStart, train
+from rl.config.sections import Config
+from rl.device.memory import release_memory
+from rl.errors import EnvError, NoMemoryError, UserError
+from rl.runs.run_dir import RunDir
+from rl.runs.signals import stop_requests
+from rl.runs.sweep_dir import SweepDir
+from rl.runs.wiring import thread_count
+from rl.sweeps.identity import Job, can_hold, name_jobs
+from rl.sweeps.launch import Launch
+from rl.training.trainer import Trainer
+
+_log = logging.getLogger(__name__)
+
+
+class JobError(UserError):
+    """A job failed or was stopped. This holds nothing of the run, whose memory the next job needs."""
+
+
+class NoRoomYet(Exception):
+    """A job has not begun, and may fit once another has ended."""
+
+
+def run_hydras_job(launch: Launch) -> float | None:
+    hydra = HydraConfig.get()
+    arguments = [each for each in hydra.overrides.task if key_of(each) not in SWEEP_GROUPS]
+    return run_job(launch, Job.of(arguments, has_gpu=launch.has_gpu), number=hydra.job.num)
+
+
+def run_job(
+    launch: Launch, job: Job, *, number: int, on_start: OnStart = lambda _: None, may_wait: bool = False
+) -> float | None:
+    """Begin, resume or skip one run, and return its evaluation score for a sweeper to tune on.
+
+    may_wait: if memory is too short to begin, raise `NoRoomYet`.
+    """
+    has_begun = False
+
+    def begin(trainer: Trainer) -> None:
+        nonlocal has_begun
+        has_begun = True
+        on_start(trainer)
+
+    sweep = SweepDir(launch.directory)
+    with stop_requests(also=launch.is_called_off) as requests:
+        if requests.should_stop():
+            raise JobError("The sweep was stopped.")
+        directory = _directory_of(job, launch, sweep)
+        if (summary := directory.read_summary()) and (
+            summary["steps"] >= job.config.total_steps or "ended_early" in summary
+        ):
+            _log.info("Skipping %s, which has finished", directory.path.name)
+            return summary["eval_return"]
+        directory.write_failure(None)
+        result, failure, must_wait = None, None, False
+        try:
+            with sweep.slot(otherwise=number) as slot:
+                config = _placed(job.config, directory, slot=slot, jobs_at_once=launch.jobs_at_once)
+                result = train(config, in_a_sweep=begin)
+        except (UserError, EnvError, OSError) as error:
+            failure, must_wait = str(error), may_wait and not has_begun and isinstance(error, NoMemoryError)
+        except Exception as error:
+            _log.error("%s", traceback.format_exc().rstrip())
+            failure = f"{type(error).__name__}: {error}"
+        release_memory()
+    if must_wait:
+        raise NoRoomYet
+    if failure:
+        _log.error("%s failed: %s", directory.path.name, failure)
+        directory.write_failure(failure)
+    if result is None:
+        raise JobError(f"{directory.path.name}: {failure or 'stopped'}")
+    return result["eval_return"]
+
+
+def _directory_of(job: Job, launch: Launch, sweep: SweepDir) -> RunDir:
+    """A sweeper may choose jobs as it goes, and settings may be edited while a job waits."""
+    name = launch.names.get(job.digest)
+    if name is None or not can_hold(RunDir(sweep.path / name), job):
+        (name,) = name_jobs(sweep, [job])
+        sweep.plan([name])
+    return RunDir(sweep.path / name)
+
+
+def _placed(config: Config, directory: RunDir, *, slot: int, jobs_at_once: int) -> Config:
+    path, is_begun = str(directory.path), directory.config.exists()
+    masks = directory.read_config()["agent"]["action_masks"] if is_begun else config.agent.action_masks
+    return dataclasses.replace(
+        config,
+        agent=dataclasses.replace(config.agent, action_masks=masks),
+        threads=thread_count(config, processes=jobs_at_once),
+        device=_device(config, slot),
+        run_dir=None if is_begun else path,
+        resume=path if is_begun else None,
+    )
+
+
+def _device(config: Config, slot: int) -> str:
+    """Spread the jobs that run at once over the GPUs."""
+    count = torch.cuda.device_count() if config.device in ("auto", "cuda") and torch.cuda.is_available() else 0
+    return f"cuda:{slot % count}" if count > 1 else config.device

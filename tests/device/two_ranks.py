@@ -1,0 +1,85 @@
+"""Run under torchrun: two ranks must agree with each other, and with one process that is given both their batches."""
+
+import copy
+import sys
+
+import torch
+
+from envs.observations import map_obs
+from rl.agents.parts import load_state, shared_tensors, state_of
+from rl.cli.settings import load_config
+from rl.config.compose import build_config
+from rl.device.distributed import Ranks
+from rl.runs.wiring import make_env, set_up_device
+from rl.storage.replay import Batch
+from rl.training.trainer import Trainer
+from tests.agents.own_agents import OwnOptimizer
+from tests.helpers import same_weights, small, warmed_up
+
+
+def check_own_optimizer(ranks, device):
+    config = build_config({"agent": OwnOptimizer, "env": "cartpole", "learner.cuda_graph": False})
+    trainer = Trainer(config, make_env(config, device, num_envs=2), ranks)
+    before = trainer.weights()
+    for tensor in shared_tensors(warmed_up(trainer, 5).agent):
+        assert torch.equal(*ranks.concatenate(tensor[None]))
+    assert not same_weights(before, trainer.weights())
+
+
+def check_pictures(ranks, device):
+    config = load_config([*small("drq+hadamax", "env.exact_resets=true", env="atari"), "learner.cuda_graph=false"])
+    trainer = warmed_up(Trainer(config, make_env(config, device, num_envs=2), ranks), 3)
+    for tensor in shared_tensors(trainer.agent):
+        assert torch.equal(*ranks.concatenate(tensor[None]))
+    assert all(param.grad.any() for param in trainer.policy.body.encoder.trunk.parameters())
+
+
+def check(ranks, device, arguments):
+    config = load_config([*arguments, "learner.cuda_graph=false"])
+    ours = Trainer(config, make_env(config, device, num_envs=2), ranks)
+    draws = ranks.concatenate(torch.rand(1, 3, device=device))
+    whole = Trainer(config, make_env(config, device, num_envs=4))
+    agent, other = warmed_up(ours, 30).agent, whole.agent
+    assert ours.steps == ours.collector.steps == warmed_up(whole, 30).steps
+    assert agent.updater.count == other.updater.count
+
+    def differs(tensor):
+        return not torch.equal(*ranks.concatenate(tensor[None]))
+
+    assert not any(differs(tensor) for tensor in shared_tensors(agent))
+    assert differs(ours.collector.obs) and not torch.equal(*draws)
+    counted = ranks.concatenate(ours.collector.statistics.overall.totals[None]).sum(dim=0)
+    report = ours.report()
+    assert report.episodes == counted[-1] and report.scalars["episode/return"] == counted[0] / counted[-1]
+
+    load_state(other, copy.deepcopy(state_of(agent)))
+    ours.collect()
+    whole.collector.steps.copy_(ours.collector.steps)
+    if ours.replays:
+        own = agent.replay.sample(4, importance_exponent=0.5)
+        both = Batch(*map_obs(ranks.concatenate, tuple(own)))._with(**map_obs(ranks.concatenate, vars(own)))
+        agent.replay.sample, other.replay.sample = lambda *_, **__: own, lambda *_, **__: both
+    else:
+        both = map_obs(lambda x: ranks.concatenate(x.movedim(1, 0)).movedim(0, 1), agent.rollout.tensors())
+        map_obs(torch.Tensor.copy_, other.rollout.tensors(), both)
+    before = ours.weights()
+    agent.learn()
+    other.learn()
+    torch.testing.assert_close(*([param.grad for param in each.policy.parameters()] for each in (agent, other)))
+    torch.testing.assert_close(ours.weights(), whole.weights())
+    assert any(not torch.equal(before[name], tensor) for name, tensor in ours.weights().items())
+
+
+if __name__ == "__main__":
+    ranks = Ranks.from_environment()
+    device = set_up_device(load_config([f"device={sys.argv[1]}", "threads=1"]), ranks)
+    with ranks.joined(device, timeout_seconds=60):
+        for arguments in (["dqn"], ["rainbow", "agent.noisy=false"], ["a2c", "agent.normalize_advantages=true"]):
+            check(ranks, device, small(*arguments))
+        check(ranks, device, small("mellow"))
+        check(ranks, device, small("qrdqn+hadamax", env="masked"))
+        for agent in ("ppo+lstm", "pqn+lstm"):
+            check(ranks, device, small(agent, "agent.batches=1", "agent.epochs=1", env="masked"))
+        check_pictures(ranks, device)
+        check_own_optimizer(ranks, device)
+    print("checked", flush=True)

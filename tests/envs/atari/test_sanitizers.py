@@ -1,0 +1,29 @@
+import os
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+from envs.atari import _host
+from envs.atari._cartridges import CARTRIDGES
+from tests.helpers import LONG, long
+
+
+@pytest.mark.parametrize(
+    "options", [pytest.param(_host.NATIVE, id="native"), pytest.param([], id="portable", marks=long)]
+)
+def test_random_roms_and_snapshots_run_clean_under_the_sanitizers(options):
+    runtime = _host._run([*_host._compiler(), "-print-file-name=libasan.so"]).strip()
+    if not Path(runtime).is_absolute():
+        pytest.skip("the compiler has no libasan.so")
+    result = subprocess.run(
+        [sys.executable, "-m", "tests.envs.atari.fuzz", "3", ",".join(CARTRIDGES) if LONG else "E0", *options],
+        env={**os.environ, "LD_PRELOAD": runtime, "ASAN_OPTIONS": "detect_leaks=0"},
+        cwd=Path(__file__).parents[3],
+        capture_output=True,
+        text=True,
+        timeout=900,
+    )
+    assert "27 ROMs ran clean" in result.stdout, result.stderr[-4000:]
+    assert "heap-buffer-overflow" in result.stderr
