@@ -11,7 +11,8 @@ import tempfile
 from typing import NamedTuple
 
 from benchmarks.timing import row
-from envs.atari import AtariEnv, _nvrtc, _translation, game_id
+from envs.atari import AtariEnv, game_id
+from envs.atari.runtime import cubins, translations
 
 
 class Counts(NamedTuple):
@@ -39,8 +40,8 @@ def main() -> None:
     print("| Game | Machine instructions | Reads of shared memory's base | Barriers at branches |\n|---|---|---|---|")
     for game in arguments.games:
         env = AtariEnv(game, exact_resets=True, translate=False, num_threads=1)
-        program = _translation.translate(env._setup, env.device, threads=1)
-        row(game, *(f"{each:,}" for each in count(_nvrtc.compile_for(arguments.architecture, program).cubin)))
+        program = translations.translate(env._setup, env.device, threads=1)
+        row(game, *(f"{each:,}" for each in count(cubins.compile_for(arguments.architecture, program).cubin)))
 
 
 if __name__ == "__main__":

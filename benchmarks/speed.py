@@ -6,7 +6,7 @@ It needs `pip install ".[bench]"` and an idle machine.
 import argparse
 from pathlib import Path
 
-from envs._machine import usable_cores
+from envs.device.machine import usable_cores
 from rl.cli import share_cores
 
 PARTS = ["peers", "scaling", "games", "baselines", "rainbow", "overlap", "replay"]

@@ -12,9 +12,9 @@ from stable_baselines3.common.env_util import make_atari_env
 from stable_baselines3.common.vec_env import DummyVecEnv, SubprocVecEnv, VecEnv, VecFrameStack
 
 from benchmarks.timing import Work, rates, row, spread
-from envs._machine import usable_cores
 from envs.adapters import to_sb3
 from envs.atari import make_env
+from envs.device.machine import usable_cores
 
 GAME, ENVS = "Seaquest", 8
 # The usual 4 epochs of minibatches of 256. Rollouts are short, to fit many rounds: the work per step is the same.

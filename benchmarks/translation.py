@@ -9,9 +9,10 @@ import numpy as np
 import torch
 
 from benchmarks.timing import row
-from envs.atari import AtariEnv, _host, _nvrtc, _profile, _translation, game_id, game_ids
-from envs.atari._layout import Phase
-from envs.atari._programs import PROFILER, Program
+from envs.atari import AtariEnv, game_id, game_ids
+from envs.atari.kernel.layout import Phase
+from envs.atari.kernel.programs import PROFILER, Program
+from envs.atari.runtime import cubins, host_backend, profiling, translations
 
 ENVS, STEPS, SAMPLE_EVERY = 4, 5000, 25
 
@@ -20,7 +21,7 @@ def interpreted_share(env: AtariEnv, program: Program) -> float:
     """Play far longer than the profile does, with other actions. Skipped passes of a timer's poll do not count."""
     consoles, random = env._consoles, np.random.default_rng(1)
     starts = {"pool_states": env._pool.states, "pool_screens": env._pool.screens}
-    interpreted, sampled = _profile.blank_notes(consoles), _profile.blank_notes(consoles)
+    interpreted, sampled = profiling.blank_notes(consoles), profiling.blank_notes(consoles)
     env.reset(seed=1)
     for step in range(STEPS):
         if step % 3 == 0:
@@ -28,20 +29,20 @@ def interpreted_share(env: AtariEnv, program: Program) -> float:
         # Only the profiler counts every instruction, and it is slow, so it plays a sample of the steps.
         consoles.program, notes = (program, interpreted) if step % SAMPLE_EVERY else (PROFILER, sampled)
         consoles.run(Phase.PLAY | Phase.COPY_START, len(env._pool.states), actions=actions, profile=notes, **starts)
-    return _profile.merge(interpreted)["count"].sum() / (SAMPLE_EVERY - 1) / _profile.merge(sampled)["count"].sum()
+    return profiling.merge(interpreted)["count"].sum() / (SAMPLE_EVERY - 1) / profiling.merge(sampled)["count"].sum()
 
 
 def measure(game: str, *, nvrtc: bool) -> list[float]:
     """Return the interpreter's share, and the seconds from the ROM to machine code for each compiler."""
     env = AtariEnv(game, ENVS, color_mode="ram", translate=False, num_threads=1)
     began = time.perf_counter()
-    program = _translation.translate(env._setup, env.device, threads=1)
+    program = translations.translate(env._setup, env.device, threads=1)
     translated = time.perf_counter()
-    _host.host_kernel().load(program)
+    host_backend.host_kernel().load(program)
     seconds = [time.perf_counter() - began]
     if nvrtc:
         compiling = time.perf_counter()
-        _nvrtc.compile_for(90, program, ["--no-cache"] if _nvrtc.version() >= (12, 9) else [])
+        cubins.compile_for(90, program, ["--no-cache"] if cubins.version() >= (12, 9) else [])
         seconds.append(translated - began + time.perf_counter() - compiling)
     return [interpreted_share(env, program), *seconds]
 
@@ -62,7 +63,7 @@ def main() -> None:
     print("|---" * len(titles) + "|")
     with tempfile.TemporaryDirectory() as empty:
         os.environ["RESIDENT_RL_CACHE"] = arguments.cache or empty
-        _host.host_kernel().load(PROFILER)  # It serves every game.
+        host_backend.host_kernel().load(PROFILER)  # It serves every game.
         results = []
         for game in arguments.games:
             results.append(measure(game, nvrtc=arguments.nvrtc))

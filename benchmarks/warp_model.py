@@ -15,10 +15,11 @@ import networkx
 import numpy as np
 import torch
 
-from envs.atari import AtariEnv, _host, _translation, game_id
-from envs.atari._cuda import WARP
-from envs.atari._layout import Phase
-from envs.atari._programs import Program
+from envs.atari import AtariEnv, game_id
+from envs.atari.kernel.layout import Phase
+from envs.atari.kernel.programs import Program
+from envs.atari.runtime import host_backend, translations
+from envs.atari.runtime.cuda_backend import WARP
 from tests.ptx.assemble import Kernel, machine
 from tests.ptx.stand_in import ARCHITECTURES, driver
 
@@ -49,7 +50,7 @@ def block_table(kernel: Kernel) -> np.ndarray:
 @functools.cache
 def model() -> ctypes.CDLL:
     source = {"model.cpp": Path(__file__).with_suffix(".cpp").read_text()}
-    return ctypes.CDLL(str(_host.build("model.cpp", ["-O2", "-shared", "-fPIC", "-Wall", "-Werror"], source)))
+    return ctypes.CDLL(str(host_backend.build("model.cpp", ["-O2", "-shared", "-fPIC", "-Wall", "-Werror"], source)))
 
 
 def issued_by_last_launch(warps: int) -> collections.Counter[str]:
@@ -110,7 +111,7 @@ def main() -> None:
         env = AtariEnv(game, arguments.envs, warmup_steps=WARMUP_STEPS, translate=False, num_threads=1)
         env.reset(seed=0)
         shapes = [
-            (_translation.translate(env._setup, env.device, threads=1), 1),
+            (translations.translate(env._setup, env.device, threads=1), 1),
             *[(None, WARP)] * arguments.interpreter,
         ]
         counts = [count(env, device, *shape) for shape in shapes]

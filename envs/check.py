@@ -10,8 +10,8 @@ import torch
 from gymnasium.spaces import Discrete
 from torch import Tensor
 
-from envs._masks import FINAL_KEY, KEY
-from envs._trace import Trace
+from envs.bridge.worker.masks import FINAL_KEY, KEY
+from envs.device.trace import Trace
 from envs.observations import leaves, map_obs, require_supported, zeros
 from envs.protocol import DeviceEnv
 

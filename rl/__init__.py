@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any
 import envs
 
 _place = next(iter(getattr(envs, "__path__", ())), str(envs.__file__))
-if not Path(_place, "atari/games.toml").exists():
+if not Path(_place, "atari/games/games.toml").exists():
     raise ImportError(f"{_place} hides Resident RL's package `envs`. Rename it, or move it into a package of your own.")
 
 _HOMES = {

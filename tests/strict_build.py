@@ -7,10 +7,12 @@ from pathlib import Path
 
 import numpy as np
 
-from envs.atari import _build, _host, _translator
-from envs.atari._layout import SITES, Site
-from envs.atari._programs import PROFILER, Program
-from envs.atari._roms import find_rom
+from envs.atari import translator
+from envs.atari.games.roms import find_rom
+from envs.atari.kernel.layout import SITES, Site
+from envs.atari.kernel.programs import PROFILER, Program
+from envs.atari.runtime import host_backend
+from envs.native import cache
 
 WARNINGS = ["-Wall", "-Wextra", "-Werror"]
 TARGETS = [[], ["-march=haswell"], ["-march=icelake-server"]] if platform.machine() == "x86_64" else [[]]
@@ -18,16 +20,16 @@ TARGETS = [[], ["-march=haswell"], ["-march=icelake-server"]] if platform.machin
 
 def check(main, target, files):
     with tempfile.TemporaryDirectory() as folder:
-        for name, text in (_build.sources() | files).items():
+        for name, text in (cache.sources() | files).items():
             Path(folder, name).write_text(text)
-        command = [*_host._compiler(), *_host.OPTIONS, *WARNINGS, *target, "-fsyntax-only", main]
+        command = [*host_backend._compiler(), *host_backend.OPTIONS, *WARNINGS, *target, "-fsyntax-only", main]
         subprocess.run(command, cwd=folder, check=True)
 
 
 if __name__ == "__main__":
     for target in TARGETS:
         check("host.cpp", target, {})
-    pong = _translator.translate(find_rom("pong", None).image, "2K", np.zeros(SITES, np.dtype(Site)), 1)
+    pong = translator.translate(find_rom("pong", None).image, "2K", np.zeros(SITES, np.dtype(Site)), 1)
     for program in (PROFILER, Program("pong", pong)):
         check("library.cpp", [], program.files)
     print(f"The kernel has no warnings for {len(TARGETS)} instruction sets, nor has a translated ROM")

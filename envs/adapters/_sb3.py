@@ -11,7 +11,7 @@ from stable_baselines3.common.monitor import Monitor
 from stable_baselines3.common.vec_env.base_vec_env import VecEnv, VecEnvIndices, VecEnvObs, VecEnvStepReturn
 from torch import Tensor
 
-from envs._tally import EpisodeReturns
+from envs._episode_returns import EpisodeReturns
 from envs.observations import Obs, map_obs
 from envs.protocol import DeviceEnv, Step
 

@@ -15,18 +15,18 @@ from gymnasium.vector.utils import batch_space
 from torch import Tensor
 
 from envs import _ids
-from envs._machine import free_host_memory
 from envs._reset_mask import FIRST_RESET
-from envs.atari import _snapshots
-from envs.atari._engine import Engine
-from envs.atari._games import ACTION_NAMES
-from envs.atari._layout import Fault, Phase, Variable
-from envs.atari._picture import palette
-from envs.atari._programs import Program
 from envs.atari._resets import mask_of, seeds_of
-from envs.atari._roms import Rules, find_rom
-from envs.atari._setup import Settings, Setup, check_choice, check_count
-from envs.atari._starts import ENDLESS_START, build_pool, probes_as_pal
+from envs.atari.games.roms import Rules, find_rom
+from envs.atari.games.screen import palette
+from envs.atari.games.setup import Settings, Setup, check_choice, check_count
+from envs.atari.games.table import ACTION_NAMES
+from envs.atari.kernel.layout import Fault, Phase, Variable
+from envs.atari.kernel.programs import Program
+from envs.atari.runtime import snapshots
+from envs.atari.runtime.engine import Engine
+from envs.atari.runtime.starts import ENDLESS_START, build_pool, probes_as_pal
+from envs.device.machine import free_host_memory
 from envs.protocol import DeviceEnv, Step
 
 
@@ -188,16 +188,16 @@ class AtariEnv(DeviceEnv):
             raise ValueError("An env that observes RAM paints nothing. Make it with render_mode='rgb_array'.")
         return self._colours[self._consoles.screen().int()]
 
-    def snapshot(self, indices: _snapshots.Indices = None) -> dict[str, Tensor]:
+    def snapshot(self, indices: snapshots.Indices = None) -> dict[str, Tensor]:
         """Return a copy of the envs `indices`, or of all."""
         self._check_started()
-        return _snapshots.take(self._consoles, indices)
+        return snapshots.take(self._consoles, indices)
 
-    def restore(self, snapshot: Mapping[str, Tensor], indices: _snapshots.Indices = None) -> Tensor:
+    def restore(self, snapshot: Mapping[str, Tensor], indices: snapshots.Indices = None) -> Tensor:
         """Put a snapshot's envs into the slots `indices`, or into all, and return every env's observation."""
         if indices is not None:
             self._check_started()
-        _snapshots.put(self._consoles, snapshot, indices)
+        snapshots.put(self._consoles, snapshot, indices)
         self._started = True
         return self._obs()
 
@@ -316,7 +316,7 @@ class AtariEnv(DeviceEnv):
             kept.append((self.snapshot(rows), rows))
             self.step(torch.from_numpy(actions).to(self.device))
         for snapshot, rows in kept:
-            _snapshots.put(self._consoles, snapshot, rows)
+            snapshots.put(self._consoles, snapshot, rows)
 
     def _checked(self, name: str, actions: Any) -> Tensor:
         if not isinstance(actions, Tensor):

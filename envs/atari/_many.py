@@ -10,12 +10,12 @@ import torch
 from gymnasium.vector.utils import batch_space
 from torch import Tensor
 
-from envs._streams import Branches
-from envs.atari import _snapshots
 from envs.atari._env import AtariEnv, _repeated
-from envs.atari._layout import Phase
 from envs.atari._resets import mask_of, seeds_of
-from envs.atari._setup import check_count
+from envs.atari.games.setup import check_count
+from envs.atari.kernel.layout import Phase
+from envs.atari.runtime import snapshots
+from envs.device.streams import Branches
 
 _SHARED = (
     *("action_names", "frameskip", "frame_stack", "repeat_prob", "render_mode", "metadata"),
@@ -82,29 +82,29 @@ class ManyGames(AtariEnv):
         height = max(screen.shape[1] for screen in screens)
         return torch.cat([torch.nn.functional.pad(each, (0, 0, 0, 0, 0, height - each.shape[1])) for each in screens])
 
-    def snapshot(self, indices: _snapshots.Indices = None) -> dict[str, Tensor]:
+    def snapshot(self, indices: snapshots.Indices = None) -> dict[str, Tensor]:
         """Envs of one game give an ordinary snapshot. Otherwise there is one for each game, under keys such as
         `0/states`, and `0/places` says which of the envs it holds."""
-        rows = _snapshots.rows_of(indices, self.num_envs)
+        rows = snapshots.rows_of(indices, self.num_envs)
         groups = [(self._blocks[number], places, rows[places] % self._size) for number, places in self._groups(rows)]
         if len(groups) <= 1:
             return groups[0][0].snapshot(groups[0][2]) if groups else self._blocks[0].snapshot(rows)
         parts = [block.snapshot(own) | {"places": places} for block, places, own in groups]
         return {f"{number}/{name}": tensor for number, part in enumerate(parts) for name, tensor in part.items()}
 
-    def restore(self, snapshot: Mapping[str, Tensor], indices: _snapshots.Indices = None) -> Tensor:
+    def restore(self, snapshot: Mapping[str, Tensor], indices: snapshots.Indices = None) -> Tensor:
         if indices is not None:
             self._check_started()
-        rows, puts = _snapshots.rows_of(indices, self.num_envs), []
+        rows, puts = snapshots.rows_of(indices, self.num_envs), []
         for part, slots in _parts_and_slots(snapshot, rows):
             for number, places in self._groups(slots):
                 is_one = isinstance(part, Mapping) and len(part.get("states", ())) == 1
-                own = part if is_one or len(places) == len(slots) else _snapshots.select(part, places, len(slots))
+                own = part if is_one or len(places) == len(slots) else snapshots.select(part, places, len(slots))
                 puts.append((self._blocks[number], own, slots[places] % self._size))
         for block, own, slots in puts:
-            _snapshots.check(block._consoles, own, slots)
+            snapshots.check(block._consoles, own, slots)
         for block, own, slots in puts:
-            _snapshots.put(block._consoles, own, slots)
+            snapshots.put(block._consoles, own, slots)
             block._started = True
         return self._obs()
 

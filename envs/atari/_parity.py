@@ -8,9 +8,9 @@ import numpy as np
 import torch
 
 from envs.atari._env import AtariEnv
-from envs.atari._games import ACTION_NAMES
-from envs.atari._layout import STATE_FIELDS, Phase
-from envs.atari._script import input_bits
+from envs.atari.games.script import input_bits
+from envs.atari.games.table import ACTION_NAMES
+from envs.atari.kernel.layout import STATE_FIELDS, Phase
 
 
 class Mismatch(AssertionError):

@@ -6,10 +6,10 @@ from typing import Any, Literal
 from gymnasium.vector import VectorEnv
 from torch import Tensor
 
-from envs._tally import EpisodeReturns
+from envs._episode_returns import EpisodeReturns
 from envs.atari._env import AtariEnv
 from envs.atari._resets import mask_of
-from envs.atari._snapshots import Indices, rows_of
+from envs.atari.runtime.snapshots import Indices, rows_of
 from envs.observations import Obs
 from envs.protocol import DeviceEnv, Step
 from envs.wrappers import ClipReward, LifeLossTerminates, Wrapper

@@ -2,7 +2,7 @@
 
 import gymnasium
 
-from envs.atari._games import game_ids
+from envs.atari.games.table import game_ids
 
 
 def register_games() -> None:

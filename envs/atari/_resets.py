@@ -10,7 +10,7 @@ import torch
 from torch import Tensor
 
 from envs._reset_mask import envs_to_reset, other_options
-from envs.atari._setup import check_count
+from envs.atari.games.setup import check_count
 
 
 def seeds_of(seed: Any, count: int) -> list[int]:

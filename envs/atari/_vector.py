@@ -12,8 +12,8 @@ from torch import Tensor
 
 from envs.atari._env import AtariEnv, _repeated
 from envs.atari._resets import mask_of
-from envs.atari._setup import check_choice
-from envs.atari._snapshots import Indices, rows_of
+from envs.atari.games.setup import check_choice
+from envs.atari.runtime.snapshots import Indices, rows_of
 from envs.protocol import Step
 
 # What to write in place of the arguments of ale-py and EnvPool.

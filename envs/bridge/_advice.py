@@ -8,9 +8,9 @@ import gymnasium
 from gymnasium.vector import VectorEnv, VectorRewardWrapper
 from gymnasium.wrappers import NormalizeReward, vector
 
-from envs._layers import all_layers, layers
-from envs._making import EnvFactory
-from envs._outermost import is_recorder
+from envs.bridge.worker.episode_info import is_recorder
+from envs.bridge.worker.factory import EnvFactory
+from envs.bridge.worker.layers import all_layers, layers
 from envs.protocol import DeviceEnv
 
 _CHANGE_REWARDS = (gymnasium.RewardWrapper, VectorRewardWrapper, NormalizeReward, vector.NormalizeReward)

@@ -12,11 +12,11 @@ from gymnasium.spaces import Box, Discrete, MultiBinary, MultiDiscrete, Space
 from gymnasium.vector.utils import batch_space
 from torch import Tensor
 
-from envs._masks import KEY
-from envs._outermost import Ending
-from envs._wrapper_state import State
 from envs.bridge._arrays import Column, wait_for
 from envs.bridge._masks import MaskColumn
+from envs.bridge.worker.episode_info import Ending
+from envs.bridge.worker.masks import KEY
+from envs.bridge.worker.wrapper_state import State
 from envs.observations import Obs, leaves, map_obs, require_supported
 from envs.protocol import DeviceEnv
 

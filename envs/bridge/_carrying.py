@@ -5,8 +5,8 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from envs._layers import layers
 from envs.bridge._base import Bridge
+from envs.bridge.worker.layers import layers
 
 Learned = list[dict[str, Tensor]]
 

@@ -7,8 +7,8 @@ import torch
 from gymnasium.spaces import Discrete, MultiBinary, MultiDiscrete, Space
 from torch import Tensor
 
-from envs._masks import as_rows
 from envs.bridge._arrays import HOST_VALUES, Column, as_tensor
+from envs.bridge.worker.masks import as_rows
 
 _REMEDY = "Mend it, or set agent.action_masks=false."
 

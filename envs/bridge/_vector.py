@@ -9,15 +9,15 @@ from gymnasium.error import ResetNeeded
 from gymnasium.vector import AutoresetMode
 from torch import Tensor
 
-from envs._layers import all_layers, layers, switch_off_checks, title_of
-from envs._masks import FINAL_KEY, KEY, mask_among, mask_method
-from envs._outermost import is_recorder
 from envs._reset_mask import FIRST_RESET, RESET_MASK, envs_to_reset
-from envs._seeding import is_envpool, pool_maker, repeatable_entropy, seed_extras
-from envs._spelling import explaining_old_api, require_reset_result
-from envs._wrapper_state import State, WrapperState
 from envs.bridge._arrays import as_numpy
 from envs.bridge._base import ALL, Bridge
+from envs.bridge.worker.episode_info import is_recorder
+from envs.bridge.worker.hints import explaining_old_api, require_reset_result
+from envs.bridge.worker.layers import all_layers, layers, switch_off_checks, title_of
+from envs.bridge.worker.masks import FINAL_KEY, KEY, mask_among, mask_method
+from envs.bridge.worker.seeding import is_envpool, pool_maker, repeatable_entropy, seed_extras
+from envs.bridge.worker.wrapper_state import State, WrapperState
 from envs.observations import Obs
 from envs.protocol import DeviceEnv, Step
 

@@ -14,9 +14,9 @@ import torch
 from gymnasium.vector import AsyncVectorEnv, AutoresetMode
 from torch import Tensor
 
-from envs._making import EnvFactory
-from envs._wrapper_state import State
 from envs.bridge._vector import VectorBridge
+from envs.bridge.worker.factory import EnvFactory
+from envs.bridge.worker.wrapper_state import State
 from envs.observations import Obs
 from envs.protocol import Step
 

@@ -15,7 +15,7 @@ from typing import Annotated, Any, NamedTuple
 import torch
 from torch import Tensor
 
-from envs._streams import Branches
+from envs.device.streams import Branches
 from envs.observations import Obs
 from rl.agents.augmentation import Augmentation, AugmentationSettings
 from rl.agents.base import Agent

@@ -16,7 +16,7 @@ import torch
 from torch import Tensor
 from torch.overrides import TorchFunctionMode
 
-from envs._trace import Trace, transfer_by
+from envs.device.trace import Trace, transfer_by
 
 _ROOT = Path(__file__).parents[2]
 _OURS = (f"{_ROOT / 'rl'}/", f"{_ROOT / 'envs'}/")

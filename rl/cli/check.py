@@ -14,9 +14,10 @@ import numpy as np
 import torch
 from ale_py.vector_env import AtariVectorEnv
 
-from envs._streams import Branches
-from envs.atari import AtariEnv, BuildError, _nvrtc, _translation, _tuning
+from envs.atari import AtariEnv, BuildError
 from envs.atari._parity import compare
+from envs.atari.runtime import cubins, translations, tuning
+from envs.device.streams import Branches
 from rl.cli.settings import load_config, parse_overrides
 from rl.device.graph import EAGER_CALLS
 from rl.errors import UserError
@@ -98,7 +99,7 @@ class Check:
         if self._on_gpu:
             card = torch.cuda.get_device_properties(self._device)
             yield f"{card.name}, sm_{card.major}{card.minor}, {card.total_memory / 1e9:.0f} GB"
-            yield f"CUDA {torch.version.cuda} in torch, NVRTC {'.'.join(map(str, _nvrtc.version()))}"
+            yield f"CUDA {torch.version.cuda} in torch, NVRTC {'.'.join(map(str, cubins.version()))}"
 
     def _frames(self) -> Iterator[str]:
         for game in _GAME_OF_EACH_CARTRIDGE:
@@ -115,8 +116,8 @@ class Check:
         theirs.reset(seed=0)
         expected = [theirs.step(actions)[0][:, -1] for actions in plan]
         theirs.close()
-        for shape in (_tuning.TRANSLATED, *(_tuning.WIDTHS if self._on_gpu else [1])):
-            engine = {"translate": shape == _tuning.TRANSLATED, "consoles_per_warp": shape or 1}
+        for shape in (tuning.TRANSLATED, *(tuning.WIDTHS if self._on_gpu else [1])):
+            engine = {"translate": shape == tuning.TRANSLATED, "consoles_per_warp": shape or 1}
             ours = self._env(game, count, repeat_prob=0, max_noop_steps=0, exact_resets=True, **engine)
             if ours.translated != engine["translate"]:
                 raise RuntimeError(f"{game} could not be translated; the warning above says why.")
@@ -208,7 +209,7 @@ class Check:
         if self._on_gpu:
             setup, pool = env._setup, env._pool
             del env
-            seconds = _tuning.time_shapes(setup, count, pool, _translation.find(setup, self._device))
+            seconds = tuning.time_shapes(setup, count, pool, translations.find(setup, self._device))
             for shape, each in seconds.items():
                 yield f"  without observations, {self._name(shape)}: {count / each:,.0f} frames/s"
 
@@ -220,7 +221,7 @@ class Check:
         return self._calls_per_second(lambda: env.step(env.sample_actions())) * env.num_envs * env.frameskip
 
     def _name(self, shape: int) -> str:
-        if shape == _tuning.TRANSLATED:
+        if shape == tuning.TRANSLATED:
             return "translated"
         return f"interpreted, {shape} to a warp" if self._on_gpu else "interpreted"
 
@@ -262,7 +263,7 @@ def _iterate_often(trainer: Trainer) -> None:
 
 
 def _shape_of(env: AtariEnv) -> int:
-    return _tuning.TRANSLATED if env.translated else env._consoles.width
+    return tuning.TRANSLATED if env.translated else env._consoles.width
 
 
 def _version(package: str) -> str:

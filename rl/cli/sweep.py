@@ -20,7 +20,7 @@ from hydra.errors import HydraException
 from omegaconf import DictConfig
 from omegaconf.errors import OmegaConfBaseException
 
-from envs._machine import allotted_cores
+from envs.device.machine import allotted_cores
 from rl.cli.settings import SWEEP_GROUPS, key_of, load_config, parse_overrides
 from rl.config.compose import group_options
 from rl.config.yaml_file import as_written

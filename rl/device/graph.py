@@ -8,7 +8,7 @@ from pathlib import Path
 
 import torch
 
-from envs._streams import PrivateStream
+from envs.device.streams import PrivateStream
 from rl.errors import UserError
 
 # Enough calls for every lazy allocation, compilation and choice of kernel to have happened.

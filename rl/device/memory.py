@@ -6,7 +6,7 @@ import platform
 
 import torch
 
-from envs._machine import free_host_memory
+from envs.device.machine import free_host_memory
 from rl.errors import NoMemoryError
 
 

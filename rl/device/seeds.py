@@ -10,7 +10,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from envs._seeding import seed_host_generators
+from envs.bridge.worker.seeding import seed_host_generators
 
 
 def derive_seed(seed: int, purpose: str) -> int:

@@ -12,8 +12,8 @@ import torch
 from gymnasium.vector import VectorEnv
 from PIL import Image
 
-from envs._layers import title_of
-from envs._streams import PrivateStream
+from envs.bridge.worker.layers import title_of
+from envs.device.streams import PrivateStream
 from envs.observations import map_obs
 from envs.protocol import Step
 from rl.config.sections import LearnerConfig

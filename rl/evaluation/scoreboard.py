@@ -4,7 +4,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from envs._tally import EpisodeReturns
+from envs._episode_returns import EpisodeReturns
 from envs.protocol import Step
 
 

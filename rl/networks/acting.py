@@ -6,7 +6,7 @@ from functools import cached_property
 import torch
 from torch import Tensor, nn
 
-from envs._masks import as_rows, mask_among
+from envs.bridge.worker.masks import as_rows, mask_among
 from envs.observations import Obs, leaves
 from rl.maths.masks import mask_scores
 from rl.networks.lstm import LSTMCore

@@ -10,7 +10,7 @@ from typing import Any
 
 import torch
 
-from envs._layers import title_of
+from envs.bridge.worker.layers import title_of
 from envs.protocol import DeviceEnv
 from rl.agents.base import Agent
 from rl.config.compose import build_config

@@ -12,13 +12,13 @@ from zlib import crc32
 import gymnasium
 import torch
 
-from envs._machine import usable_cores
-from envs._making import wrapped
 from envs._names import resolve, split_file_name
 from envs.atari import AtariEnv, BuildError, game_id
-from envs.atari._roms import find_rom
+from envs.atari.games.roms import find_rom
 from envs.bridge import from_gymnasium
+from envs.bridge.worker.factory import wrapped
 from envs.cartpole import CartPoleEnv
+from envs.device.machine import usable_cores
 from envs.protocol import DeviceEnv
 from envs.wrappers import FrameStack, ToDevice, Transform
 from rl.config.env_sections import AtariConfig, CartPoleConfig, GymConfig, PythonEnvConfig

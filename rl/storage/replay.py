@@ -15,7 +15,7 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
-from envs._streams import Branches
+from envs.device.streams import Branches
 from envs.observations import Obs, leaves, map_obs, tensor_dtype
 from rl.device.memory import require_memory
 from rl.errors import UserError

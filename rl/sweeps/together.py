@@ -11,7 +11,7 @@ from collections.abc import Callable
 
 import torch
 
-from envs._streams import PrivateStream
+from envs.device.streams import PrivateStream
 from rl.device.memory import free_memory, release_memory
 from rl.runs.signals import stop_requests
 from rl.sweeps.identity import Job

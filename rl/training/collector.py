@@ -6,8 +6,8 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from envs._layers import title_of
 from envs.bridge._carrying import Learned, bridge_of, read_wrappers, write_wrappers
+from envs.bridge.worker.layers import title_of
 from envs.observations import map_obs
 from envs.protocol import DeviceEnv, Step
 from rl.device.distributed import ALONE, Ranks

@@ -2,7 +2,7 @@
 
 import torch
 
-from envs._tally import EpisodeReturns
+from envs._episode_returns import EpisodeReturns
 from envs.protocol import DeviceEnv, Step
 from rl.device.metrics import Means
 

@@ -6,9 +6,9 @@ from typing import Any, Self
 import torch
 from torch import Tensor
 
-from envs._layers import title_of
-from envs._masks import FINAL_KEY, as_rows, mask_among, mask_method
 from envs.bridge._carrying import bridge_of
+from envs.bridge.worker.layers import title_of
+from envs.bridge.worker.masks import FINAL_KEY, as_rows, mask_among, mask_method
 from envs.observations import Obs
 from envs.protocol import Step
 from rl.errors import EnvError

@@ -8,7 +8,7 @@ from functools import partial
 import torch
 from torch import Tensor
 
-from envs._streams import Branches
+from envs.device.streams import Branches
 from rl.agents.base import Agent
 from rl.device.graph import EAGER_CALLS
 from rl.errors import UserError

@@ -5,8 +5,8 @@ from unittest import mock
 
 import pytest
 
-from envs._trace import Trace
 from envs.atari import AtariEnv
+from envs.device.trace import Trace
 from rl.cli import evaluate, gpu_defaults, report
 from rl.cli.settings import load_config
 from rl.config.compose import group_options

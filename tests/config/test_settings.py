@@ -3,7 +3,7 @@ import os
 
 import pytest
 
-from envs._machine import free_host_memory
+from envs.device.machine import free_host_memory
 from rl.cli import train as command
 from rl.cli.settings import load_config
 from rl.config.schema import flatten

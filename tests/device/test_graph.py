@@ -6,7 +6,7 @@ from contextlib import nullcontext
 import pytest
 import torch
 
-from envs._streams import Branches, PrivateStream
+from envs.device.streams import Branches, PrivateStream
 from rl.device.graph import EAGER_CALLS, CaptureError, Graphed
 from rl.errors import UserError
 from rl.runs.wiring import explaining_out_of_memory

@@ -12,7 +12,7 @@ from pathlib import Path
 
 import numpy as np
 
-from envs.atari import _host
+from envs.atari.runtime import host_backend
 
 POISON = 0xA5A5A5A5A5A5A5A5  # In registers that nothing has written.
 # The first slots. The machine fills in the last three.
@@ -40,7 +40,7 @@ def machine():
     here = Path(__file__).parent
     files = {name: (here / name).read_text() for name in ("machine.cpp", "instructions.h", "thread.h")}
     options = ["-std=c++17", "-O1", "-ffp-contract=off", "-fno-strict-aliasing", "-shared", "-fPIC"]
-    path = _host.build("machine.cpp", [*options, "-Wall", "-Wextra", "-Werror"], files, what="the PTX machine")
+    path = host_backend.build("machine.cpp", [*options, "-Wall", "-Wextra", "-Werror"], files, what="the PTX machine")
     library = ctypes.CDLL(str(path))
     library.run.restype, library.handler_of.restype, library.trace_of.restype = c_char_p, c_void_p, c_void_p
     library.trace_of.argtypes = [c_uint64]

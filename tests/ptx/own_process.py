@@ -10,8 +10,8 @@ from unittest import mock
 
 import pytest
 
-from envs.atari import _cuda, _nvrtc, _starts
-from envs.atari._build import sources
+from envs.atari.runtime import cubins, cuda_backend, starts
+from envs.native.cache import sources
 from tests.ptx.stand_in import driver
 
 
@@ -24,7 +24,7 @@ def process():
 
 def prepare():
     driver()
-    _starts._MAX_RESETS = 2
+    starts._MAX_RESETS = 2
 
 
 def run_test(module, name, arguments):
@@ -53,11 +53,11 @@ def planted(file, edits):
     def compiled(architecture, program):
         if (file == "beam_batched.h") != bool(program):
             return unedited(architecture, program)
-        with mock.patch.object(_nvrtc, "sources", lambda: dict(files)):
-            return _nvrtc.compile_for(architecture, program)
+        with mock.patch.object(cubins, "sources", lambda: dict(files)):
+            return cubins.compile_for(architecture, program)
 
     with (
         mock.patch.object(driver(), "compiled", compiled),
-        mock.patch.object(_cuda, "cuda_kernel", functools.cache(_cuda.CudaKernel)),
+        mock.patch.object(cuda_backend, "cuda_kernel", functools.cache(cuda_backend.CudaKernel)),
     ):
         yield

@@ -15,10 +15,11 @@ from unittest import mock
 import torch
 from torch.utils._python_dispatch import TorchDispatchMode
 
-from envs.atari import _build, _cuda, _host, _nvrtc, _operator, _translation
-from envs.atari._layout import BUFFERS
-from envs.atari._roms import find_rom
-from envs.atari._setup import Settings, Setup
+from envs.atari.games.roms import find_rom
+from envs.atari.games.setup import Settings, Setup
+from envs.atari.kernel.layout import BUFFERS
+from envs.atari.runtime import cubins, cuda_backend, host_backend, launch, translations
+from envs.native import cache
 from tests.ptx.assemble import Kernel
 
 # The real bindings look every function up through this one. Python fills in the table.
@@ -40,18 +41,18 @@ CONTEXT, STREAM = 0xC0, 0x5700  # Plus the device's index.
 
 @functools.cache
 def compiled(architecture, program=None):
-    """Return `_nvrtc.compile_for(architecture, program)`, with ptxas's report in its log."""
+    """Return `cubins.compile_for(architecture, program)`, with ptxas's report in its log."""
 
     def make():
-        return pickle.dumps(_nvrtc.compile_for(architecture, program, ["--ptxas-options=-v"]))
+        return pickle.dumps(cubins.compile_for(architecture, program, ["--ptxas-options=-v"]))
 
-    name, key = _nvrtc._entry(architecture, program)
-    return pickle.loads(_build.cached(f"{name}.pickle", key, make, doing="Compiling for a test").read_bytes())
+    name, key = cubins._entry(architecture, program)
+    return pickle.loads(cache.cached(f"{name}.pickle", key, make, doing="Compiling for a test").read_bytes())
 
 
 def translation_of(game):
     """Return a game's program, profiled on the CPU."""
-    return _translation.translate(Setup(find_rom(game, None), Settings()), torch.device("cpu"), threads=1)
+    return translations.translate(Setup(find_rom(game, None), Settings()), torch.device("cpu"), threads=1)
 
 
 def api(*argument_types):
@@ -79,7 +80,9 @@ class Driver(TorchDispatchMode):
         self._look_up = ctypes.CFUNCTYPE(c_void_p, c_char_p)(
             lambda name: ctypes.cast(self._callbacks.get(name), c_void_p).value
         )
-        path = _host.build("libcuda.cpp", ["-shared", "-fPIC", "-Wl,-soname,libcuda.so.1"], {"libcuda.cpp": LIBCUDA})
+        path = host_backend.build(
+            "libcuda.cpp", ["-shared", "-fPIC", "-Wl,-soname,libcuda.so.1"], {"libcuda.cpp": LIBCUDA}
+        )
         library = ctypes.CDLL(str(path), ctypes.RTLD_GLOBAL)
         c_void_p.in_dll(library, "look_up").value = ctypes.cast(self._look_up, c_void_p).value
 
@@ -92,8 +95,8 @@ class Driver(TorchDispatchMode):
             return SimpleNamespace(cuda_stream=STREAM + device.index + self.stream_offset)
 
         with (
-            mock.patch.object(_operator, "kernel_for", lambda _: _cuda.cuda_kernel(index)),
-            mock.patch.object(_nvrtc, "cubin_for", self._cubin_for),
+            mock.patch.object(launch, "kernel_for", lambda _: cuda_backend.cuda_kernel(index)),
+            mock.patch.object(cubins, "cubin_for", self._cubin_for),
             mock.patch.object(torch.cuda, "current_stream", current_stream),
             self,
         ):
@@ -107,7 +110,7 @@ class Driver(TorchDispatchMode):
                 assert not self.contexts, "a pushed context was not popped"
 
     def __torch_dispatch__(self, operator, types, args=(), kwargs=None):
-        if operator is _operator.launch:
+        if operator is launch.launch:
             named = zip(BUFFERS, args[0], strict=True)
             self.buffers = [(each.data_ptr(), each.nbytes, name not in READ_ONLY) for name, each in named]
         return operator(*args, **(kwargs or {}))

@@ -6,7 +6,8 @@ import sys
 import pytest
 
 from benchmarks import machine_code
-from envs.atari import BuildError, _nvrtc
+from envs.atari import BuildError
+from envs.atari.runtime import cubins
 from tests.helpers import LONG
 from tests.ptx.stand_in import architecture_of, compiled, translation_of
 
@@ -37,21 +38,21 @@ def test_a_build_for_another_architecture_or_compiler_is_not_reused(tmp_path, mo
     built = []
 
     def compile_for(architecture, program):
-        built.append((architecture, _nvrtc.version()))
-        return _nvrtc.Compiled(repr(built[-1]).encode(), "", "")
+        built.append((architecture, cubins.version()))
+        return cubins.Compiled(repr(built[-1]).encode(), "", "")
 
     monkeypatch.setenv("RESIDENT_RL_CACHE", str(tmp_path))
-    monkeypatch.setattr(_nvrtc, "compile_for", compile_for)
+    monkeypatch.setattr(cubins, "compile_for", compile_for)
     for version in [(12, 8), (13, 0), (12, 8)]:
-        monkeypatch.setattr(_nvrtc, "version", lambda version=version: version)
+        monkeypatch.setattr(cubins, "version", lambda version=version: version)
         for architecture in (86, 90, 86):
-            assert _nvrtc.cubin_for(architecture) == repr((architecture, version)).encode()
+            assert cubins.cubin_for(architecture) == repr((architecture, version)).encode()
     assert len(built) == 4
 
 
 def test_a_gpu_that_is_too_old_for_nvrtc():
     with pytest.raises(BuildError, match=r"sm_20.*torch for an older CUDA"):
-        _nvrtc.compile_for(20)
+        cubins.compile_for(20)
 
 
 def test_a_gpu_that_is_newer_than_nvrtc_gets_ptx_for_the_nearest_older_one(tmp_path, monkeypatch):
@@ -59,8 +60,8 @@ def test_a_gpu_that_is_newer_than_nvrtc_gets_ptx_for_the_nearest_older_one(tmp_p
 
     monkeypatch.setenv("RESIDENT_RL_CACHE", str(tmp_path))
     monkeypatch.setattr(nvrtc, "nvrtcGetSupportedArchs", lambda: (0, [75, 90, 100, 120]))
-    monkeypatch.setattr(_nvrtc, "sources", lambda: {"device.cu": 'extern "C" __global__ void nothing() {}'})
-    image = _nvrtc.cubin_for(103)
+    monkeypatch.setattr(cubins, "sources", lambda: {"device.cu": 'extern "C" __global__ void nothing() {}'})
+    image = cubins.cubin_for(103)
     assert b".target sm_100\n" in image and b".entry nothing" in image and image.index(b"\0") == len(image) - 1
 
 
@@ -72,7 +73,7 @@ def test_missing_bindings_or_a_missing_library(monkeypatch):
 
     monkeypatch.setattr(nvrtc, "nvrtcVersion", not_found)
     with pytest.raises(BuildError, match=r"libnvrtc.*pip install cuda-bindings nvidia-cuda-nvrtc"):
-        _nvrtc.version()
+        cubins.version()
     monkeypatch.setitem(sys.modules, "cuda.bindings", None)
     with pytest.raises(BuildError, match="pip install cuda-bindings"):
-        _nvrtc.version()
+        cubins.version()

@@ -12,10 +12,11 @@ from unittest import mock
 import pytest
 import torch
 
-from envs.atari import AtariEnv, BuildError, _cuda, _starts, _tuning
+from envs.atari import AtariEnv, BuildError
 from envs.atari._parity import compare
-from envs.atari._roms import find_rom
-from envs.atari._setup import Settings, Setup
+from envs.atari.games.roms import find_rom
+from envs.atari.games.setup import Settings, Setup
+from envs.atari.runtime import cuda_backend, starts, tuning
 from tests.helpers import LONG, long
 from tests.ptx.own_process import in_own_process, planted
 from tests.ptx.stand_in import driver, translation_of
@@ -94,9 +95,9 @@ def test_several_games_write_into_one_result_and_serve_as_on_the_cpu():
 @in_own_process
 def test_starts_that_are_played_side_by_side_equal_the_cpus():
     setup, cpu = Setup(find_rom("pong", None), Settings()), torch.device("cpu")
-    expected = _starts._play_starts(setup, cpu, 1, None, 4)
+    expected = starts._play_starts(setup, cpu, 1, None, 4)
     with driver().as_device(1):
-        found = _starts._play_starts(setup, cpu, 4, None, 4)
+        found = starts._play_starts(setup, cpu, 4, None, 4)
     assert torch.equal(found.states, expected.states) and torch.equal(found.screens, expected.screens)
 
 
@@ -123,16 +124,16 @@ def test_an_action_out_of_range_is_flagged_and_played_as_noop():
 def test_launch_shapes_are_timed_once_and_the_best_is_remembered():
     env, program = AtariEnv("pong", 3, color_mode="ram"), translation_of("pong")
     launches = len(driver().launches)
-    with driver().as_device(1), mock.patch.object(_tuning, "_SPREAD_FRAMES", 4):
-        assert list(_tuning.time_shapes(env._setup, 3, env._pool, program)) == [_tuning.TRANSLATED, 1, 2, 4]
+    with driver().as_device(1), mock.patch.object(tuning, "_SPREAD_FRAMES", 4):
+        assert list(tuning.time_shapes(env._setup, 3, env._pool, program)) == [tuning.TRANSLATED, 1, 2, 4]
     assert {"program_kernel", "play_kernel"} <= {kernel.name for kernel in driver().launches[launches:]}
     with (
         tempfile.TemporaryDirectory() as cache,
         mock.patch.dict(os.environ, RESIDENT_RL_CACHE=cache),
-        mock.patch.object(_tuning, "time_shapes", side_effect=[{1: 3, 2: 1, 4: 2}, {1: 1, 2: 2}, {0: 1, 2: 2}]),
+        mock.patch.object(tuning, "time_shapes", side_effect=[{1: 3, 2: 1, 4: 2}, {1: 1, 2: 2}, {0: 1, 2: 2}]),
     ):
         asked = [(None, "A"), (None, "A"), (None, "B"), (program, "A")]
-        assert [_tuning.best_shape(env._setup, 3, env._pool, *each) for each in asked] == [2, 2, 1, 0]
+        assert [tuning.best_shape(env._setup, 3, env._pool, *each) for each in asked] == [2, 2, 1, 0]
 
 
 @in_own_process
@@ -142,9 +143,9 @@ def test_a_driver_that_is_too_old_and_a_full_gpu():
             mock.patch.object(driver(), "version", 11080),
             pytest.raises(BuildError, match=r"11\.8.*Update the driver"),
         ):
-            _cuda.CudaKernel(0)
+            cuda_backend.CudaKernel(0)
         with mock.patch.object(driver(), "out_of_memory", True), pytest.raises(torch.OutOfMemoryError, match="fewer"):
-            _cuda.CudaKernel(0)
+            cuda_backend.CudaKernel(0)
 
 
 @pytest.mark.parametrize(
@@ -163,7 +164,7 @@ def test_a_planted_wrong_argument_is_caught(plant, caught):
     env = AtariEnv("pong", 2, translate=False, num_threads=2)
     env.reset(seed=0)
     with driver().as_device(0):
-        kernel = _cuda.cuda_kernel(0)
+        kernel = cuda_backend.cuda_kernel(0)
     launch, call = kernel.launch, kernel._call
 
     def wrong_launch(batch, program):

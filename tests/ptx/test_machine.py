@@ -6,7 +6,7 @@ from unittest import mock
 import numpy as np
 import pytest
 
-from envs.atari import _nvrtc
+from envs.atari.runtime import cubins
 from tests.ptx.assemble import Kernel
 
 pytestmark = pytest.mark.ptx
@@ -33,8 +33,8 @@ def run():
     head = "constexpr unsigned ALL = ~0u; __shared__ volatile unsigned cells[64];\n"
     form = 'extern "C" __global__ void {}(unsigned* out) {{ const unsigned t = threadIdx.x; {} }}\n'
     source = head + "".join(form.format(*each) for each in BODIES.items())
-    with mock.patch.object(_nvrtc, "sources", lambda: {"device.cu": source}):
-        ptx = _nvrtc.compile_for(75).ptx
+    with mock.patch.object(cubins, "sources", lambda: {"device.cu": source}):
+        ptx = cubins.compile_for(75).ptx
 
     def run(name, *, backwards=False):
         out = np.zeros((2, 64), np.uint32)

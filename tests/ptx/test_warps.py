@@ -6,9 +6,10 @@ The profiler paints as a translated ROM does, and one build of it serves every R
 import numpy as np
 import pytest
 
-from envs.atari import AtariEnv, _profile, _translation
-from envs.atari._cartridges import CARTRIDGES
-from envs.atari._programs import PROFILER
+from envs.atari import AtariEnv
+from envs.atari.games.cartridges import CARTRIDGES
+from envs.atari.kernel.programs import PROFILER
+from envs.atari.runtime import profiling, translations
 from tests.envs.atari import cartridges, programs
 from tests.helpers import LONG
 from tests.ptx.own_process import in_own_process, planted
@@ -22,7 +23,7 @@ def assert_batches_equal_the_cpu(env, steps):
     expected = programs.history(env, steps)
     env.restore(start)
     consoles, run = env._consoles, env._consoles.run
-    consoles.program, notes = PROFILER, _profile.blank_notes(consoles)
+    consoles.program, notes = PROFILER, profiling.blank_notes(consoles)
     consoles.run = lambda *arguments, **inputs: run(*arguments, **inputs, profile=notes)
     with driver().as_device(0):
         programs.assert_same_history(programs.history(env, steps), expected)
@@ -65,10 +66,10 @@ def test_a_translated_random_program_equals_the_cpu_interpreter(tmp_path, kind, 
 @in_own_process
 def test_a_gpu_needs_no_cpu_build_to_profile_and_takes_the_same_notes(tmp_path):
     env = started(tmp_path, programs.random_program("F8", 0)[0], "F8")
-    expected = _profile.profile(env._setup.rom, env.device, 1, steps=2)
+    expected = profiling.profile(env._setup.rom, env.device, 1, steps=2)
     with driver().as_device(0):
-        found = _profile.profile(env._setup.rom, env.device, 1, steps=2)
-        assert _translation.find(env._setup, env.device) is None
+        found = profiling.profile(env._setup.rom, env.device, 1, steps=2)
+        assert translations.find(env._setup, env.device) is None
     assert np.array_equal(found.sites, expected.sites) and found.sites["count"].any()
 
 

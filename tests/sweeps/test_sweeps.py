@@ -10,7 +10,7 @@ import hydra
 import pytest
 from PIL import Image
 
-from envs.atari._build import cached
+from envs.native.cache import cached
 from rl.cli import report, sweep
 from rl.cli.settings import load_config
 from rl.errors import UserError

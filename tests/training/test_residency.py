@@ -7,7 +7,7 @@ import torch
 from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_leaves
 
-from envs._trace import Trace
+from envs.device.trace import Trace
 from rl.training.collector import Collector
 from tests.helpers import EVERY_PAIR, make_trainer, small, warmed_up
 

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from envs.atari._translator.decode import OPCODES
+from envs.atari.translator.decode import OPCODES
 
 VSYNC, VBLANK, WSYNC, COLUBK, HMOVE, CXCLR = 0x00, 0x01, 0x02, 0x09, 0x2A, 0x2C
 # ALE loads a file by its name if it does not know its contents. These rules end the game only at one exact score.

@@ -7,9 +7,10 @@ from pathlib import Path
 import numpy as np
 import torch
 
-from envs.atari import AtariEnv, _host, _operator, _starts
-from envs.atari._cartridges import CARTRIDGES
-from envs.atari._translator.decode import OPCODES
+from envs.atari import AtariEnv
+from envs.atari.games.cartridges import CARTRIDGES
+from envs.atari.runtime import host_backend, launch, starts
+from envs.atari.translator.decode import OPCODES
 from tests.envs.atari.programs import misinformed_program
 
 SANITIZE = ["-O1", "-fno-inline", "-fsanitize=address,undefined,float-cast-overflow", "-fno-sanitize-recover=all"]
@@ -62,8 +63,8 @@ def fuzz(folder, kind, seed, *, translate):
 
 
 def main(rounds, translated_kinds, options):
-    kernel = _host.HostKernel([*SANITIZE, *options])
-    _operator.kernel_for, _starts._MAX_RESETS = lambda device: kernel, 1
+    kernel = host_backend.HostKernel([*SANITIZE, *options])
+    launch.kernel_for, starts._MAX_RESETS = lambda device: kernel, 1
     with tempfile.TemporaryDirectory() as folder:
         for index, kind in enumerate(CARTRIDGES):
             for seed in range(index * rounds, (index + 1) * rounds):

@@ -5,11 +5,12 @@ from contextlib import nullcontext
 import numpy as np
 import torch
 
-from envs.atari import AtariEnv, _profile, _translator
-from envs.atari._cartridges import CARTRIDGES
-from envs.atari._layout import STATE_FIELDS
-from envs.atari._programs import Program
-from envs.atari._translator.decode import OPCODES
+from envs.atari import AtariEnv, translator
+from envs.atari.games.cartridges import CARTRIDGES
+from envs.atari.kernel.layout import STATE_FIELDS
+from envs.atari.kernel.programs import Program
+from envs.atari.runtime import profiling
+from envs.atari.translator.decode import OPCODES
 from tests.envs.atari.cartridges import VBLANK, WSYNC, image, store, sync, wait_lines
 
 JUMPS = {"JMP", "JSR", "RTS", "RTI", "BRK"}
@@ -140,7 +141,7 @@ def make_env(folder, content, kind, count=4, **settings):
 def misinformed_program(env, starts, seed):
     """Translate from a profile that is wrong in places. The interpreter can hand back at each of `starts`."""
     random, setup = np.random.default_rng(seed), env._setup
-    sites, frames = _profile.profile(setup.rom, env.device, 1, steps=5)
+    sites, frames = profiling.profile(setup.rom, env.device, 1, steps=5)
     wrong = random.random(len(sites)) < 0.3
     for name in ("regions", "registers"):
         fewer = sites[name] & random.integers(2**16 if name == "regions" else 2**63, size=len(sites)).astype(
@@ -149,7 +150,7 @@ def misinformed_program(env, starts, seed):
         sites[name] = np.where(wrong & (fewer > 0), fewer, sites[name])
     sites["count"] *= random.choice(np.array([1, 1000], np.uint32), len(sites))  # Half seem busy.
     sites["jumped_to"] |= np.isin(np.arange(len(sites)) % CARTRIDGES[setup.game.cartridge].switched_bytes, starts)
-    return Program("a test", _translator.translate(setup.rom.image, setup.game.cartridge, sites, frames))
+    return Program("a test", translator.translate(setup.rom.image, setup.game.cartridge, sites, frames))
 
 
 def scramble(env, seed, *, share):

@@ -13,8 +13,8 @@ from pathlib import Path
 
 import pytest
 
-from envs.atari import _host
-from envs.atari._translator.decode import OPCODES
+from envs.atari.runtime import host_backend
+from envs.atari.translator.decode import OPCODES
 
 BESIDE_THE_CHECKOUT = Path(__file__).parents[4].glob("*/reference/6502-single-step.jsonl.gz")
 CASES = os.environ.get("CPU_TEST_CASES") or next(BESIDE_THE_CHECKOUT, None)
@@ -24,7 +24,9 @@ N, V, D, Z, C, UNUSED = 0x80, 0x40, 0x08, 0x02, 0x01, 0x30
 @pytest.fixture(scope="module", params=[True, False], ids=["specialised", "general"])
 def run(request):
     files = {"single_step.cpp": Path(__file__).with_name("single_step.cpp").read_text()}
-    step = ctypes.CDLL(str(_host.build("single_step.cpp", [*_host.OPTIONS, "-Wall", "-Wextra", "-Werror"], files))).step
+    step = ctypes.CDLL(
+        str(host_backend.build("single_step.cpp", [*host_backend.OPTIONS, "-Wall", "-Wextra", "-Werror"], files))
+    ).step
     memory = (ctypes.c_uint8 * 65536)()
 
     def run(state):

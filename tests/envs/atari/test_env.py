@@ -9,8 +9,8 @@ import torch
 from gymnasium.wrappers.vector import ArrayConversion, RecordEpisodeStatistics
 
 from envs.atari import AtariEnv, game_id, make_env
-from envs.atari._layout import Input
 from envs.atari._parity import open_ale
+from envs.atari.kernel.layout import Input
 from tests.envs.atari import cartridges
 from tests.envs.atari.cartridges import image, sync, wait_lines
 from tests.helpers import LONG

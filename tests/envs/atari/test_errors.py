@@ -4,8 +4,10 @@ import pytest
 import torch
 from gymnasium.error import ResetNeeded
 
-from envs.atari import AtariEnv, BuildError, _build, _host, make_env
-from envs.atari._roms import find_rom
+from envs.atari import AtariEnv, BuildError, make_env
+from envs.atari.games.roms import find_rom
+from envs.atari.runtime import host_backend
+from envs.native import cache
 from tests.rehearsal import IS_REHEARSAL
 
 
@@ -123,18 +125,18 @@ def test_without_a_compiler_the_error_says_what_to_install(tmp_path, monkeypatch
     monkeypatch.delenv("CXX", raising=False)
     monkeypatch.setenv(variable, value)
     with pytest.raises(BuildError, match=r"apt install g\+\+"):
-        _host.HostKernel()
+        host_backend.HostKernel()
 
 
 def test_the_cache_tells_sources_and_keys_apart_and_keeps_no_failed_build(tmp_path, monkeypatch):
     def fetch(key, content):
-        return _build.cached("thing", [key], lambda: content + b"", doing="Building").read_bytes()
+        return cache.cached("thing", [key], lambda: content + b"", doing="Building").read_bytes()
 
     monkeypatch.setenv("RESIDENT_RL_CACHE", str(tmp_path))
     with pytest.raises(TypeError):
         fetch("a", None)
     assert [fetch("a", b"1"), fetch("a", b"2"), fetch("b", b"3")] == [b"1", b"1", b"3"]
-    monkeypatch.setattr(_build, "sources", lambda: {"cpu.h": "edited"})
+    monkeypatch.setattr(cache, "sources", lambda: {"cpu.h": "edited"})
     assert fetch("a", b"4") == b"4"
 
     (tmp_path / "file").touch()

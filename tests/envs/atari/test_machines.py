@@ -4,28 +4,30 @@ import os
 
 import pytest
 
-from envs import _machine
-from envs.atari import AtariEnv, _build, _host
+from envs.atari import AtariEnv
+from envs.atari.runtime import host_backend
+from envs.device import machine
+from envs.native import cache
 from tests.helpers import ROOT, Forked
 
 
 def test_a_build_that_was_cut_short_or_altered_is_made_again(tmp_path, monkeypatch):
     monkeypatch.setenv("RESIDENT_RL_CACHE", str(tmp_path))
     for damaged in (b"", b"who", b"whale"):
-        _build.cached("thing", [], lambda: b"whole", doing="Building").write_bytes(damaged)
-        assert _build.cached("thing", [], lambda: b"whole", doing="Building").read_bytes() == b"whole"
+        cache.cached("thing", [], lambda: b"whole", doing="Building").write_bytes(damaged)
+        assert cache.cached("thing", [], lambda: b"whole", doing="Building").read_bytes() == b"whole"
 
 
 def test_a_warm_cache_needs_no_compiler_even_on_a_newer_cpu(monkeypatch):
-    _host.host_kernel()
+    host_backend.host_kernel()
     monkeypatch.setenv("PATH", "/nowhere")
-    assert _host.HostKernel()._launch
-    monkeypatch.setattr(_host, "_targets", lambda: [("-march=next-year",), _host.NATIVE])
-    assert _host.host_kernel.__wrapped__()._options[-1] == [*_host.OPTIONS, *_host.NATIVE][-1]
+    assert host_backend.HostKernel()._launch
+    monkeypatch.setattr(host_backend, "_targets", lambda: [("-march=next-year",), host_backend.NATIVE])
+    assert host_backend.host_kernel.__wrapped__()._options[-1] == [*host_backend.OPTIONS, *host_backend.NATIVE][-1]
 
 
 def test_a_child_that_is_forked_after_threads_have_run_steps_its_env(tmp_path):
-    _host.host_kernel()
+    host_backend.host_kernel()
     (tmp_path / "fork.py").write_text(
         "import os, signal, torch\n"
         "from envs.atari import AtariEnv\n"
@@ -59,7 +61,7 @@ def test_the_cores_respect_a_quota_and_openmps_variable(tmp_path, monkeypatch, m
     for name, text in ({"proc/self/cgroup": membership} | {f"sys/fs/cgroup/{k}": v for k, v in files.items()}).items():
         (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
         (tmp_path / name).write_text(text + "\n")
-    assert _machine.usable_cores(root=tmp_path) == cores
+    assert machine.usable_cores(root=tmp_path) == cores
 
 
 def test_an_env_takes_no_more_threads_than_that(monkeypatch):
@@ -71,6 +73,6 @@ def test_an_env_takes_no_more_threads_than_that(monkeypatch):
 def test_without_linuxs_calls_and_files_there_are_cores_and_memory(tmp_path, monkeypatch):
     monkeypatch.delattr(os, "sched_getaffinity")
     monkeypatch.delenv("OMP_NUM_THREADS")
-    assert _machine.usable_cores(root=tmp_path) == os.cpu_count()
-    assert _machine.free_host_memory(tmp_path) >= _machine.free_host_memory() > 0
+    assert machine.usable_cores(root=tmp_path) == os.cpu_count()
+    assert machine.free_host_memory(tmp_path) >= machine.free_host_memory() > 0
     assert AtariEnv("pong", exact_resets=True).reset(seed=0)[0].any()

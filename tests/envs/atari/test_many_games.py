@@ -5,9 +5,10 @@ import copy
 import pytest
 import torch
 
-from envs.atari import AtariEnv, _starts, make_env
-from envs.atari._roms import find_rom
-from envs.atari._setup import Settings, Setup
+from envs.atari import AtariEnv, make_env
+from envs.atari.games.roms import find_rom
+from envs.atari.games.setup import Settings, Setup
+from envs.atari.runtime import starts
 from envs.check import check_env
 from tests.helpers import CPU, LONG
 
@@ -101,8 +102,8 @@ def test_it_meets_the_contract_under_the_training_preset_too():
 # The second has RAM of its own that a reset draws, and the last two start otherwise each time.
 @pytest.mark.parametrize("game", ["pong", "elevator_action", "assault", "berzerk"] + ["adventure", "surround"] * LONG)
 def test_starts_that_are_played_side_by_side_are_those_played_in_turn(game, monkeypatch):
-    setup, known, side_by_side = Setup(find_rom(game, None), Settings()), [], _starts._play_side_by_side
-    monkeypatch.setattr(_starts, "_play_side_by_side", lambda *both: known.append(side_by_side(*both)) or known[-1])
-    in_turn, at_once = (_starts._play_starts(setup, CPU, width, None, 6) for width in (1, 4))
+    setup, known, side_by_side = Setup(find_rom(game, None), Settings()), [], starts._play_side_by_side
+    monkeypatch.setattr(starts, "_play_side_by_side", lambda *both: known.append(side_by_side(*both)) or known[-1])
+    in_turn, at_once = (starts._play_starts(setup, CPU, width, None, 6) for width in (1, 4))
     assert torch.equal(at_once.states, in_turn.states) and torch.equal(at_once.screens, in_turn.screens)
     assert known == [6] or (game not in ("pong", "elevator_action") and known[0] >= 3)

@@ -8,8 +8,9 @@ import pytest
 import torch
 from gymnasium.wrappers import AtariPreprocessing, FrameStackObservation
 
-from envs.atari import AtariEnv, _host, _operator
+from envs.atari import AtariEnv
 from envs.atari._parity import open_ale
+from envs.atari.runtime import host_backend, launch
 from tests.envs.atari import cartridges
 from tests.envs.atari.cartridges import COLUBK, image, store, sync, wait_lines
 
@@ -75,9 +76,11 @@ def test_builds_for_other_processors_give_the_same_bytes(options, monkeypatch, t
 
     expected = play()
     # As on macOS, it has threads of its own.
-    monkeypatch.setattr(_host, "OPTIONS", [option.replace("-fopenmp", "-pthread") for option in _host.OPTIONS])
-    other = _host.HostKernel([*options, "-Wall", "-Wextra", "-Werror"])
-    monkeypatch.setattr(_operator, "kernel_for", lambda device: other)
+    monkeypatch.setattr(
+        host_backend, "OPTIONS", [option.replace("-fopenmp", "-pthread") for option in host_backend.OPTIONS]
+    )
+    other = host_backend.HostKernel([*options, "-Wall", "-Wextra", "-Werror"])
+    monkeypatch.setattr(launch, "kernel_for", lambda device: other)
     assert all(map(torch.equal, play(), expected))
 
 

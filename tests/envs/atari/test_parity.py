@@ -6,8 +6,8 @@ import pytest
 import torch
 
 from envs.atari import AtariEnv, game_ids
-from envs.atari._games import Game, table
 from envs.atari._parity import Mismatch, compare, open_ale
+from envs.atari.games.table import Game, table
 from tests.envs.atari import cartridges
 from tests.helpers import LONG
 

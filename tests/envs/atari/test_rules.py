@@ -5,11 +5,11 @@ import pytest
 import torch
 
 from envs.atari import AtariEnv, game_ids
-from envs.atari._cartridges import guess_cartridge
-from envs.atari._games import table
-from envs.atari._layout import Phase
 from envs.atari._parity import open_ale
-from envs.atari._roms import find_rom
+from envs.atari.games.cartridges import guess_cartridge
+from envs.atari.games.roms import find_rom
+from envs.atari.games.table import table
+from envs.atari.kernel.layout import Phase
 from tests.envs.atari import cartridges
 from tests.envs.atari.cartridges import image, sync, wait_lines
 

@@ -5,16 +5,16 @@ from pathlib import Path
 
 import pytest
 
-from envs.atari import _host
-from envs.atari._cartridges import CARTRIDGES
+from envs.atari.games.cartridges import CARTRIDGES
+from envs.atari.runtime import host_backend
 from tests.helpers import LONG, long
 
 
 @pytest.mark.parametrize(
-    "options", [pytest.param(_host.NATIVE, id="native"), pytest.param([], id="portable", marks=long)]
+    "options", [pytest.param(host_backend.NATIVE, id="native"), pytest.param([], id="portable", marks=long)]
 )
 def test_random_roms_and_snapshots_run_clean_under_the_sanitizers(options):
-    runtime = _host._run([*_host._compiler(), "-print-file-name=libasan.so"]).strip()
+    runtime = host_backend._run([*host_backend._compiler(), "-print-file-name=libasan.so"]).strip()
     if not Path(runtime).is_absolute():
         pytest.skip("the compiler has no libasan.so")
     result = subprocess.run(

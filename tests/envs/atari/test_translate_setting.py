@@ -7,7 +7,9 @@ from unittest import mock
 import pytest
 import torch
 
-from envs.atari import AtariEnv, BuildError, _engine, _host, _programs, _translation
+from envs.atari import AtariEnv, BuildError
+from envs.atari.kernel.programs import PROFILER, PROGRAMS
+from envs.atari.runtime import engine, host_backend, translations
 from envs.wrappers import ClipReward
 from rl.runs.checkpoint import restore_checkpoint, save_checkpoint
 from rl.training import trainer
@@ -18,11 +20,11 @@ from tests.helpers import make_trainer, same_weights, small, warmed_up
 @pytest.fixture
 def make(tmp_path, monkeypatch):
     """Makes envs of a small ROM, in a cache that lacks its translation."""
-    kernel = _host.host_kernel()
-    kernel.load(_programs.PROFILER)
-    monkeypatch.setattr(kernel, "_programs", {_programs.PROFILER.name: kernel._programs[_programs.PROFILER.name]})
+    kernel = host_backend.host_kernel()
+    kernel.load(PROFILER)
+    monkeypatch.setattr(kernel, "_programs", {PROFILER.name: kernel._programs[PROFILER.name]})
     monkeypatch.setenv("RESIDENT_RL_CACHE", str(tmp_path / "cache"))
-    monkeypatch.setattr(_translation, "_built", {})
+    monkeypatch.setattr(translations, "_built", {})
 
     def make(translate):
         env = programs.make_env(tmp_path, cartridges.all_colours(262), "4K", translate=translate)
@@ -33,8 +35,8 @@ def make(tmp_path, monkeypatch):
 
 
 def forget_this_process():
-    _translation._built.clear()
-    _host.host_kernel()._programs.clear()
+    translations._built.clear()
+    host_backend.host_kernel()._programs.clear()
 
 
 def test_true_builds_now_and_then_none_uses_the_cache_at_once_and_false_never(make, capsys):
@@ -59,13 +61,13 @@ def test_true_builds_now_and_then_none_uses_the_cache_at_once_and_false_never(ma
 
     copy = pickle.dumps(built)
     forget_this_process()
-    with mock.patch.dict(_programs.PROGRAMS, clear=True):
+    with mock.patch.dict(PROGRAMS, clear=True):
         programs.assert_same_history(programs.history(pickle.loads(copy), 3), programs.history(never, 3))
 
 
 def test_none_changes_over_once_the_env_has_run_long_enough_and_no_result_shows_it(make, monkeypatch):
     # A step is 3 frames of 4 envs on one thread.
-    monkeypatch.setitem(_engine.FRAMES_WORTH_A_BUILD, "cpu", 10 * 3 * 4)
+    monkeypatch.setitem(engine.FRAMES_WORTH_A_BUILD, "cpu", 10 * 3 * 4)
     env, never = make(None), make(False)
     programs.assert_same_history(programs.history(env, 9), programs.history(never, 9))
     assert not env.translated
@@ -75,8 +77,8 @@ def test_none_changes_over_once_the_env_has_run_long_enough_and_no_result_shows_
 
 @pytest.mark.parametrize("translate", [True, None])
 def test_a_failed_build_warns_once_and_the_interpreter_goes_on(make, monkeypatch, translate):
-    monkeypatch.setitem(_engine.FRAMES_WORTH_A_BUILD, "cpu", 1)
-    monkeypatch.setattr(_host, "build", mock.Mock(side_effect=BuildError("The compiler was killed.")))
+    monkeypatch.setitem(engine.FRAMES_WORTH_A_BUILD, "cpu", 1)
+    monkeypatch.setattr(host_backend, "build", mock.Mock(side_effect=BuildError("The compiler was killed.")))
     with warnings.catch_warnings(record=True) as caught:
         warnings.simplefilter("always")
         envs = [make(translate), make(translate)]
@@ -92,7 +94,7 @@ def test_a_failed_build_warns_once_and_the_interpreter_goes_on(make, monkeypatch
 def test_the_trainer_builds_first_for_a_long_run_or_a_graph(make, total_steps, captures, builds):
     env = ClipReward(make(None))
     with (
-        mock.patch.object(_translation, "build", return_value=None) as build,
+        mock.patch.object(translations, "build", return_value=None) as build,
         mock.patch.object(trainer.Trainer, "_new_graph", return_value=mock.Mock() if captures else None),
     ):
         make_trainer(small("dqn", f"total_steps={total_steps}", env="atari"), env=env)
@@ -115,18 +117,18 @@ def test_a_checkpoint_goes_on_alike_with_and_without_it(tmp_path):
     [(None, 0, (1, True)), (None, 8, (8, False)), (1, 8, (1, True)), (4, 0, (4, False))],
 )
 def test_on_a_gpu_it_waits_for_a_capture_to_end_and_the_timing_chooses_unless_told(per_warp, fastest, expected):
-    gpu, engine = torch.device("cuda:0"), _engine.Engine(None, 1, per_warp)
+    gpu, chooser = torch.device("cuda:0"), engine.Engine(None, 1, per_warp)
     setup, pool = mock.Mock(**{"settings.frameskip": 4}), mock.Mock(**{"states.device": gpu})
     with (
-        mock.patch.multiple(_engine, cuda_kernel=mock.DEFAULT, _translation=mock.DEFAULT),
-        mock.patch.object(_engine, "Consoles", lambda *given: mock.Mock(device=gpu, width=given[3])),
-        mock.patch.object(_engine, "best_shape", lambda *given: fastest if given[3] else 2),
-        mock.patch.object(_engine, "_is_capturing", side_effect=[True, False]),
+        mock.patch.multiple(engine, cuda_kernel=mock.DEFAULT, translations=mock.DEFAULT),
+        mock.patch.object(engine, "Consoles", lambda *given: mock.Mock(device=gpu, width=given[3])),
+        mock.patch.object(engine, "best_shape", lambda *given: fastest if given[3] else 2),
+        mock.patch.object(engine, "_is_capturing", side_effect=[True, False]),
     ):
-        consoles = engine.make_consoles(setup, 64, pool, None)
-        engine.expect_steps(consoles, pool, None)
+        consoles = chooser.make_consoles(setup, 64, pool, None)
+        chooser.expect_steps(consoles, pool, None)
         assert (consoles.width, consoles.program) == (per_warp or 2, None)
-        engine.expect_steps(consoles, pool, None)
+        chooser.expect_steps(consoles, pool, None)
         assert (consoles.width, bool(consoles.program)) == expected
 
 

@@ -6,13 +6,14 @@ import numpy as np
 import pytest
 import torch
 
-from envs.atari import AtariEnv, _profile, _translation, _translator, game_ids
-from envs.atari._cartridges import CARTRIDGES
-from envs.atari._layout import SITES, Phase, Region, Site
+from envs.atari import AtariEnv, game_ids, translator
 from envs.atari._parity import compare
-from envs.atari._programs import PROFILER, Program
-from envs.atari._translator.analyse import MAX_UNCHECKED_CYCLES, analyse
-from envs.atari._translator.decode import Image, Place
+from envs.atari.games.cartridges import CARTRIDGES
+from envs.atari.kernel.layout import SITES, Phase, Region, Site
+from envs.atari.kernel.programs import PROFILER, Program
+from envs.atari.runtime import profiling, translations
+from envs.atari.translator.analyse import MAX_UNCHECKED_CYCLES, analyse
+from envs.atari.translator.decode import Image, Place
 from tests.envs.atari import cartridges, programs
 from tests.envs.atari.fuzz import random_rom
 from tests.helpers import LONG
@@ -23,12 +24,12 @@ NO_PROFILE = np.zeros(SITES, np.dtype(Site))
 def counts(env, program, steps):
     """Return how often each offset is interpreted under `program`. The env is left as it was."""
     start, consoles = env.snapshot(), env._consoles
-    consoles.program, notes = program, _profile.blank_notes(consoles)
+    consoles.program, notes = program, profiling.blank_notes(consoles)
     for actions in torch.randint(len(env.action_names), (steps, env.num_envs), generator=torch.Generator()):
         consoles.run(Phase.PLAY, actions=actions, profile=notes)
     consoles.program = None
     env.restore(start)
-    return _profile.merge(notes)["count"].astype(np.int64)
+    return profiling.merge(notes)["count"].astype(np.int64)
 
 
 def started(folder, content, kind):
@@ -65,7 +66,7 @@ def test_random_programs_equal_the_interpreter_from_any_snapshot(tmp_path, kind,
 
 def test_polls_overruns_and_unfinished_frames_equal_the_interpreter_and_a_planted_fault_does_not(tmp_path):
     env = started(tmp_path, programs.awkward_frames(), "4K")
-    program = _translation.translate(env._setup, env.device, threads=1)
+    program = translations.translate(env._setup, env.device, threads=1)
     assert program.source.count("skip_timer_poll") == 5
     programs.assert_plays_as_the_interpreter(env, program, 100)
 
@@ -79,7 +80,7 @@ def test_a_translated_game_equals_ale_and_the_interpreter(game):
     assert compare(game, 1000, translate=True, max_episode_frames=700).episodes > 0
     env = AtariEnv(game, 4, max_episode_frames=600, translate=False, num_threads=1)
     env.reset(seed=1)
-    program = _translation.translate(env._setup, env.device, threads=1)
+    program = translations.translate(env._setup, env.device, threads=1)
     programs.assert_plays_as_the_interpreter(env, program, 200)
     # Some games run code in RAM, or at the edge of a bank.
     most = 0.25 if LONG else 0.02
@@ -94,7 +95,7 @@ def test_any_bytes_and_any_profile_can_be_translated(kind):
         sites = NO_PROFILE.copy()
         for offset in random.integers(len(Image(content, kind).bytes), size=100):
             sites[offset] = (5, random.integers(64), 1, 1 << 60 + int(offset) // 1024 % 4, random.integers(2**63))
-        assert _translator.translate(content, kind, sites, 1).count("m.tick(") > 20
+        assert translator.translate(content, kind, sites, 1).count("m.tick(") > 20
 
 
 def plan(code, kind="4K", others=b""):
@@ -109,7 +110,7 @@ def test_without_a_profile_it_follows_branches_and_calls_and_stops_at_data():
 
 
 def test_code_whose_fetches_clock_a_dpc_is_translated_and_counts_them():
-    source = _translator.translate(cartridges.random_dpc_accesses(0), "DPC", NO_PROFILE, 1)
+    source = translator.translate(cartridges.random_dpc_accesses(0), "DPC", NO_PROFILE, 1)
     # Each byte from $FC0 to the end of the last jump, at $FF2.
     assert sum(map(int, re.findall(r"dpc_clocks \+= (\d)", source))) == 0xFF3 - 0xFC0
 
@@ -132,7 +133,7 @@ def test_the_profile_notes_counts_regions_registers_and_computed_jumps(tmp_path)
     code = [0xA2, 1, 0x95, 0x06, 0xCA, 0x10, 0xFB, 0xBD, 0x00, 0xF0]
     code += [*programs.turning_piece(0x6C, 0xF000 + len(code)), *cartridges.sync(), *cartridges.wait_lines(255)]
     env = programs.make_env(tmp_path, cartridges.image(code), "4K")
-    sites, _ = _profile.profile(env._setup.rom, env.device, 1, steps=2)
+    sites, _ = profiling.profile(env._setup.rom, env.device, 1, steps=2)
     assert sites["count"][2] == 2 * sites["count"][0] > 0 == sites["count"][1]
     assert (sites["regions"][2], sites["registers"][2], sites["regions"][7]) == (Region.TIA, 0b11 << 6, Region.ROM)
     assert sites["jumped_to"][[7, 21]].tolist() == [0, 1]

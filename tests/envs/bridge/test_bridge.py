@@ -11,9 +11,9 @@ from gymnasium import spaces
 from gymnasium.vector import AutoresetMode, SyncVectorEnv
 
 import rl
-from envs._outermost import InWorker
 from envs.bridge import from_gymnasium
 from envs.bridge._arrays import read_forwards
+from envs.bridge.worker.episode_info import InWorker
 from envs.observations import leaves
 from envs.wrappers import FrameStack, ToDevice
 from rl.training.collector import Collector
@@ -284,7 +284,7 @@ def test_wrappers_and_a_time_limit_apply():
 
 
 def test_an_env_that_never_ends_gets_a_limit(monkeypatch):
-    monkeypatch.setattr("envs._making.DEFAULT_STEP_LIMIT", 4)
+    monkeypatch.setattr("envs.bridge.worker.factory.DEFAULT_STEP_LIMIT", 4)
     env = from_gymnasium(partial(Counter, "never"))
     env.reset()
     assert [env.step(zeros(env)).truncated.item() for _ in range(4)] == [False, False, False, True]

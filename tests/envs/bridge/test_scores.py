@@ -149,7 +149,7 @@ def test_a_vector_env_that_never_ends_is_cut_off_and_that_is_said(tmp_path, monk
 
 
 def test_the_limit_that_an_env_was_given_is_in_the_protocol(tmp_path, monkeypatch):
-    monkeypatch.setattr("envs._making.DEFAULT_STEP_LIMIT", 6)
+    monkeypatch.setattr("envs.bridge.worker.factory.DEFAULT_STEP_LIMIT", 6)
     summary = run_here(*gym(f"env.factory={HABITS}.Pays", "eval.episodes=2"), f"run_dir={tmp_path}")
     assert (summary["eval_protocol"], summary["eval_truncated"]) == ("at most 6 steps", 2)
 

@@ -14,9 +14,9 @@ from gymnasium.spaces import Box, Dict, Discrete, MultiDiscrete
 from torch import nn
 
 import rl
-from envs._trace import Trace
 from envs.bridge import from_gymnasium
 from envs.cartpole import CartPoleEnv
+from envs.device.trace import Trace
 from envs.observations import leaves
 from envs.wrappers import FrameStack
 from examples import custom_env, own_loop

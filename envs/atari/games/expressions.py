@@ -1,0 +1,206 @@
+"""Compile the expressions of a game's rules into terms for the kernel's stack machine."""
+
+import ast
+import operator
+from collections.abc import Callable
+
+from envs.atari.games.table import Game
+from envs.atari.kernel.layout import STACK_DEPTH, VARIABLES, TermKind, Variable
+
+Code = list[tuple[TermKind, int]]
+
+_MAX_TERMS = 4096
+_FOLD: dict[TermKind, Callable[[int, int], int]] = {
+    TermKind.SUM: operator.add,
+    TermKind.DIFFERENCE: operator.sub,
+    TermKind.PRODUCT: operator.mul,
+    TermKind.QUOTIENT: operator.floordiv,
+    TermKind.REMAINDER: operator.mod,
+    TermKind.BITS: operator.and_,
+    TermKind.SHIFT: operator.rshift,
+    TermKind.MINIMUM: min,
+    TermKind.MAXIMUM: max,
+    TermKind.EQUAL: operator.eq,
+    TermKind.UNEQUAL: operator.ne,
+    TermKind.LESS: operator.lt,
+    TermKind.AT_MOST: operator.le,
+}
+_OPERATORS: dict[type, TermKind] = {
+    ast.Add: TermKind.SUM,
+    ast.Sub: TermKind.DIFFERENCE,
+    ast.Mult: TermKind.PRODUCT,
+    ast.FloorDiv: TermKind.QUOTIENT,
+    ast.Mod: TermKind.REMAINDER,
+    ast.BitAnd: TermKind.BITS,
+    ast.RShift: TermKind.SHIFT,
+    ast.Eq: TermKind.EQUAL,
+    ast.NotEq: TermKind.UNEQUAL,
+    ast.Lt: TermKind.LESS,
+    ast.LtE: TermKind.AT_MOST,
+}
+_MIRRORED: dict[type, TermKind] = {ast.Gt: TermKind.LESS, ast.GtE: TermKind.AT_MOST}
+
+
+class Compiler:
+    """Compiles expressions for one game in one mode."""
+
+    def __init__(self, game: Game, mode: int) -> None:
+        self._game = game
+        self._constants = {"mode": mode}
+        names = [variable.name.lower() for variable in Variable]
+        if len(game.let) > VARIABLES - len(names) or set(game.let) & {*names, "mode"}:
+            raise ValueError(f"The rules may `let` up to {VARIABLES - len(names)} names, none of mode or {names}.")
+        self._slots = {name: slot for slot, name in enumerate([*names, *game.let])}
+        self._known: set[str] = set()
+        self._remembered: set[int] | None = None
+
+    def frame(self) -> Code:
+        """Return the code that updates every variable after a frame."""
+        game = self._game
+        steps = [*game.let.items(), ("score", game.score), ("change", "score - old.score"), ("terminal", game.terminal)]
+        steps += [("reward", game.reward), ("lives", game.lives)]
+        steps.append(("lives", f"{game.terminal_lives} if terminal else lives"))
+        return self._assign(steps)
+
+    def initial(self) -> Code:
+        """Return the code that sets the variables that do not start at 0."""
+        return self._assign([(name, str(value)) for name, value in self._game.init.items()])
+
+    def condition(self, text: str) -> tuple[Code, int | None]:
+        """Return the code of a start step's `until`, and the address whose earlier value it needs, if any."""
+        self._remembered = set()
+        code = self._compile(text)
+        addresses, self._remembered = self._remembered, None
+        if len(addresses) > 1:
+            raise ValueError(f"The rule {text!r} may use `was` with one address only.")
+        return [*code, (TermKind.END, 0)], next(iter(addresses), None)
+
+    def _assign(self, steps: list[tuple[str, str]]) -> Code:
+        code: Code = []
+        for name, text in steps:
+            if name not in self._slots:
+                raise ValueError(f"The rules set {name!r}, which is none of their variables: {list(self._slots)}.")
+            code += [*self._compile(text), (TermKind.STORE, self._slots[name])]
+            self._known.add(name)
+        return [*code, (TermKind.END, 0)]
+
+    def _compile(self, text: str) -> Code:
+        try:
+            code = self._node(ast.parse(str(text).strip(), mode="eval").body)
+            depth = 0
+            for kind, _ in code:
+                depth += -2 if kind == TermKind.CHOOSE else -1 if kind in _FOLD else 1
+                if depth > STACK_DEPTH:
+                    raise ValueError("it is nested too deeply; split it with `let`")
+        except (SyntaxError, ValueError, ArithmeticError, RecursionError) as error:
+            raise ValueError(f"The rule {text!r} is not valid: {error}. See docs/game-rules.md.") from None
+        return code
+
+    def _node(self, node: ast.expr) -> Code:
+        match node:
+            case ast.Constant(int(value)):
+                return _constant(value)
+            case ast.Name(name) if name in self._constants:
+                return _constant(self._constants[name])
+            case ast.Name(name) if name in self._known:
+                return [(TermKind.NOW, self._slots[name])]
+            case ast.Attribute(ast.Name("old"), name) if name in self._slots:
+                return [(TermKind.OLD, self._slots[name])]
+            case ast.Subscript(ast.Name("ram"), address):
+                return [(TermKind.RAM, self._address(address))]
+            case ast.Subscript(ast.Name("was"), address) if self._remembered is not None:
+                self._remembered.add(self._address(address))
+                return [(TermKind.WAS, 0)]
+            case ast.UnaryOp(ast.USub(), operand):
+                return _combine(TermKind.DIFFERENCE, _constant(0), self._node(operand))
+            case ast.BinOp(left, ast.Pow(), right) if 0 <= self._number(right) < 32:
+                return _constant(self._number(left) ** self._number(right))
+            case ast.BinOp(left, op, right) | ast.Compare(left, [op], [right]) if type(op) in _OPERATORS:
+                return _combine(_OPERATORS[type(op)], self._node(left), self._node(right))
+            case ast.Compare(left, [op], [right]) if type(op) in _MIRRORED:
+                return _combine(_MIRRORED[type(op)], self._node(right), self._node(left))
+            case ast.BoolOp(op, [first, *rest]):
+                code = self._node(first)
+                for other in map(self._node, rest):
+                    # As in Python, `and` gives its second operand if the first is true. `or` gives 1.
+                    code = _choose(code, *((other, _constant(0)) if type(op) is ast.And else (_constant(1), other)))
+                return code
+            case ast.IfExp(test, body, orelse):
+                return _choose(self._node(test), self._node(body), self._node(orelse))
+            case ast.Call(ast.Name(function), arguments, []) if code := self._call(function, arguments):
+                return code
+        raise ValueError(f"`{ast.unparse(node)}` is unknown, not supported or not yet computed")
+
+    def _call(self, function: str, arguments: list[ast.expr]) -> Code:
+        match function, arguments:
+            case "min" | "max", [left, right]:
+                kind = TermKind.MINIMUM if function == "min" else TermKind.MAXIMUM
+                return _combine(kind, self._node(left), self._node(right))
+            case "bcd", [first, *rest]:
+                code = [(TermKind.DECIMAL_RAM, self._address(first))]
+                for address in map(self._address, rest):
+                    code += [*_constant(100), (TermKind.PRODUCT, 0), (TermKind.DECIMAL_RAM, address), (TermKind.SUM, 0)]
+                return code
+            case "blank", [digit]:
+                code = self._node(digit)
+                return _choose(_combine(TermKind.EQUAL, code, _constant(10)), _constant(0), code)
+            case "signed", [byte]:
+                biased = _combine(TermKind.SUM, self._node(byte), _constant(128))
+                return _combine(TermKind.DIFFERENCE, _combine(TermKind.BITS, biased, _constant(255)), _constant(128))
+            case "sum", [ast.GeneratorExp(term, [ast.comprehension(ast.Name(name), ast.Call() as over, filters)])]:
+                return self._sum(term, name, over, filters)
+        return []
+
+    def _sum(self, term: ast.expr, name: str, over: ast.Call, filters: list[ast.expr]) -> Code:
+        if ast.unparse(over.func) != "range" or len(over.args) not in (1, 2):
+            raise ValueError("a sum runs over range(n) or range(a, b)")
+        values = range(*map(self._number, over.args))
+        if len(values) > _MAX_TERMS:
+            raise ValueError("it is too long")
+        outer, code = self._constants, _constant(0)
+        for value in values:
+            self._constants = {**outer, name: value}
+            if all(map(self._number, filters)):
+                code = _combine(TermKind.SUM, code, self._node(term))
+        self._constants = outer
+        return code
+
+    def _number(self, node: ast.expr) -> int:
+        value = _value_of(self._node(node))
+        if value is None:
+            raise ValueError(f"`{ast.unparse(node)}` must be a constant")
+        return value
+
+    def _address(self, node: ast.expr) -> int:
+        address = self._number(node)
+        if address & ~0x107F != 0x80:
+            raise ValueError(f"RAM is at 0x80 to 0xFF (a Superchip's at 0x1080 to 0x10FF), not at {address:#x}")
+        return address
+
+
+def _constant(value: int) -> Code:
+    if not -(2**31) <= value < 2**31:
+        raise ValueError(f"{value} does not fit in 32 bits")
+    return [(TermKind.CONSTANT, int(value))]
+
+
+def _value_of(code: Code) -> int | None:
+    return code[0][1] if len(code) == 1 and code[0][0] == TermKind.CONSTANT else None
+
+
+def _combine(kind: TermKind, left: Code, right: Code) -> Code:
+    a, b = _value_of(left), _value_of(right)
+    if a is not None and b is not None:
+        return _constant(_FOLD[kind](a, b))
+    if (kind, a) in ((TermKind.SUM, 0), (TermKind.PRODUCT, 1)):
+        return right
+    if len(left) + len(right) > _MAX_TERMS:
+        raise ValueError("it is too long")
+    return [*left, *right, (kind, 0)]
+
+
+def _choose(test: Code, if_true: Code, if_false: Code) -> Code:
+    known = _value_of(test)
+    if known is not None:
+        return if_true if known else if_false
+    return [*if_true, *if_false, *test, (TermKind.CHOOSE, 0)]

@@ -1,0 +1,1 @@
+"""The emulator's C++ source, and the Python that mirrors its structs."""

@@ -1,0 +1,1 @@
+"""Build the kernel for a device, and launch it on batches of consoles."""
