@@ -21,7 +21,7 @@ from envs.device.streams import Branches
 from rl.cli.settings import load_config, parse_overrides
 from rl.device.graph import EAGER_CALLS
 from rl.errors import UserError
-from rl.evaluation.play import evaluate
+from rl.evaluation.play import Play
 from rl.runs.wiring import build_trainer, set_up_device, thread_count
 from rl.training.trainer import Trainer
 
@@ -184,8 +184,9 @@ class Check:
         yield f"{len(trainers)} runs of {agent} together: {rate:,.0f} steps/s in all"
 
         env = self._env("pong", count, max_episode_frames=400)
+        config = load_config([*self._arguments, f"eval.episodes={count}", "eval.epsilon=0.01"])
         began = self._elapsed()
-        evaluate(trainers[0].policy, env, episodes=count, epsilon=0.01, seed=0)
+        Play(config, trainers[0].policy, env).finish()
         yield f"Evaluating {count} games of 400 frames: {self._elapsed() - began:.2f} s"
 
     def _emulator_speed(self) -> Iterator[str]:

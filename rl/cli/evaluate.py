@@ -15,10 +15,10 @@ from rl.cli.settings import parse_overrides
 from rl.config.env_sections import AtariConfig, CartPoleConfig
 from rl.config.sections import Config
 from rl.errors import UserError
-from rl.evaluation.play import Evaluation
-from rl.evaluation.protocol import play_as_configured, protocol_of
+from rl.evaluation.play import Evaluation, Play
+from rl.evaluation.protocol import protocol_of
 from rl.files import put_aside
-from rl.loggers.clips import encode_gif
+from rl.loggers.base import encode_gif
 from rl.report.scores import human_normalized
 from rl.runs.export import export_policy
 from rl.runs.policy import load_policy
@@ -74,9 +74,8 @@ def main(arguments: Sequence[str]) -> None:
                 export_policy(load_policy(options.run_dir, env), env, options.export)
                 print(f"Wrote {options.export}")
                 return
-            result = play_as_configured(config, load_policy(options.run_dir, env), env, steps=steps).finish()
+            result = Play(config, load_policy(options.run_dir, env), env, step=steps).finish()
             protocol = protocol_of(config, env)
-    assert result is not None  # Nothing asks it to stop.
     task = task_name(config)
     print(f"{config.agent.name} on {task}{' in ale-py' if options.ale else ''}, on device {device}")
     print(f"Protocol: {protocol}; {config.eval.acting_at(steps)}")

@@ -2,25 +2,25 @@
 
 import logging
 import math
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
 import torch
-from gymnasium.vector import VectorEnv
 from PIL import Image
 
 from envs.bridge.worker.layers import title_of
 from envs.device.streams import PrivateStream
 from envs.observations import map_obs
 from envs.protocol import Step
-from rl.config.sections import LearnerConfig
+from rl.config.sections import Config
 from rl.device.graph import Graphed
 from rl.device.kernels import chosen_kernels
 from rl.device.seeds import RandomStreams, default_generator, derive_seed
 from rl.errors import wrapping_env_errors
+from rl.evaluation.protocol import step_limit
 from rl.evaluation.scoreboard import Scoreboard
 from rl.maths.digits import format_score
 from rl.networks.acting import Policy
@@ -30,9 +30,6 @@ from rl.training.masks import ActionMasks
 
 # Asking whether all games are over makes the host wait for the device.
 _STEPS_BETWEEN_LOOKS = 32
-_DEFAULT_LEARNER = LearnerConfig(
-    cuda_graph=True, compile=False, tf32=None, bf16=False, deterministic=False, overlap=False
-)
 
 _log = logging.getLogger(__name__)
 
@@ -61,6 +58,17 @@ class Evaluation:
         t = math.sqrt(count - 1) * math.tan(np.interp(0.95 * mass[-1], mass, edges[1:]))
         return t * float(np.std(np.subtract(self.returns, self.returns[0]), ddof=1)) / math.sqrt(count)
 
+    def scalars(self) -> dict[str, float]:
+        """Return what is logged, by tag."""
+        scalars = {"eval/return": self.mean}
+        if self.success_rate is not None:
+            scalars["eval/success_rate"] = self.success_rate
+        return scalars | {f"eval/return/{task}": own.mean for task, own in self.tasks.items()}
+
+    def summary(self) -> dict[str, Any]:
+        """Return the fields that `summary.json` has for the whole evaluation, and again for each task."""
+        return {"eval_return": self.mean, "eval_returns": self.returns, "eval_truncated": self.truncated}
+
     def __str__(self) -> str:
         if (margin := self.margin) is None:
             text = f"{format_score(self.mean)} in 1 episode"
@@ -72,61 +80,45 @@ class Evaluation:
         return text if self.success_rate is None else f"{text}, success rate {self.success_rate:.1%}"
 
 
-def evaluate(
-    policy: Policy, env: VectorEnv[Any, Any, Any], *, should_stop: Callable[[], bool] = lambda: False, **options: Any
-) -> Evaluation | None:
-    """Return the result of `Play(policy, env, **options)`, or None if told to stop."""
-    return Play(policy, env, **options).finish(should_stop)
-
-
 class Play:
-    """An evaluation under way: `episodes` of each task in `env`, which gives tensors and resets in the same step.
+    """An evaluation in progress: `eval.episodes` episodes of each task in `env`.
 
-    It has a CUDA stream and random streams of its own, so other work can be queued between calls of `advance`, and
-    runs beside it. Between those calls the global generators and the policy are as they were.
+    It has a CUDA stream and random streams of its own, so work that is queued between calls of `advance` runs beside
+    it. Between those calls the global generators and the policy are as they were.
+
+    env: gives tensors, and resets in the step that ends an episode.
+    step: how long the policy has trained, which can decide its epsilon.
     """
 
-    def __init__(
-        self,
-        policy: Policy,
-        env: Any,
-        *,
-        episodes: int,
-        epsilon: float,
-        seed: int,
-        noise: bool = False,
-        action_masks: bool = True,
-        clip_steps: int = 0,
-        max_episode_steps: int | None = None,
-        learner: LearnerConfig = _DEFAULT_LEARNER,
-    ) -> None:
-        self.env, self._policy, self._learner = env, policy, learner
+    def __init__(self, config: Config, policy: Policy, env: Any, *, step: int = 0) -> None:
+        self.env, self.policy, self._learner = env, policy, config.learner
         self.result: Evaluation | None = None
         self.steps = 0  # Vector steps queued so far.
         self._device, self._title = torch.device(getattr(env, "device", "cpu")), title_of(env)
         self._tasks = getattr(env, "tasks", ())
         self._stream = PrivateStream(self._device)
-        self._random = RandomStreams(derive_seed(seed, "evaluation actions"), self._device)
+        self._random = RandomStreams(derive_seed(config.seed, "evaluation actions"), self._device)
         self._recurrent_state: torch.Tensor | None = None
         is_capturable = getattr(env, "capturable", False)
         self._steps_between_looks = _STEPS_BETWEEN_LOOKS if is_capturable else 1
-        has_graph = is_capturable and learner.cuda_graph and self._device.type == "cuda"
+        has_graph = is_capturable and config.learner.cuda_graph and self._device.type == "cuda"
         self._graphed = Graphed(self._device, "evaluation") if has_graph else None
         self._clip: list[Image.Image] = []
         self._screens: list[torch.Tensor] = []  # Of the clip, and still on the device.
-        self._clip_steps = clip_steps if env.render_mode == "rgb_array" else 0
+        self._clip_steps = config.eval.clip_steps if env.render_mode == "rgb_array" else 0
         self._is_strict = not may_mend_observations(policy)
         self._stream.fork()
         with self._playing():
-            shape = {"games": episodes, "tasks": len(self._tasks) or 1}
-            self._board = Scoreboard(env.num_envs, self._device, limit=max_episode_steps, **shape)
+            shape = {"games": config.eval.episodes, "tasks": len(self._tasks) or 1}
+            self._board = Scoreboard(env.num_envs, self._device, limit=step_limit(config, env), **shape)
             with wrapping_env_errors(self._title):
-                obs, info = env.reset(seed=derive_seed(seed, "evaluation envs"))
-                self._masks = ActionMasks.of(env, obs, info) if action_masks else None
+                obs, info = env.reset(seed=derive_seed(config.seed, "evaluation envs"))
+                self._masks = ActionMasks.of(env, obs, info) if config.agent.action_masks else None
             self._obs = map_obs(torch.clone, obs)
             self._finite = FiniteCheck(self._title, self._obs, self._device)
+        epsilon = config.eval.epsilon_at(step)
         self._acting: dict[str, Any] = {"epsilon": epsilon, "generator": default_generator(self._device)}
-        if noise:
+        if config.eval.noise:
             self._acting["noise"] = True
         if self._masks:
             self._acting["mask"] = self._masks.present
@@ -146,35 +138,35 @@ class Play:
                     self.step()
                 self.steps += 1
 
-    def finish(self, should_stop: Callable[[], bool] = lambda: False) -> Evaluation | None:
-        """Play to the end. Returns None if told to stop."""
+    def finish(self) -> Evaluation:
+        """Play to the end, and return the result."""
         try:
-            while self.result is None and not should_stop():
+            while self.result is None:
                 self.advance()
         finally:
-            self.abandon()
+            self.join()
         return self.result
 
-    def abandon(self) -> None:
+    def join(self) -> None:
         """Make later work on the current stream wait for the queued steps, which use the env and the policy."""
         self._stream.join()
 
     def step(self) -> None:
         """Like an iteration of training, this neither reads from the device nor moves its state."""
         self._finite.note(self._obs)
-        actions = self._policy.act(self._obs, **self._acting)
+        actions = self.policy.act(self._obs, **self._acting)
         with wrapping_env_errors(self._title):
             step = Step(*self.env.step(actions))
             if self._masks:
                 self._masks.advance(actions, step)
-        if self._policy._state_size:
-            self._policy.forget(Transition.of(actions, step).reset)
+        if self.policy._state_size:
+            self.policy.forget(Transition.of(actions, step).reset)
         map_obs(torch.Tensor.copy_, self._obs, step.obs)
         self._board.add(step)
 
     @contextmanager
     def _playing(self) -> Iterator[None]:
-        policy = self._policy
+        policy = self.policy
         was_training, carried, policy._carried = policy.training, policy._carried, self._recurrent_state
         if was_training:
             policy.eval()
@@ -220,7 +212,7 @@ class Play:
             if self._masks:
                 self._masks.begin(obs, info)
         map_obs(torch.Tensor.copy_, self._obs, obs)
-        self._policy.forget(torch.ones(self.env.num_envs, dtype=torch.bool, device=self._device))
+        self.policy.forget(torch.ones(self.env.num_envs, dtype=torch.bool, device=self._device))
         self._board.restart()
 
     def _screen(self) -> torch.Tensor:

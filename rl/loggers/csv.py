@@ -7,6 +7,7 @@ from collections.abc import Iterable
 from pathlib import Path
 
 from rl.files import put_aside, write_atomically, writing
+from rl.loggers.base import Logger
 
 _log = logging.getLogger(__name__)
 
@@ -16,7 +17,7 @@ def in_csv(cell: object) -> object:
     return f"'{cell}" if isinstance(cell, str) and cell.lstrip().startswith(("=", "+", "-", "@")) else cell
 
 
-class CsvLogger:
+class CsvLogger(Logger):
     """Carries the file on from `step`, and drops what an earlier process logged after that."""
 
     def __init__(self, path: Path, *, step: int, is_resumed: bool) -> None:

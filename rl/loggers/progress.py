@@ -5,13 +5,14 @@ from collections import deque
 
 from tqdm import tqdm
 
+from rl.loggers.base import Logger
 from rl.loggers.terminal import job_name
 from rl.maths.digits import format_score
 
 _RECENT_EPISODES = 16
 
 
-class Progress:
+class ProgressBar(Logger):
     """Shows steps, speed, time left and the mean score of recent episodes."""
 
     def __init__(self, *, steps: int, total_steps: int, shown: bool) -> None:
@@ -43,5 +44,5 @@ class Progress:
         score = sum(mean * n for mean, n in self._recent) / sum(n for _, n in self._recent)
         self._bar.set_postfix_str(f"score {format_score(score)}", refresh=False)
 
-    def close(self) -> None:
+    def close(self, *, failed: bool = False) -> None:
         self._bar.close()

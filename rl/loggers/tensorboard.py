@@ -15,10 +15,10 @@ from torch.utils.tensorboard.summary import hparams
 from rl.config.schema import flatten
 from rl.config.sections import Config
 from rl.files import writing
-from rl.loggers.clips import encode_gif
+from rl.loggers.base import Logger, encode_gif
 
 
-class TensorBoardLogger:
+class TensorBoardLogger(Logger):
     """Carries a run's curves on from `step`, and hides what an earlier process logged after that.
 
     Unlike `SummaryWriter` it writes at once, with no thread: a kill loses nothing, and a full disk is a plain error.
@@ -51,7 +51,7 @@ class TensorBoardLogger:
         image = Summary.Image(height=height, width=width, colorspace=3, encoded_image_string=encode_gif(clip))
         self._write(step=step, summary=Summary(value=[Summary.Value(tag=tag, image=image)]))
 
-    def close(self) -> None:
+    def close(self, *, failed: bool = False) -> None:
         with writing():
             self._records.close()
 

@@ -10,6 +10,7 @@ from typing import Any
 from rl.config.sections import Config
 from rl.errors import UserError, suggest
 from rl.files import write_atomically, writing
+from rl.loggers.base import Logger
 
 
 def require_wandb(arguments: dict[str, Any]) -> None:
@@ -22,7 +23,7 @@ def require_wandb(arguments: dict[str, Any]) -> None:
         raise UserError(f"log.wandb.{name} is not an argument of wandb.init. {suggest(name, known)}")
 
 
-class WandbRun:
+class WandbLogger(Logger):
     """A resumed run goes on under the same id. Its steps may go back, so they are a metric and not wandb's `step`."""
 
     def __init__(self, config: Config, directory: Path) -> None:
@@ -54,5 +55,5 @@ class WandbRun:
     def add_scalars(self, scalars: dict[str, float], step: int) -> None:
         self._run.log({**scalars, "step": step})
 
-    def close(self, *, failed: bool) -> None:
+    def close(self, *, failed: bool = False) -> None:
         self._run.finish(exit_code=int(failed))

@@ -8,8 +8,8 @@ from envs._names import resolve, target_and_options
 from envs.protocol import DeviceEnv
 from rl.agents.base import Agent
 from rl.errors import UserError, suggest
+from rl.loggers.run_loggers import RunLoggers
 from rl.networks.acting import Policy
-from rl.runs.logs import Logs
 from rl.training.trainer import Trainer
 
 
@@ -23,7 +23,7 @@ class Run:
         self.env: DeviceEnv = trainer.env
         self.summary: dict[str, Any] | None = None  # Once it has finished.
         self._trainer = trainer
-        self._logs: Logs | None = None
+        self._logs: RunLoggers | None = None
         self._is_to_end = False
 
     @property

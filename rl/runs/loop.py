@@ -6,14 +6,11 @@ from collections.abc import Callable, Sequence
 from time import perf_counter
 from typing import Any
 
-from envs.bridge._carrying import write_wrappers
 from envs.protocol import DeviceEnv
 from rl.device.seeds import derive_seed, generators_seeded
-from rl.evaluation.background import BackgroundEvaluations
-from rl.evaluation.play import Evaluation
-from rl.evaluation.protocol import play_as_configured, protocol_of
+from rl.evaluation.evaluator import Evaluator
 from rl.files import writing
-from rl.loggers.progress import Progress
+from rl.loggers.run_loggers import RunLoggers
 from rl.runs.callbacks import Callback, Run
 from rl.runs.run_dir import RunDir
 from rl.runs.saving import Saver
@@ -30,24 +27,20 @@ class Loop:
         eval_env: DeviceEnv | None,
         directory: RunDir,
         saver: Saver,
-        progress: Progress,
+        loggers: RunLoggers,
         requests: Requests,
         make_eval_env: Callable[[], DeviceEnv] | None,
     ) -> None:
         self._trainer = trainer = view._trainer
-        self._view, self._callbacks, self._config, self._eval_env = view, callbacks, trainer.config, eval_env
-        self._directory, self._saver, self._logs = directory, saver, view._logs
+        self._view, self._callbacks, self._config = view, callbacks, trainer.config
+        self._directory, self._saver, self._logs = directory, saver, loggers
         self._ends_early, self._saved_step = False, -1
-        self._evaluated_step = -1
-        self._latest: Evaluation | None = None
-        self._progress, self._requests = progress, requests
-        self._protocol = protocol_of(self._config, trainer.env)
+        self._progress, self._requests = loggers.progress, requests
         # A callback that hears of an evaluation must find the policy that was evaluated.
         is_heard = any(type(each).on_evaluation is not Callback.on_evaluation for each in callbacks)
-        self._evaluates_in_background = trainer.is_one_graph and not is_heard
-        self._background = None
-        if self._evaluates_in_background and eval_env is not None:
-            self._background = BackgroundEvaluations(trainer, eval_env, make_eval_env, self._record)
+        self._evaluator = Evaluator(
+            trainer, eval_env, loggers.add_evaluation, make_env=make_eval_env, blocking=is_heard
+        )
         # Speed counts the steps of this process, and leaves out the time of evaluations and checkpoints.
         self._first_step = trainer.steps
         self._training_seconds = 0.0
@@ -57,9 +50,7 @@ class Loop:
         try:
             return self._finish(task)
         finally:
-            if self._background:
-                self._background.close()
-            self._background = None  # It refers to this loop, and a cycle would keep the trainer's memory.
+            self._evaluator.close()
 
     def _finish(self, task: str) -> dict[str, Any] | None:
         trainer, config = self._trainer, self._config
@@ -67,14 +58,16 @@ class Loop:
             self._train_until_due()
             # The last step is evaluated below, after it is safely saved.
             if self._is_due(config.eval.every_steps) and not self._is_over():
-                self._evaluate(waits=False)
+                self._evaluate()
             if (self._is_due(config.checkpoint.every_steps) or self._is_asked_to_save()) and not self._is_over():
                 self._save()
         self._progress.close()
         if self._saved_step != trainer.steps:
             _log.info("Saving step %d", trainer.steps)
             self._save()
-        evaluation = None if self._should_stop() else self._evaluate(waits=True)
+        if not self._should_stop():
+            self._evaluate()
+            self._evaluator.finish(self._should_stop)
         if self._should_stop():
             _log.info("Stopped. Continue with %s", self._directory.resume_argument)
             return None
@@ -88,21 +81,12 @@ class Loop:
             "steps": trainer.steps,
             "updates": trainer.count_updates(),
             "steps_per_second": speed,
-            "eval_return": evaluation.mean if evaluation else None,
-            "eval_returns": evaluation.returns if evaluation else [],
-            "eval_truncated": evaluation.truncated if evaluation else None,
-            "eval_success_rate": evaluation.success_rate if evaluation else None,
-            "eval_protocol": self._protocol,
+            **self._evaluator.summary(),
         }
         if trainer.agent.context.spaces.masked:
             summary["masked"] = True
         if trainer.steps < config.total_steps:
             summary["ended_early"] = True
-        if evaluation and evaluation.tasks:
-            summary["games"] = {
-                game: {"eval_return": own.mean, "eval_returns": own.returns, "eval_truncated": own.truncated}
-                for game, own in evaluation.tasks.items()
-            }
         with writing():
             self._directory.write_summary(summary)
         return summary
@@ -128,9 +112,7 @@ class Loop:
         start_step, start_time = trainer.steps, perf_counter()
         while True:
             trainer.iterate()
-            if self._background:
-                with trainer.ranks.watching():
-                    self._background.keep_pace()
+            self._evaluator.keep_pace()
             self._progress.advance_to(trainer.steps)
             if self._is_over() or self._is_asked_to_save() or any(map(self._is_due, periods)):
                 break
@@ -139,8 +121,7 @@ class Loop:
         self._training_seconds += seconds
         scalars["speed/steps_per_second"] = (trainer.steps - start_step) / seconds
         scalars["time/seconds"] = trainer.seconds = perf_counter() - self._began
-        if self._logs:
-            self._logs.add_scalars(scalars, trainer.steps)
+        self._logs.add_scalars(scalars, trainer.steps)
         if episodes:
             self._progress.add_episodes(scalars["episode/return"], episodes)
         self._call("on_log", scalars)
@@ -156,47 +137,12 @@ class Loop:
                     getattr(callback, event)(self._view, copy.copy(argument))
         self._ends_early = trainer.ranks.any(self._view._is_to_end)
 
-    def _evaluate(self, *, waits: bool) -> Evaluation | None:
-        """Return the result for the present step, if it is there by now. waits: even for one in the background."""
-        trainer = self._trainer
-        if self._evaluated_step != trainer.steps:
-            self._evaluated_step, self._latest = trainer.steps, None
-            trainer.ranks.on_leader(self._begin_evaluation, self._should_stop)
-            if not self._evaluates_in_background:
-                self._call("on_evaluation", self._latest and _scalars_of(self._latest))
-        if waits and self._evaluates_in_background:
-            trainer.ranks.on_leader(self._background.finish if self._background else lambda _: None, self._should_stop)
-        return self._latest
-
-    def _begin_evaluation(self, should_stop: Callable[[], bool]) -> None:
-        trainer, env = self._trainer, self._eval_env
-        if self._background:
-            self._background.begin(should_stop)
-        elif env is not None:
-            write_wrappers(env, trainer.collector.learned_by_wrappers(), frozen=True)
-            if result := play_as_configured(self._config, trainer.policy, env, steps=trainer.steps).finish(should_stop):
-                env.raise_if_faulted()
-                self._record(trainer.steps, result)
-
-    def _record(self, steps: int, result: Evaluation) -> None:
-        assert self._logs is not None  # Only the rank that logs evaluates.
-        if steps == self._evaluated_step:
-            self._latest = result
-        self._logs.add_scalars(_scalars_of(result), steps)
-        if result.clip:
-            self._logs.add_clip("eval/clip", result.clip, steps)
-        protocol = f"{self._protocol}; {self._config.eval.acting_at(steps)}"
-        scores = "; ".join(f"{game} {own}" for game, own in result.tasks.items()) or result
-        _log.info("Evaluation at step %d: %s; %s", steps, scores, protocol)
+    def _evaluate(self) -> None:
+        result = self._evaluator.start(self._should_stop)
+        self._call("on_evaluation", result and result.scalars())
 
     def _save(self) -> None:
         self._requests.save = False
         self._trainer.seconds = perf_counter() - self._began
         self._call("on_checkpoint", self._saver.save())
         self._saved_step = self._trainer.steps
-
-
-def _scalars_of(result: Evaluation) -> dict[str, float]:
-    scalars = {"eval/return": result.mean, "eval/success_rate": result.success_rate}
-    scalars |= {f"eval/return/{game}": own.mean for game, own in result.tasks.items()}
-    return {tag: value for tag, value in scalars.items() if value is not None}

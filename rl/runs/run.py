@@ -3,15 +3,13 @@
 import logging
 import traceback
 from collections.abc import Callable, Sequence
-from contextlib import closing, nullcontext
 
 from envs.protocol import DeviceEnv
 from rl.device.distributed import RankError
 from rl.errors import EnvError, UserError
 from rl.files import WriteError
-from rl.loggers.progress import Progress
+from rl.loggers.run_loggers import open_loggers
 from rl.runs.callbacks import Callback, Run
-from rl.runs.logs import open_logs
 from rl.runs.loop import Loop
 from rl.runs.run_dir import RunDir
 from rl.runs.saving import Saver
@@ -45,11 +43,9 @@ def run(
 
     with stop_requests() as requests:
         try:
-            with (
-                open_logs(config, directory, step=trainer.steps) if leads else nullcontext() as view._logs,
-                closing(Progress(steps=trainer.steps, total_steps=config.total_steps, shown=leads)) as progress,
-            ):
-                loop = Loop(view, callbacks, eval_env, directory, saver, progress, requests, make_eval_env)
+            with open_loggers(config, directory.path, step=trainer.steps, leads=leads) as loggers:
+                view._logs = loggers
+                loop = Loop(view, callbacks, eval_env, directory, saver, loggers, requests, make_eval_env)
                 view.summary = loop.finish(task)
                 return view
         except FloatingPointError as error:

@@ -7,8 +7,8 @@ import torch
 
 from rl.cli import evaluate as evaluate_command
 from rl.cli.settings import load_config
-from rl.evaluation.play import evaluate
 from rl.networks.noise import NoisyLinear
+from tests.evaluation.playing import evaluate
 from tests.helpers import ScriptedEnv, make_trainer, run_here, small
 
 
@@ -56,7 +56,7 @@ def test_noise_in_evaluation_is_drawn_for_each_action(noise):
     env, actions = ScriptedEnv([[0]] * 8), []
     policy = make_trainer(small("rainbow", "agent.noise_scale=50"), env=env).policy
     env.step = lambda action, step=env.step: actions.append(action) or step(action)
-    evaluate(policy, env, episodes=8, epsilon=0, noise=noise, seed=0)
+    evaluate(policy, env, episodes=8, epsilon=0, noise=noise)
     # Every observation is the same.
     assert [torch.stack(actions).unique(dim=axis).shape[axis] > 1 for axis in (0, 1)] == [noise, noise]
 

@@ -11,9 +11,9 @@ from rl.cli import evaluate, gpu_defaults, report
 from rl.cli.settings import load_config
 from rl.config.compose import group_options
 from rl.errors import UserError
-from rl.evaluation import play as evaluation
 from rl.evaluation.scoreboard import Scoreboard
 from rl.runs.run_dir import RunDir
+from tests.evaluation.playing import start_play
 from tests.evaluation.test_evaluate import score
 from tests.helpers import ROOT, ScriptedEnv, curve, make_trainer, run_here, small
 from tests.training.test_residency import NoHostTensors
@@ -133,8 +133,8 @@ def test_a_bad_list_of_games_is_refused(tmp_path, arguments, message):
 def make_play(agent, device):
     arguments = small(agent, env="masked") if "lstm" in agent else small(agent, "env.exact_resets=true", env="atari")
     trainer = make_trainer(arguments, device=device)
-    options = {"episodes": 6, "max_episode_steps": 9, "epsilon": 0.1, "noise": True, "seed": 0}
-    return evaluation.Play(trainer.policy.eval(), trainer.env, **options)
+    options = {"episodes": 6, "max_episode_steps": 9, "epsilon": 0.1, "noise": True}
+    return start_play(trainer.policy.eval(), trainer.env, **options)
 
 
 @pytest.mark.residency
@@ -162,6 +162,6 @@ def test_evaluation_asks_the_device_only_now_and_then():
 def test_a_captured_evaluation_gives_the_eager_ones_scores():
     policy = make_trainer(small("a2c", env="atari"), device="cuda:0").policy
     env = AtariEnv("pong", 3, "cuda", max_episode_frames=2000)
-    learners = [load_config([f"learner.cuda_graph={each}"]).learner for each in (True, False)]
-    results = [evaluation.evaluate(policy, env, episodes=5, epsilon=0.1, seed=0, learner=each) for each in learners]
+    plays = (start_play(policy, env, f"learner.cuda_graph={each}", episodes=5, epsilon=0.1) for each in (True, False))
+    results = [play.finish() for play in plays]
     assert results[0] == results[1]

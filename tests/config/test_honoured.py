@@ -17,9 +17,9 @@ from rl.config.migrations import migrate
 from rl.device import choice
 from rl.device.kernels import chosen_kernels
 from rl.errors import UserError
-from rl.evaluation.play import evaluate as evaluate_policy
 from rl.networks.impala import _FinalPool
 from rl.runs.run_dir import RunDir
+from tests.evaluation.playing import evaluate as evaluate_policy
 from tests.helpers import ROOT, make_trainer, run_here, small, warmed_up
 from tests.networks.test_networks import PONG, policy_for
 
@@ -266,7 +266,7 @@ def test_a_program_that_asked_for_deterministic_kernels_keeps_them(monkeypatch):
 def test_training_and_evaluation_on_a_gpu_run_with_the_fast_kernels():
     trainer, seen = make_trainer(small("dqn"), device="cuda:0"), set()
     trainer.policy.body.register_forward_hook(lambda body, *_: seen.add((body.training, kernel_flags())))
-    evaluate_policy(warmed_up(trainer, 1).policy, CartPoleEnv(1, "cuda:0"), episodes=1, epsilon=0, seed=0)
+    evaluate_policy(warmed_up(trainer, 1).policy, CartPoleEnv(1, "cuda:0"), episodes=1, epsilon=0)
     assert seen == {(training, ("tf32", "tf32", True, False)) for training in (True, False)}
 
 

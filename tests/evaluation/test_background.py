@@ -8,7 +8,7 @@ import rl
 from envs.cartpole import CartPoleEnv
 from rl.cli.settings import load_config
 from rl.config.compose import group_options
-from rl.evaluation.background import MOST_AT_ONCE, BackgroundEvaluations
+from rl.evaluation.evaluator import MOST_AT_ONCE, Evaluator
 from rl.evaluation.play import Play
 from rl.training.trainer import Trainer
 from tests.helpers import ScriptedEnv, curve, make_trainer, run_here, same_weights, saved_weights, small
@@ -54,20 +54,32 @@ def test_training_waits_only_when_too_many_are_under_way(monkeypatch, can_make_e
     monkeypatch.setattr(Play, "__init__", lambda play, *a, **k: plays.append(play) or construct(play, *a, **k))
     settings = ["eval.episodes=1", "agent.rollout_steps=20", "agent.warmup_steps=20"]
     trainer = make_trainer(small("a2c", *settings), env=make_env())
-    background = BackgroundEvaluations(
-        trainer, make_env(), make_env if can_make_envs else None, lambda *result: results.append(result)
+    in_background(monkeypatch, True)
+    background = Evaluator(
+        trainer, make_env(), lambda *result: results.append(result), make_env=make_env if can_make_envs else None
     )
     for _ in range(6):
         before = queued()
-        background.begin(bool)
+        background.start(bool)
         waits += queued() - before
         for _ in range(5):
             trainer.iterate()
             background.keep_pace()
     background.finish(bool)
-    assert [(steps, result.returns) for steps, result in results] == [(100 * i, [game_steps]) for i in range(6)]
+    assert [(steps, result.returns) for result, steps in results] == [(100 * i, [game_steps]) for i in range(6)]
     assert bool(waits) == must_wait
     assert len({play.env for play in plays}) == (4 if can_make_envs else 1)
+
+
+def test_an_evaluation_that_waits_gives_each_step_one_result_and_stops_when_asked():
+    trainer, results = make_trainer(small("dqn", "eval.episodes=1"), env=ScriptedEnv([[1] * 9])), []
+    evaluator = Evaluator(trainer, ScriptedEnv([[1] * 99]), lambda result, step: results.append(step))
+    assert evaluator.start(bool).returns == evaluator.summary()["eval_returns"] == [99]
+    assert evaluator.start(bool) is None
+    trainer.iterate()
+    assert evaluator.start(iter([False, True]).__next__) is None
+    evaluator.finish(bool)
+    assert results == [0] and evaluator.summary()["eval_return"] is None
 
 
 @pytest.mark.parametrize("agent", group_options("agent"))

@@ -8,11 +8,12 @@ from rl.checks.ale import RealAle
 from rl.cli import evaluate as command
 from rl.cli.settings import load_config
 from rl.errors import UserError
-from rl.evaluation.play import Evaluation, evaluate
+from rl.evaluation.play import Evaluation
 from rl.report.scores import RANDOM_AND_HUMAN, human_normalized
 from rl.runs.policy import load_policy
 from rl.storage.spaces import Spaces
 from rl.training.building import build_policy
+from tests.evaluation.playing import evaluate
 from tests.helpers import AGENTS, CPU, ScriptedEnv, read_events, run_here, same_weights, saved_weights, small
 
 
@@ -22,7 +23,7 @@ def score(env, episodes, **options):
     policy = build_policy(config, Spaces.of(env))
     for param in policy.parameters():
         param.detach().zero_()
-    return evaluate(policy, env, episodes=episodes, seed=0, **{"epsilon": 0.0, **options})
+    return evaluate(policy, env, episodes=episodes, **options)
 
 
 @pytest.fixture(scope="module")
@@ -47,10 +48,6 @@ def test_a_policy_that_never_fires_is_cut_off_and_counted():
     result = score(env, 2, clip_steps=1000)
     assert result.returns == [0, 0]
     assert len(result.clip) == 100
-
-
-def test_it_stops_when_asked():
-    assert score(ScriptedEnv([[1] * 9]), 1, should_stop=lambda: True) is None
 
 
 @pytest.mark.parametrize(("count", "t"), [(2, 12.706), (4, 3.182), (30, 2.045), (1000, 1.962)])

@@ -8,8 +8,8 @@ from envs.bridge import from_gymnasium
 from examples.cue import Cue
 from rl.cli.settings import load_config
 from rl.errors import UserError
-from rl.evaluation.play import evaluate
 from tests.agents.plain import shake
+from tests.evaluation.playing import evaluate
 from tests.helpers import ScriptedEnv, long, make_trainer, run_here, small, warmed_up
 
 CUE = ["env=gym", "env.factory=examples.cue.Cue", "device=cpu", "threads=1"]
@@ -43,7 +43,7 @@ def test_evaluation_has_a_state_of_its_own_for_each_episode():
     env = ScriptedEnv([[0] * 3])
     env.capturable = False
     for _ in range(2):
-        evaluate(trainer.policy, env, episodes=2, epsilon=0, seed=0)
+        evaluate(trainer.policy, env, episodes=2, epsilon=0)
     episodes = torch.cat(scores).view(4, 3, 2)
     assert all(torch.equal(episodes[0], each) for each in episodes)
     assert not torch.equal(episodes[0, 2], trainer.policy(torch.tensor([[2.0]]))[0])
@@ -82,7 +82,7 @@ def test_a_short_cue_is_soon_remembered():
     )
     warmed_up(trainer, 25)
     env = from_gymnasium(Cue, 8, kwargs={"delay": 2})
-    assert evaluate(trainer.policy, env, episodes=80, epsilon=0, seed=0).success_rate > 0.9
+    assert evaluate(trainer.policy, env, episodes=80, epsilon=0).success_rate > 0.9
 
 
 @long

@@ -12,7 +12,7 @@ from envs.bridge import from_gymnasium
 from envs.check import check_env
 from rl.cli import evaluate as evaluate_command
 from rl.errors import EnvError, UserError
-from rl.evaluation.play import evaluate
+from tests.evaluation.playing import evaluate
 from tests.helpers import EVERY_AGENT, LONG, make_trainer, run_here, small, warmed_up
 from tests.masked import Doors, MaskedCartPole, TwoChoices, allowed_at
 
@@ -44,7 +44,7 @@ def test_no_agent_takes_a_forbidden_action_in_training_or_evaluation(agent):
     trainer = warmed_up(trainer_of(agent, bridged("sync")), 12)
     assert np.isfinite(trainer.report().scalars["train/loss"])
     for epsilon in (0, 0.5):
-        assert evaluate(trainer.policy, bridged("sync"), episodes=4, epsilon=epsilon, seed=0).returns == [-7] * 4
+        assert evaluate(trainer.policy, bridged("sync"), episodes=4, epsilon=epsilon).returns == [-7] * 4
 
 
 @pytest.mark.parametrize("ending", ["terminated", "truncated"])
@@ -120,7 +120,7 @@ def test_a_bad_mask_is_an_error_in_training_and_evaluation(spoil, message):
         warmed_up(trainer_of("dqn", bridged("sync", spoil=spoil)))
     policy = trainer_of("dqn", bridged("sync")).policy
     with pytest.raises(EnvError, match=message):
-        evaluate(policy, bridged("sync", spoil=spoil), episodes=1, epsilon=0, seed=0)
+        evaluate(policy, bridged("sync", spoil=spoil), episodes=1, epsilon=0)
 
 
 def test_an_empty_row_on_the_device_is_an_error_at_the_next_log():
