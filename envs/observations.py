@@ -69,7 +69,7 @@ def zeros(space: spaces.Space[Any], *batch: int, device: torch.device) -> Obs:
     return map_obs(lambda leaf: torch.zeros((*batch, *leaf.shape), dtype=tensor_dtype(leaf), device=device), space)
 
 
-def picture_axes(shape: tuple[int, ...], *, stacked: bool) -> tuple[int, int] | None:
+def image_axes(shape: tuple[int, ...], *, stacked: bool) -> tuple[int, int] | None:
     """Return the axes of height and width in one env's observation, or None if it is no picture.
 
     Every other axis counts as channels. `stacked` says that the first is a stack of frames.

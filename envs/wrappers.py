@@ -11,7 +11,7 @@ from gymnasium.vector.utils import batch_space
 from torch import Tensor
 
 from envs._reset_mask import envs_to_reset
-from envs.observations import Obs, as_space, leaves, map_obs, picture_axes, tensor_dtype, zeros
+from envs.observations import Obs, as_space, image_axes, leaves, map_obs, tensor_dtype, zeros
 from envs.protocol import DeviceEnv, Step
 
 __all__ = ["ClipReward", "FrameStack", "LifeLossTerminates", "ToDevice", "Transform", "Wrapper"]
@@ -243,7 +243,7 @@ class Transform(Wrapper):
         if self._permute is not None:
             x = x.permute(0, *(axis + (axis >= 0) for axis in self._permute))
         if self._resize is not None:
-            if (axes := picture_axes(x.shape[1:], stacked=False)) is None:
+            if (axes := image_axes(x.shape[1:], stacked=False)) is None:
                 raise IndexError("only a picture can be resized")
             places = tuple(axis + 1 for axis in axes)
             planes = x.movedim(places, (-2, -1))

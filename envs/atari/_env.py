@@ -26,7 +26,7 @@ from envs.atari.kernel.programs import Program
 from envs.atari.runtime import snapshots
 from envs.atari.runtime.engine import Engine
 from envs.atari.runtime.starts import ENDLESS_START, build_pool, probes_as_pal
-from envs.device.machine import free_host_memory
+from envs.device.machine import HostMemoryError, free_host_memory
 from envs.protocol import DeviceEnv, Step
 
 
@@ -275,7 +275,7 @@ class AtariEnv(DeviceEnv):
         """The CPU would grant too much, and then kill the process."""
         needed = self.num_envs * (self._setup.peak_bytes + self._warmup_steps)
         if device.type == "cpu" and needed > (free := free_host_memory()):
-            raise ValueError(
+            raise HostMemoryError(
                 f"num_envs={self.num_envs} needs {needed / 1e9:,.1f} GB, but the CPU has {free / 1e9:,.1f} GB free. "
                 "Lower num_envs or frame_stack."
             )

@@ -8,6 +8,10 @@ from pathlib import Path
 _ROOT = Path("/")
 
 
+class HostMemoryError(ValueError):
+    """The settings need more memory than the host has free."""
+
+
 def usable_cores(*, processes: int = 1, root: Path = _ROOT) -> int:
     """Return the share of the cores for one of so many processes, as far as OMP_NUM_THREADS allows."""
     cores = max(1, allotted_cores(root) // processes)

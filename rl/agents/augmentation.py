@@ -6,7 +6,7 @@ from typing import Annotated
 
 from torch import Tensor
 
-from envs.observations import Obs, leaves, map_obs, picture_axes
+from envs.observations import Obs, image_axes, leaves, map_obs
 from rl.config.types import Count, Probability, at_most
 from rl.maths.augmentation import augment_pictures
 from rl.storage.spaces import Spaces
@@ -26,7 +26,7 @@ class Augmentation:
 
     def __init__(self, settings: AugmentationSettings, spaces: Spaces) -> None:
         self._settings, stacked = settings, spaces.frame_stack is not None
-        self._axes = [picture_axes(leaf.shape, stacked=stacked) for leaf in leaves(spaces.obs).values()]
+        self._axes = [image_axes(leaf.shape, stacked=stacked) for leaf in leaves(spaces.obs).values()]
         if settings.augment and not any(self._axes):
             _log.warning("agent.augment=true has no effect: the observation has no picture.")
 

@@ -8,7 +8,7 @@ import torch
 from gymnasium.spaces import Box, Discrete, MultiDiscrete, Space
 from torch import Tensor, nn
 
-from envs.observations import Obs, leaves, picture_axes, tensor_dtype
+from envs.observations import Obs, image_axes, leaves, tensor_dtype
 from rl.errors import UserError
 from rl.storage.spaces import Spaces
 
@@ -32,7 +32,7 @@ class BoxScaler(nn.Module):
     def __init__(self, space: Space[Any], *, stacked: bool) -> None:
         super().__init__()
         assert space.shape is not None
-        dtype, self._axes = tensor_dtype(space), picture_axes(space.shape, stacked=stacked)
+        dtype, self._axes = tensor_dtype(space), image_axes(space.shape, stacked=stacked)
         self._sides = [space.shape[axis] for axis in self._axes or ()]
         self._range = max(float(space.high.max()), 1.0) if isinstance(space, Box) and dtype == torch.uint8 else 1.0
         self.register_buffer("mean", self._arrange(torch.zeros(1, *space.shape, dtype=dtype)))

@@ -18,7 +18,7 @@ from envs.atari.games.roms import find_rom
 from envs.bridge import from_gymnasium
 from envs.bridge.worker.factory import wrapped
 from envs.cartpole import CartPoleEnv
-from envs.device.machine import usable_cores
+from envs.device.machine import HostMemoryError, usable_cores
 from envs.protocol import DeviceEnv
 from envs.wrappers import FrameStack, ToDevice, Transform
 from rl.config.env_sections import AtariConfig, CartPoleConfig, GymConfig, PythonEnvConfig
@@ -114,7 +114,7 @@ def make_env(config: Config, device: torch.device, *, num_envs: int, for_evaluat
                 options |= {"warmup_steps": 0, "render_mode": "rgb_array" if renders else None}
             env = _wrap_atari(AtariEnv(**options, num_threads=thread_count(config)), settings)
     except ValueError as error:
-        raise (NoMemoryError if "GB free" in str(error) else UserError)(f"env: {error}") from error
+        raise (NoMemoryError if isinstance(error, HostMemoryError) else UserError)(f"env: {error}") from error
     except BuildError as error:
         raise UserError(str(error)) from error
     return env if home == device else ToDevice(env, device)

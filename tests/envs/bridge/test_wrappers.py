@@ -7,7 +7,7 @@ from envs.atari import AtariEnv
 from envs.bridge import from_gymnasium
 from envs.cartpole import CartPoleEnv
 from envs.check import ContractError, check_env
-from envs.observations import leaves, picture_axes
+from envs.observations import image_axes, leaves
 from envs.protocol import Step
 from envs.wrappers import ClipReward, FrameStack, LifeLossTerminates, ToDevice, Transform
 from tests.envs.bridge.simulators import Sampled
@@ -31,7 +31,7 @@ from tests.envs.bridge.simulators import Sampled
     ],
 )
 def test_height_and_width_are_found(shape, stacked, axes):
-    assert picture_axes(shape, stacked=stacked) == axes
+    assert image_axes(shape, stacked=stacked) == axes
 
 
 def test_transforms_equal_numpy_and_leave_other_leaves_alone(device):
