@@ -30,7 +30,8 @@ _HOMES = {
     "runs.export": ("export_policy",),
     "runs.library": ("train",),
     "runs.policy": ("load_policy",),
-    "storage.replay": ("Batch", "Replay"),
+    "storage.protocol": ("Storage",),
+    "storage.replay": ("Batch", "Replay", "Sequences"),
     "storage.rollout": ("Rollout",),
     "storage.transition": ("Transition",),
     "checks.agent": ("AgentError", "check_agent"),
@@ -77,7 +78,8 @@ if TYPE_CHECKING:
     from rl.runs.export import export_policy as export_policy
     from rl.runs.library import train as train
     from rl.runs.policy import load_policy as load_policy
-    from rl.storage.replay import Batch as Batch, Replay as Replay
+    from rl.storage.protocol import Storage as Storage
+    from rl.storage.replay import Batch as Batch, Replay as Replay, Sequences as Sequences
     from rl.storage.rollout import Rollout as Rollout
     from rl.storage.transition import Transition as Transition
     from rl.training.library import make_replay as make_replay, make_trainer as make_trainer

@@ -10,7 +10,9 @@ that is not valid.
 A row is sampled if and only if it has mass in the sum tree, so there is no rejection loop.
 """
 
-from typing import NamedTuple
+from collections.abc import Iterator
+from functools import partial
+from typing import Any, NamedTuple, Self
 
 import torch
 from torch import Tensor
@@ -20,9 +22,10 @@ from envs.observations import Obs, leaves, map_obs, tensor_dtype
 from rl.device.memory import require_memory
 from rl.errors import UserError
 from rl.maths.returns import n_step_return, steps_taken
+from rl.storage.protocol import Storage
 from rl.storage.spaces import Spaces
 from rl.storage.sum_tree import SumTree
-from rl.storage.transition import Transition, WithExtras, require_device
+from rl.storage.transition import Transition, require_device
 
 # Masses are fixed-point numbers. The ceiling keeps the total of 2**28 rows within int64.
 _UNIT_MASS = 2**20
@@ -38,24 +41,49 @@ _OUTCOME_BYTES = 16
 _BYTES_BESIDE_FRAME = _OUTCOME_BYTES + 4 + 8  # With the age and the mass.
 
 
-class _Fields(NamedTuple):
+class _BatchFields(NamedTuple):
     obs: Obs  # [B, ...].
     action: Tensor  # int64 [B].
     reward: Tensor  # [B], the discounted sum over the k <= n steps taken.
     discount: Tensor  # [B], gamma**k, or 0 after a terminal.
     next_obs: Obs  # [B, ...], k steps later.
     weight: Tensor  # [B], importance weights. The largest is 1.
-    slot: Tensor  # int64 [B], for `update_priorities`.
+    slot: Tensor  # int64 [B], for `update_priorities` and `sequences_at`.
+    mask: Tensor | None = None  # bool [B, A], the action masks of `obs`, if the env has masks.
+    next_mask: Tensor | None = None  # Those of `next_obs`.
 
 
-class Batch(WithExtras, _Fields):
-    # With action masks, bool [B, A]: those of `obs` and of `next_obs`.
-    mask: Tensor | None = None
-    next_mask: Tensor | None = None
+class Batch(_BatchFields):
+    """N-step transitions from a replay. Iteration leaves out absent masks, so `tree_map` meets only tensors."""
+
+    def __iter__(self) -> Iterator[Any]:
+        return iter(self[:-2] if self.mask is None and self.next_mask is None else self[:])
+
+    def _replace(self, **changes: Any) -> Self:
+        return type(self)(**self._asdict() | changes)
 
 
-class Replay:
+class Sequences(NamedTuple):
+    """B sequences of T consecutive steps from a replay. Time comes first, as in a `Rollout`.
+
+    A sequence stops at a terminal, at a truncation or at the newest step. From there on `valid` is false, rewards are
+    0, and observations and actions are those of unrelated steps.
+    """
+
+    obs: Obs  # [T + 1, B, ...]. Step t leads from obs[t] to obs[t + 1], unless it is terminal.
+    action: Tensor  # int64 [T, B].
+    reward: Tensor  # [T, B].
+    terminal: Tensor  # bool [T, B].
+    valid: Tensor  # bool [T, B]. The first step is always valid.
+    weight: Tensor  # [B], importance weights. The largest is 1.
+    slot: Tensor  # int64 [B], of the first step, which holds the sequence's priority.
+    mask: Tensor | None = None  # bool [T + 1, B, A], the action masks of `obs`, if the env has masks.
+
+
+class Replay(Storage):
     """Prioritized replay (Schaul et al., 2016). It is uniform for as long as no priority is updated."""
+
+    is_replay = True
 
     def __init__(
         self,
@@ -70,6 +98,7 @@ class Replay:
         self._rows, self._num_envs = capacity // num_envs, num_envs
         self._stacked, self._stack, device = spaces.frame_stack is not None, spaces.frame_stack or 1, spaces.device
         self.n_step, self._priority_exponent = n_step, priority_exponent
+        self.warmup_vector_steps = n_step
         least_rows = self._stack + n_step + 2
         if self._rows < least_rows:
             raise UserError(
@@ -105,8 +134,8 @@ class Replay:
 
         self._branches = Branches(device, 3)
         self._lags = torch.arange(self._stack - 1, -1, -1, device=device)
-        self._window = torch.arange(n_step + 1, device=device) * num_envs
-        self._powers = discount ** torch.arange(n_step + 1, device=device)
+        self._offsets = torch.arange(n_step + 1, device=device)
+        self._window, self._powers = self._offsets * num_envs, discount**self._offsets
         self._always = torch.ones(num_envs, dtype=torch.bool, device=device)
         self._spare = torch.zeros(num_envs, 2, dtype=torch.uint8, device=device)
         # The rows that a step touches, counted from the cursor. Each pair is for the step's two observations: the
@@ -148,44 +177,77 @@ class Replay:
 
         self._branches.run([write_observations, write_outcome])
 
-    def sample(self, batch_size: int, *, importance_exponent: Tensor | float = 1.0) -> Batch:
-        """Draw one transition from each of `batch_size` equal shares of the mass. Needs n steps to have been added."""
-        offsets = torch.rand(batch_size, dtype=torch.float64, device=self._device)
-        starts = torch.linspace(0, 1 - 1 / batch_size, batch_size, dtype=torch.float64, device=self._device)
-        return self.at_quantiles(starts.add_(offsets, alpha=1 / batch_size), importance_exponent=importance_exponent)
+    def sample(
+        self,
+        batch_size: int,
+        *,
+        importance_exponent: Tensor | float = 1.0,
+        n_step: Tensor | int | None = None,
+        discount: Tensor | float | None = None,
+    ) -> Batch:
+        """Draw transitions in proportion to their priorities. The replay's `n_step` steps must have been added.
 
-    def at_quantiles(self, quantiles: Tensor, *, importance_exponent: Tensor | float = 1.0) -> Batch:
-        """Return the transitions at float64 quantiles of the mass, [B]."""
+        n_step, discount: those of this batch's returns, in place of the replay's own. To anneal one inside a CUDA
+            graph, pass a tensor [] on the device. `n_step` is rounded, and must not exceed the replay's own.
+        """
+        quantiles = self._draw_quantiles(batch_size)
+        return self.at_quantiles(quantiles, importance_exponent=importance_exponent, n_step=n_step, discount=discount)
+
+    def at_quantiles(
+        self,
+        quantiles: Tensor,
+        *,
+        importance_exponent: Tensor | float = 1.0,
+        n_step: Tensor | int | None = None,
+        discount: Tensor | float | None = None,
+    ) -> Batch:
+        """Return the transitions at float64 quantiles of the mass, [B]. It is `sample` without the random draw."""
         index = self._tree.find(quantiles)
-        self.had_importance_exponent |= isinstance(importance_exponent, Tensor) or importance_exponent != 1
         window = (index.unsqueeze(1) + self._window).remainder_(self._size)
         outcomes = _fields(self._outcomes[window[:, :-1]])
         terminal, size = outcomes["terminal"], len(index)
-        is_taken, last = steps_taken(terminal=terminal, acted=outcomes["acted"])
+        acted = outcomes["acted"] if n_step is None else outcomes["acted"] & self._within_horizon(n_step)
+        powers = self._powers if discount is None else (discount**self._offsets).float()
+        is_taken, last = steps_taken(terminal=terminal, acted=acted)
 
         def returns() -> tuple[Tensor, Tensor]:
-            rewards = outcomes["reward"]
-            return n_step_return(rewards, terminal=terminal, is_taken=is_taken, last=last, powers=self._powers)
-
-        def weights() -> Tensor:
-            mass = self._tree.leaves[index]
-            return (mass.min() / mass) ** importance_exponent
+            return n_step_return(outcomes["reward"], terminal=terminal, is_taken=is_taken, last=last, powers=powers)
 
         def observations() -> tuple[Tensor, Obs]:
             later = window[:, 1:].gather(1, last).squeeze(1)
             return later, self._read_observation(torch.cat([index, later]))
 
-        (reward, discount), weight, (later, both) = self._branches.run([returns, weights, observations])
-        batch = Batch(
-            obs=map_obs(lambda x: x[:size], both),
-            action=outcomes["action"][:, 0],
-            reward=reward,
-            discount=discount,
-            next_obs=map_obs(lambda x: x[size:], both),
-            weight=weight,
-            slot=index,
+        weights = partial(self._weights, index, importance_exponent)
+        (reward, bootstrap), weight, (later, both) = self._branches.run([returns, weights, observations])
+        obs, action = map_obs(lambda x: x[:size], both), outcomes["action"][:, 0]
+        masks = () if self._masks is None else (self._masks[index], self._masks[later])
+        return Batch(obs, action, reward, bootstrap, map_obs(lambda x: x[size:], both), weight, index, *masks)
+
+    def sample_sequences(self, batch_size: int, length: int, *, importance_exponent: Tensor | float = 1.0) -> Sequences:
+        """Draw sequences of `length` steps, in proportion to the priorities of their first steps."""
+        slot = self._tree.find(self._draw_quantiles(batch_size))
+        return self.sequences_at(slot, length, importance_exponent=importance_exponent)
+
+    def sequences_at(self, slot: Tensor, length: int, *, importance_exponent: Tensor | float = 1.0) -> Sequences:
+        """Return the sequences of `length` steps that start at a batch's `slot`. Call it before the next `add`."""
+        if length < 1:
+            raise ValueError(f"A sequence's length must be 1 or more, not {length}.")
+        offsets = torch.arange(length + 1, device=self._device).unsqueeze(1)
+        rows = slot.add(offsets, alpha=self._num_envs).remainder_(self._size)
+        outcomes = _fields(self._outcomes[rows[:-1]])
+        # The cursor's row has no action, so this also stops at the newest step.
+        is_taken, _ = steps_taken(terminal=outcomes["terminal"].T, acted=outcomes["acted"].T)
+        valid = torch.cat([outcomes["acted"][:1], is_taken.T.bool()])
+        return Sequences(
+            obs=map_obs(lambda x: x.unflatten(0, rows.shape), self._read_observation(rows.flatten())),
+            action=outcomes["action"],
+            reward=outcomes["reward"].masked_fill(~valid, 0),
+            terminal=outcomes["terminal"] & valid,
+            valid=valid,
+            weight=self._weights(slot, importance_exponent),
+            slot=slot,
+            mask=None if self._masks is None else self._masks[rows],
         )
-        return batch if self._masks is None else batch._with(mask=self._masks[index], next_mask=self._masks[later])
 
     def update_priorities(self, index: Tensor, error: Tensor) -> None:
         """Give sampled rows the priority `error`, [B], before the next `add`. One that is not finite is left out."""
@@ -226,6 +288,27 @@ class Replay:
     def rebuild(self) -> None:
         """Make sampling follow the masses written through `filled_rows`."""
         self._tree.rebuild()
+
+    def _draw_quantiles(self, count: int) -> Tensor:
+        """Return one random quantile from each of `count` equal shares of the mass."""
+        offsets = torch.rand(count, dtype=torch.float64, device=self._device)
+        starts = torch.linspace(0, 1 - 1 / count, count, dtype=torch.float64, device=self._device)
+        return starts.add_(offsets, alpha=1 / count)
+
+    def _weights(self, index: Tensor, exponent: Tensor | float) -> Tensor:
+        self.had_importance_exponent |= isinstance(exponent, Tensor) or exponent != 1
+        mass = self._tree.leaves[index]
+        return (mass.min() / mass) ** exponent
+
+    def _within_horizon(self, n_step: Tensor | int) -> Tensor:
+        """Return which of a window's rows an `n_step` return sums, bool [self.n_step]."""
+        problem = f"n_step must be from 1 to {self.n_step} when sampling. Make the replay with the largest n_step."
+        if isinstance(n_step, Tensor):
+            n_step = n_step.round()
+            torch._assert_async((n_step >= 1) & (n_step <= self.n_step), problem)  # An `if` would wait for a GPU.
+        elif n_step not in range(1, self.n_step + 1):
+            raise ValueError(problem)
+        return self._offsets[:-1] < n_step
 
     def _advance(self, positions: Tensor) -> Tensor:
         """Move the cursor, given the [7, N] positions that a step touches, and return them as indices."""

@@ -12,11 +12,12 @@ from torch import Tensor
 from envs.observations import Obs, map_obs, zeros
 from rl.device.memory import require_memory
 from rl.errors import UserError
+from rl.storage.protocol import Storage
 from rl.storage.spaces import Spaces
 from rl.storage.transition import RecurrentState, Transition, require_device
 
 
-class Rollout:
+class Rollout(Storage):
     """[T, N] steps, and the observations that their returns bootstrap from.
 
     `truncation_gap` is a lower bound on the steps between two truncations of one env. That many steps share one slot

@@ -1,6 +1,6 @@
-"""One step of N envs, as a learner sees it."""
+"""The records that pass between envs, agents and storage."""
 
-from typing import Any, NamedTuple, Self
+from typing import NamedTuple
 
 import torch
 from torch import Tensor
@@ -9,18 +9,9 @@ from envs.observations import Obs, leaves
 from envs.protocol import Step
 
 
-class WithExtras:
-    """Lets a named tuple have attributes beside its fields. Code that unpacks it does not meet them."""
+class Transition(NamedTuple):
+    """One step of N envs, as `Agent.store` gets it."""
 
-    def _with(self, **extras: Tensor | None) -> Self:
-        vars(self).update(extras)
-        return self
-
-    def _replace(self, **changes: Any) -> Self:
-        return super()._replace(**changes)._with(**vars(self))  # type: ignore[misc]
-
-
-class _Fields(NamedTuple):
     action: Tensor  # int64 [N].
     reward: Tensor  # float32 [N], clipped and scaled as the agent asks.
     terminal: Tensor  # bool [N]. Nothing is bootstrapped past this step. With a lost life, the episode may go on.
@@ -28,9 +19,6 @@ class _Fields(NamedTuple):
     next_obs: Obs  # [N, ...].
     final_obs: Obs  # [N, ...]. After a truncation, the observation to bootstrap from.
     valid: Tensor | None = None  # bool [N]. False on a step that only reset the env, and is never learned from.
-
-
-class Transition(WithExtras, _Fields):
     # With action masks, bool [N, A]: those of the observation acted on, and of the one to bootstrap from.
     mask: Tensor | None = None
     next_mask: Tensor | None = None
@@ -39,8 +27,8 @@ class Transition(WithExtras, _Fields):
     next_state: Tensor | None = None
 
     @classmethod
-    def of(cls, action: Tensor, step: Step) -> Self:
-        """Return what `step = env.step(action)` teaches."""
+    def of(cls, action: Tensor, step: Step) -> "Transition":
+        """Return the transition of `step = env.step(action)`."""
         obs, reward, terminated, truncated, info = step
         reset = terminated | truncated
         # With no final observation there is nothing to bootstrap from, since `obs` belongs to the next episode.
@@ -51,7 +39,7 @@ class Transition(WithExtras, _Fields):
 
 
 class RecurrentState(NamedTuple):
-    """Tells a recurrent network what came before its batch.
+    """The state from which a recurrent network starts a batch.
 
     With `reset`, the batch is T steps of B envs, flattened from [T, B]. Without, it is one step, and `state` is
     overwritten with the state after it.

@@ -78,7 +78,7 @@ class Collector:
         self._check(step)
         if self.recall:
             before, after = self._states.clone()
-            step = step._with(state=before, next_state=after)
+            step = step._replace(state=before, next_state=after)
             self._states.copy_(after.masked_fill(step.reset.unsqueeze(1), 0))
         map_obs(Tensor.copy_, self.obs, obs)
         self.statistics.add(Step(*result), step.reset)
@@ -138,7 +138,7 @@ class Collector:
             mask, following = masks.advance(step.action, result)
         is_dead_end = ~following.any(dim=1)
         step = step._replace(terminal=step.terminal | is_dead_end)
-        return step._with(mask=mask, next_mask=following | is_dead_end.unsqueeze(1))
+        return step._replace(mask=mask, next_mask=following | is_dead_end.unsqueeze(1))
 
     def _check(self, step: Transition) -> None:
         self._finite.note(step.next_obs)

@@ -57,7 +57,7 @@ def check(ranks, device, arguments):
     whole.collector.steps.copy_(ours.collector.steps)
     if ours.replays:
         own = agent.replay.sample(4, importance_exponent=0.5)
-        both = Batch(*map_obs(ranks.concatenate, tuple(own)))._with(**map_obs(ranks.concatenate, vars(own)))
+        both = Batch(*map_obs(ranks.concatenate, tuple(own)))
         agent.replay.sample, other.replay.sample = lambda *_, **__: own, lambda *_, **__: both
     else:
         both = map_obs(lambda x: ranks.concatenate(x.movedim(1, 0)).movedim(0, 1), agent.rollout.tensors())

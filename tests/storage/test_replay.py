@@ -163,8 +163,9 @@ def test_rows_that_wait_for_their_future_take_no_draws_however_high_their_priori
 @pytest.mark.parametrize("field", Transition._fields)
 def test_a_field_from_another_device_is_refused_by_name(field):
     replay, step = numbered_replay(1), plain_step(torch.ones(1, 1))
+    elsewhere = torch.zeros(1, device="meta")
     with pytest.raises(ValueError, match=f"{field} is on meta, but the storage is on cpu"):
-        replay.add(step._replace(**{field: getattr(step, field).to("meta")}))
+        replay.add(step._replace(**{field: elsewhere}))
     assert everything_in(replay) == {(0, 0, 0.5, 1)}
 
 
