@@ -45,6 +45,9 @@ class A2CAgent(Agent):
             if self.groups > 1 and not self.vtrace:
                 raise UserError(f"agent.groups={self.groups} learns from older policies' steps. Set agent.vtrace=true.")
 
+        def unused(self) -> dict[str, str]:
+            return {}
+
     defaults = "a2c"
     policy: ActorCritic
 

@@ -16,9 +16,15 @@ _log = logging.getLogger(__name__)
 
 @dataclass(frozen=True, kw_only=True)
 class AugmentationSettings:
-    augment: bool = False
-    augment_shift: Annotated[Count, at_most(2**8)] = 4
-    augment_intensity: Probability = 0.05
+    augment: bool
+    augment_shift: Annotated[Count, at_most(2**8)]
+    augment_intensity: Probability
+
+    def unused(self) -> dict[str, str]:
+        """Return the keys and sections that these values leave without effect, each with the reason."""
+        if self.augment:
+            return {}
+        return dict.fromkeys(["agent.augment_shift", "agent.augment_intensity"], "agent.augment is false")
 
 
 class Augmentation:

@@ -1,14 +1,17 @@
-"""What the trainer needs of an agent."""
+"""The interface between an agent and the trainer."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Mapping
-from typing import ClassVar
+from collections.abc import Iterator, Mapping
+from typing import Any, ClassVar
 
+import torch
 from torch import Tensor
 
 from envs.observations import Obs
 from rl.agents.context import Context
+from rl.agents.updater import match_layouts
 from rl.networks.acting import Policy
+from rl.storage.replay import Replay
 from rl.storage.transition import Transition
 
 
@@ -20,16 +23,14 @@ class Agent(ABC):
 
     A CUDA graph replays the iteration without running its Python. So these methods must not read from the device,
     upload to it or branch on anything that changes, and whatever they change must be a tensor that is changed in place.
-
-    The modules, optimizers, storage and tensors among its attributes are saved and restored for it.
     """
 
     policy: Policy  # What evaluation and `load_policy` use.
     vector_steps: int = 1
     updates_per_iteration: int = 1
-    warmup_steps: int = 0  # Steps, over all envs, to collect before the first `learn`. A replay adds its own need.
+    warmup_steps: int = 0  # Steps, over all envs, to collect before the first `learn`. A replay may need more.
     defaults: ClassVar[str | None] = None  # The built-in agent whose settings it starts from.
-    can_be_recurrent: ClassVar[bool] = False  # Whether it passes each `RecurrentState` on.
+    can_be_recurrent: ClassVar[bool] = False  # Whether it passes each `RecurrentState` to its network.
 
     def __init__(self, context: Context) -> None:
         self.context = context
@@ -40,15 +41,69 @@ class Agent(ABC):
 
     @abstractmethod
     def store(self, transition: Transition) -> None:
-        """Take note of what came of the last actions."""
+        """Record the result of the last actions."""
 
     @abstractmethod
     def learn(self) -> Mapping[str, Tensor]:
         """Update, and return tensors whose means are to be logged. The names must be the same on every call."""
 
     def begin(self, obs: Obs) -> None:  # noqa: B027
-        """Forget what is carried for each env: all start anew. Replays and rollouts are told by the trainer."""
+        """Clear any per-env state, because every env starts a new episode. The trainer tells the storage itself."""
 
     def diagnostics(self) -> dict[str, str]:
-        """Return warnings about how learning goes, by topic. It is called with the logs, and may wait."""
+        """Return warnings about learning, by topic. It is called when logs are written, and may wait for the device."""
         return {}
+
+    def named_parts(self, kind: Any = object) -> dict[str, Any]:
+        """Return the attributes that are tensors or generators or have a `state_dict`, and are instances of `kind`.
+
+        Those in lists, tuples and dicts are included, under dotted names.
+        """
+        parts = (found for name, value in vars(self).items() for found in _parts_in(name, value))
+        return {name: part for name, part in parts if isinstance(part, kind)}
+
+    def state_dict(self) -> dict[str, Any]:
+        """Return what a checkpoint holds: the state of each of `named_parts`. As in torch, its tensors are not copies.
+
+        Replays are left out. The trainer saves them, since they are large and `checkpoint.replay` can omit them.
+        """
+        states = {name: _state_of(part) for name, part in self.named_parts().items() if not isinstance(part, Replay)}
+        return {name: state for name, state in states.items() if state is not None}
+
+    @torch.no_grad()
+    def load_state_dict(self, state: dict[str, Any]) -> None:
+        """Restore what `state_dict` returned. Keys that an override of it added are left to the override of this."""
+        parts = self.named_parts()
+        if unknown := sorted(state.keys() - parts.keys() - self.state_dict().keys()):
+            raise ValueError(f"the agent's {unknown[0]} is not made by its constructor")
+        for name in Agent.state_dict(self):
+            if name not in state:
+                raise ValueError(f"the agent's {name} was not saved")
+            _restore(name, parts[name], state[name])
+
+
+def _parts_in(name: str, value: Any) -> Iterator[tuple[str, Any]]:
+    if isinstance(value, Tensor | torch.Generator) or hasattr(type(value), "state_dict"):
+        yield name, value
+    elif isinstance(value, dict | list | tuple):
+        for key, item in value.items() if isinstance(value, dict) else enumerate(value):
+            yield from _parts_in(f"{name}.{key}", item)
+
+
+def _state_of(part: Any) -> Any:
+    if isinstance(part, Tensor):
+        return part.detach()
+    return part.get_state() if isinstance(part, torch.Generator) else part.state_dict()
+
+
+def _restore(name: str, part: Any, state: Any) -> None:
+    if isinstance(part, Tensor):
+        if part.shape != state.shape:
+            raise ValueError(f"the agent's {name} has shape {list(part.shape)}, and had {list(state.shape)}")
+        part.copy_(state)
+    elif isinstance(part, torch.Generator):
+        part.set_state(state)
+    else:
+        part.load_state_dict(state)
+    if isinstance(part, torch.optim.Optimizer):
+        match_layouts(part)

@@ -46,6 +46,9 @@ class PPOAgent(Agent):
         normalize_advantages: bool
         warmup_steps: Count
 
+        def unused(self) -> dict[str, str]:
+            return {}
+
     defaults = "ppo"
     can_be_recurrent = True
     policy: ActorCritic

@@ -70,14 +70,36 @@ class QAgent(Agent):
         munchausen_floor: Annotated[Real, Rule(lambda x: x <= 0, "0 or less")]
         epsilon: Schedule
         epsilon_with_noise: bool
-        epsilon_until: Probability | None = None
-        fixed_quantiles: bool = False
-        munchausen_online: bool = False
-        target_tau: Annotated[Probability, Rule(lambda x: x > 0, "more than 0")] = 1.0
+        epsilon_until: Probability | None
+        fixed_quantiles: bool
+        munchausen_online: bool
+        target_tau: Annotated[Probability, Rule(lambda x: x > 0, "more than 0")]
 
         def __post_init__(self) -> None:
             if self.value_min >= self.value_max:
                 raise UserError(f"agent.value_min={self.value_min} must be less than agent.value_max={self.value_max}.")
+
+        def unused(self) -> dict[str, str]:
+            reasons = {}  # Each with the settings that it leaves without effect.
+            if not self.noisy:
+                reasons["agent.noisy is false"] = ["noise_scale"]
+            elif not self.epsilon_with_noise:
+                reasons["agent.noisy is true and agent.epsilon_with_noise is false"] = ["epsilon", "epsilon_until"]
+            support = ["atoms", "value_min", "value_max"]
+            if self.fixed_quantiles:
+                reasons["agent.fixed_quantiles is true"] = [*support, "distributional", "iqn"]
+            elif self.iqn:
+                reasons["agent.iqn is true"] = [*support, "distributional"]
+            else:
+                reasons["agent.iqn and agent.fixed_quantiles are false"] = ["quantiles"]
+                if not self.distributional:
+                    reasons["agent.distributional is false"] = support
+            if not self.munchausen:
+                reasons["agent.munchausen is false"] = [name for name in vars(self) if name.startswith("munchausen_")]
+            found = {name: reason for reason, names in reasons.items() for name in names}
+            # Turning off what is absent anyway misleads nobody.
+            in_force = [name for name in found if getattr(self, name) is not False and getattr(self, name) is not None]
+            return super().unused() | {f"agent.{name}": found[name] for name in in_force}
 
     defaults = "rainbow"
     needs_replay = True

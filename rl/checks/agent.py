@@ -15,7 +15,6 @@ from torch.utils._pytree import tree_leaves
 from envs.cartpole import CartPoleEnv
 from envs.protocol import DeviceEnv
 from rl.agents.base import Agent
-from rl.agents.parts import find_parts, state_of
 from rl.checks.watching import Watcher
 from rl.config.compose import build_config
 from rl.config.schema import flatten
@@ -50,7 +49,7 @@ def check_agent(
         trainer = make_trainer(env, agent, eager, tuned_for=tuned_for)
     if not env.capturable or not env.state_dict():
         raise ValueError("check_agent needs an env that stays on its device and can be saved. Leave env out.")
-    watcher.note_unplaced(list(find_parts(trainer.agent, Tensor).values()))
+    watcher.note_unplaced(list(trainer.agent.named_parts(Tensor).values()))
     _check_optimizers(trainer, watcher)
 
     while not trainer.learning:
@@ -66,7 +65,7 @@ def check_agent(
 
 
 def _check_optimizers(trainer: Trainer, watcher: Watcher) -> None:
-    for name, optimizer in find_parts(trainer.agent, Optimizer).items():
+    for name, optimizer in trainer.agent.named_parts(Optimizer).items():
         # On the CPU torch refuses `capturable`, unless the optimizer is fused.
         if any(group.get("capturable") is False for group in optimizer.param_groups):
             remedy = "Use context.make_updater, or pass fused=True and capturable=True."
@@ -94,7 +93,7 @@ def _check_resuming(trainer: Trainer, make_another: Callable[[], Trainer], watch
     def go_on(each: Trainer) -> dict[str, Any]:
         for _ in range(iterations):
             each.iterate()
-        return state_of(each.agent)
+        return each.agent.state_dict()
 
     def read_rows(columns: dict[str, Tensor]) -> None:
         for name, column in columns.items():

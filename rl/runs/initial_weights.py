@@ -9,7 +9,6 @@ import torch
 from torch import Tensor, nn
 
 from envs.bridge._carrying import write_wrappers
-from rl.agents.parts import find_parts
 from rl.config.schema import flatten
 from rl.errors import UserError
 from rl.networks.scaling import BoxScaler
@@ -92,7 +91,7 @@ def _copies_of(policy: nn.Module, trainer: Trainer) -> list[tuple[nn.Module, nn.
         ours, theirs = dict(first.named_parameters()), dict(second.named_parameters())
         return ours.keys() == theirs.keys() and all(torch.equal(ours[key], theirs[key]) for key in ours)
 
-    others = [module for module in find_parts(trainer.agent, nn.Module).values() if module is not policy]
+    others = [module for module in trainer.agent.named_parts(nn.Module).values() if module is not policy]
     return [
         (part, other)
         for other in others

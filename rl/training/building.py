@@ -5,10 +5,10 @@ import dataclasses
 import torch
 from torch import Tensor, nn
 from torch.optim import Optimizer
+from torch.utils._pytree import tree_leaves
 
 from rl.agents.base import Agent
 from rl.agents.context import Context
-from rl.agents.parts import find_parts
 from rl.config.sections import Config
 from rl.device.distributed import ALONE, Ranks
 from rl.errors import UserError
@@ -54,16 +54,16 @@ def build_agent(config: Config, context: Context) -> Agent:
     for name in ("vector_steps", "updates_per_iteration"):
         if type(count := getattr(agent, name)) is not int or count < 1:
             raise UserError(f"{title}.{name} is {count!r}. Make it an int, 1 or more.")
-    for name, rollout in find_parts(agent, Rollout).items():
+    for name, rollout in agent.named_parts(Rollout).items():
         if agent.vector_steps % rollout.steps_per_batch:
             raise UserError(f"{title}.{name} fills in {rollout.steps_per_batch} steps. Set self.vector_steps to that.")
 
-    for module in find_parts(agent, nn.Module).values():
+    for module in agent.named_parts(nn.Module).values():
         module.to(context.device)
-    for name, tensor in find_parts(agent, Tensor).items():
+    for name, tensor in agent.named_parts(Tensor).items():
         if tensor.device not in (context.device, context.storage_device):
             raise UserError(f"{title}.{name} is on {tensor.device}. Make it with device=context.device.")
-    for optimizer in find_parts(agent, Optimizer).values():
+    for optimizer in agent.named_parts(Optimizer).values():
         _average_gradients_first(optimizer, context.ranks)
     return agent
 
@@ -74,6 +74,15 @@ def build_policy(config: Config, spaces: Spaces) -> Policy:
     context = make_context(config, spaces, num_envs=config.env.num_envs, steps=steps)
     plain = dataclasses.replace(config.learner, compile=False, overlap=False)
     return build_agent(config, dataclasses.replace(context, learner=plain, storage_device=torch.device("meta"))).policy
+
+
+def share_state(agent: Agent, ranks: Ranks) -> None:
+    """Give every rank the tensors of rank 0's agent. Generators and storage stay each rank's own."""
+    if ranks.size > 1:
+        state, own = agent.state_dict(), agent.named_parts(torch.Generator | Rollout)
+        shared = tree_leaves([value for name, value in state.items() if name not in own])
+        ranks.broadcast_tensors(leaf for leaf in shared if isinstance(leaf, Tensor))
+        agent.load_state_dict(state)  # A helper's `state_dict` may have returned copies.
 
 
 def _average_gradients_first(optimizer: Optimizer, ranks: Ranks) -> None:

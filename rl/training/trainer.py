@@ -10,7 +10,6 @@ import torch
 from torch import Tensor, nn
 
 from envs.protocol import DeviceEnv
-from rl.agents.parts import find_parts, load_state, shared_tensors, state_of
 from rl.agents.updater import Updater
 from rl.config.sections import Config
 from rl.device.distributed import ALONE, Ranks
@@ -24,7 +23,7 @@ from rl.networks.acting import Policy
 from rl.networks.scaling import Scaler
 from rl.storage.replay import Replay
 from rl.storage.rollout import Rollout
-from rl.training.building import build_agent, context_of
+from rl.training.building import build_agent, context_of, share_state
 from rl.training.collector import Collector
 from rl.training.finite import may_mend_observations
 from rl.training.overlap import Overlap
@@ -61,8 +60,8 @@ class Trainer:
         # Ranks may share memory, so each must see what the others have left of it.
         with ranks.in_turn():
             self.agent = build_agent(config, context)
-        ranks.broadcast_tensors(shared_tensors(self.agent))
-        self.replays = find_parts(self.agent, Replay)
+        share_state(self.agent, ranks)
+        self.replays = self.agent.named_parts(Replay)
         collector.needs_finite_obs = not may_mend_observations(self.policy)
         self._begin_episodes()
 
@@ -130,7 +129,7 @@ class Trainer:
         except BaseException:
             with suppress(RuntimeError):  # The device itself may have failed.
                 self.collector.abandon_iteration(steps=self.steps)
-            for rollout in find_parts(self.agent, Rollout).values():
+            for rollout in self.agent.named_parts(Rollout).values():
                 rollout.rewind()
             raise
         self.steps += self.steps_per_iteration
@@ -183,7 +182,7 @@ class Trainer:
 
     def count_updates(self) -> int | None:
         """Return the gradient steps so far, if the agent's updaters count them. This waits for the device."""
-        updaters = find_parts(self.agent, Updater).values()
+        updaters = self.agent.named_parts(Updater).values()
         return sum(int(updater.count) for updater in updaters) if updaters else None
 
     def weights(self) -> dict[str, Tensor]:
@@ -206,7 +205,7 @@ class Trainer:
             "seconds": self.seconds,
             "learning_starts": self._learning_starts,
             "measures_input": self.measures_input,
-            "agent": state_of(self.agent),
+            "agent": self.agent.state_dict(),
             "collector": self.collector.state_dict(),
             "replays": {name: replay.state_dict() for name, replay in self.replays.items() if with_replay},
             "device_type": self.device.type,
@@ -220,7 +219,7 @@ class Trainer:
         self.activate()
         self.steps, self.seconds, self._learning_starts = state["steps"], state["seconds"], state["learning_starts"]
         self.measures_input = state["measures_input"]
-        load_state(self.agent, state["agent"])
+        self.agent.load_state_dict(state["agent"])
         self.collector.load_state_dict(state["collector"])
 
         lost_replay = bool(self.replays) and not state["replays"]
@@ -306,7 +305,7 @@ class Trainer:
         """Let nothing that is stored run on into the episodes that the collector has just begun."""
         for replay in self.replays.values():
             replay.begin(self.collector.obs)
-        for rollout in find_parts(self.agent, Rollout).values():
+        for rollout in self.agent.named_parts(Rollout).values():
             rollout.begin(self.collector.obs)
         self.agent.begin(self.collector.obs)
 
@@ -319,7 +318,7 @@ class Trainer:
         return max([self.agent.warmup_steps, *needs])
 
     def _find_scalers(self) -> list[Scaler]:
-        modules = [inner for module in find_parts(self.agent, nn.Module).values() for inner in module.modules()]
+        modules = [inner for module in self.agent.named_parts(nn.Module).values() for inner in module.modules()]
         scalers = list(dict.fromkeys(module for module in modules if isinstance(module, Scaler)))
         if not scalers or not self.warmup_steps:
             lack = (

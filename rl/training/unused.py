@@ -9,7 +9,6 @@ from torch import nn
 
 from envs import _ids
 from rl.agents.base import Agent
-from rl.agents.parts import find_parts
 from rl.agents.pqn import PQNAgent
 from rl.agents.q import QAgent
 from rl.agents.updater import Updater
@@ -63,9 +62,9 @@ def _warn(config: Config, reasons: list[tuple[str, str]]) -> None:
 
 
 def _of_parts(config: Config, agent: Agent) -> Reasons:
-    if not find_parts(agent, Replay):
+    if not agent.named_parts(Replay):
         yield "replay checkpoint.replay", "this agent has no replay"
-    if not find_parts(agent, Updater):
+    if not agent.named_parts(Updater):
         yield "optimizer", "the agent does not call context.make_updater"
     if config.optimizer.name != "adamw":
         yield "optimizer.weight_decay", "optimizer.name is not adamw"
@@ -84,7 +83,7 @@ def _of_parts(config: Config, agent: Agent) -> Reasons:
 
 
 def _of_network(config: Config, agent: Agent) -> Reasons:
-    modules = [inner for module in find_parts(agent, nn.Module).values() for inner in module.modules()]
+    modules = [inner for module in agent.named_parts(nn.Module).values() for inner in module.modules()]
     trunks = [module.trunk for module in modules if isinstance(module, Encoder)]
     for_pictures = "network.convolutions network.impala_channels network.hadamax_blocks"
     for_pictures += " network.spectral_norm network.still_gain"

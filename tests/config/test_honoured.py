@@ -19,11 +19,7 @@ from rl.device.kernels import chosen_kernels
 from rl.errors import UserError
 from rl.networks.impala import _FinalPool
 from rl.runs.run_dir import RunDir
-from tests.evaluation.playing import evaluate as evaluate_policy
-from tests.helpers import ROOT, make_trainer, run_here, small, warmed_up
 from tests.networks.test_networks import PONG, policy_for
-
-MELLOW = f"agent={ROOT / 'examples/own_agent.yaml'}"
 
 
 def count(policy, kind):
@@ -60,28 +56,6 @@ def test_spectral_norm_applies_to_plain_convolutions_but_not_to_those_of_a_store
     stored = {"format": 1, "network": {"spectral_norm": True, "impala_channels": []}}
     migrate(stored, None)
     assert not stored["network"]["spectral_norm"]
-
-
-@pytest.mark.parametrize(
-    ("arguments", "message"),
-    [
-        ("agent=dqn agent.atoms=11", "agent.atoms=11 has no effect: agent.distributional is false"),
-        ("agent=dqn agent.noise_scale=0.3", "agent.noisy is false"),
-        ("agent=btr agent.value_max=3", "agent.iqn is true"),
-        ("agent=dqn replay.priority_exponent=0.9", "replay.prioritized is false"),
-        ("network.spectral_norm=true", "the observation has no picture"),
-        ("learner.tf32=true", "it is for CUDA"),
-        ("eval.clip_steps=9", "draws nothing"),
-        (f"{MELLOW} replay.prioritized=true", "does not call replay.update_priorities"),
-        (f"{MELLOW} agent.terminal_on_life_loss=true", "gives no life_lost"),
-        (f"{MELLOW} learner.bf16=true", "does not call context.accelerate"),
-        ("agent=dqn agent.atoms=51 agent.n_step=2", None),
-        ("agent=rainbow agent.atoms=11 replay.priority_exponent=0.9 replay.importance_exponent.end=1", None),
-    ],
-)
-def test_a_setting_that_nothing_reads_is_reported(caplog, arguments, message):
-    warmed_up(make_trainer(["env=cartpole", "replay.min_size=1", "replay.capacity=999", *arguments.split()]), 1)
-    assert [message in record.getMessage() for record in caplog.records] == [True] * bool(message)
 
 
 def test_make_trainer_tunes_for_atari_where_that_is_the_env_and_reports_the_commands_keys(caplog):

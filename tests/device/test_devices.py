@@ -9,7 +9,6 @@ from torch import nn
 
 import rl
 from envs.observations import map_obs
-from rl.agents.parts import load_state, state_of
 from rl.networks.scaling import Scaler
 from rl.storage.spaces import Spaces
 from tests.helpers import box, make_trainer, small, warmed_up
@@ -58,7 +57,7 @@ def test_an_update_on_the_branches_of_a_graph_equals_the_cpus(arguments):
         warmed_up(make_trainer(small(*arguments.split(), *settings, env="atari"), device=device))
         for device in ("cpu", CUDA)
     ]
-    load_state(trainers[1].agent, copy.deepcopy(state_of(trainers[0].agent)))
+    trainers[1].agent.load_state_dict(copy.deepcopy(trainers[0].agent.state_dict()))
     batch, before = trainers[0].agent.replay.sample(8), trainers[0].weights()
     for trainer in trainers:
         own = rl.Batch(*map_obs(lambda x, trainer=trainer: x.to(trainer.device), tuple(batch)))

@@ -6,7 +6,6 @@ import sys
 import torch
 
 from envs.observations import map_obs
-from rl.agents.parts import load_state, shared_tensors, state_of
 from rl.cli.settings import load_config
 from rl.config.compose import build_config
 from rl.device.distributed import Ranks
@@ -15,6 +14,13 @@ from rl.storage.replay import Batch
 from rl.training.trainer import Trainer
 from tests.agents.own_agents import OwnOptimizer
 from tests.helpers import same_weights, small, warmed_up
+
+
+def shared_tensors(agent):
+    weights = [
+        tensor for module in agent.named_parts(torch.nn.Module).values() for tensor in module.state_dict().values()
+    ]
+    return [*weights, *agent.named_parts(torch.Tensor).values()]
 
 
 def check_own_optimizer(ranks, device):
@@ -52,7 +58,7 @@ def check(ranks, device, arguments):
     report = ours.report()
     assert report.episodes == counted[-1] and report.scalars["episode/return"] == counted[0] / counted[-1]
 
-    load_state(other, copy.deepcopy(state_of(agent)))
+    other.load_state_dict(copy.deepcopy(agent.state_dict()))
     ours.collect()
     whole.collector.steps.copy_(ours.collector.steps)
     if ours.replays:

@@ -7,7 +7,6 @@ import torch
 from torch import nn
 from torch.nn.utils.parametrizations import spectral_norm
 
-from rl.agents.parts import load_state, state_of
 from rl.networks import spectral
 from tests.helpers import make_trainer, same_weights, small, warmed_up
 
@@ -52,12 +51,12 @@ def test_an_update_normalises_each_network_once_and_acting_changes_no_estimate(m
 def test_moments_that_were_stored_in_the_plain_layout_go_on_with_channels_last_weights():
     arguments = small("btr", "agent.noisy=false", "agent.iqn=false", env="atari")
     first, second = (warmed_up(make_trainer(arguments), 2).agent for _ in range(2))
-    state, batch = copy.deepcopy(state_of(first)), first.replay.sample(8)
+    state, batch = copy.deepcopy(first.state_dict()), first.replay.sample(8)
     moments = state["updater"]["moments"].values()
     assert not all(each["exp_avg"].is_contiguous() for each in moments)
     for each in moments:
         each |= {name: tensor.contiguous() for name, tensor in each.items()}
-    load_state(second, state)
+    second.load_state_dict(state)
     for agent in (first, second):
         agent.updater.update(agent.loss(batch).loss)
     assert same_weights(first.policy.state_dict(), second.policy.state_dict())
