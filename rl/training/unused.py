@@ -95,7 +95,7 @@ def _of_network(config: Config, agent: Agent) -> Reasons:
         yield f"{for_pictures} network.vector_units network.normalize_input", "network.encoder takes its place"
     else:
         if not trunks[0].pictures:
-            yield for_pictures, "the observation has no picture"
+            yield for_pictures, "the observation has no image"
         if config.network.vector_units and not trunks[0].vectors:
             yield "network.vector_units", "the observation has no vector"
         for name in ("impala_channels", "hadamax_blocks"):

@@ -19,6 +19,8 @@ from rl.device.kernels import chosen_kernels
 from rl.errors import UserError
 from rl.networks.impala import _FinalPool
 from rl.runs.run_dir import RunDir
+from tests.evaluation.playing import evaluate as evaluate_policy
+from tests.helpers import make_trainer, run_here, small, warmed_up
 from tests.networks.test_networks import PONG, policy_for
 
 
