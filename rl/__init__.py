@@ -23,6 +23,8 @@ _HOMES = {
     "maths.masks": ("mask_scores",),
     "maths.returns": ("generalized_advantages", "q_lambda_returns", "vtrace"),
     "networks.acting": ("Policy", "mix_in_random", "sample_actions"),
+    "networks.encoders": ("Features",),
+    "networks.initializers": ("reset_weights",),
     "networks.noise": ("Noise",),
     "networks.policies": ("ActorCritic", "QNetwork", "Torso"),
     "networks.values": ("CategoricalValue", "FixedQuantileValue", "QuantileValue", "ScalarValue"),
@@ -62,6 +64,8 @@ if TYPE_CHECKING:
         vtrace as vtrace,
     )
     from rl.networks.acting import Policy as Policy, mix_in_random as mix_in_random, sample_actions as sample_actions
+    from rl.networks.encoders import Features as Features
+    from rl.networks.initializers import reset_weights as reset_weights
     from rl.networks.noise import Noise as Noise
     from rl.networks.policies import (
         ActorCritic as ActorCritic,

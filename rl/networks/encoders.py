@@ -2,7 +2,7 @@
 
 import math
 from functools import partial
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
@@ -20,13 +20,21 @@ from rl.networks.spectral import SpectralWeights, add_spectral_norm
 from rl.storage.spaces import Spaces
 from rl.storage.transition import RecurrentState
 
-# Fitted convolutions cut a picture into at most this many patches a side, unless it has no more pixels than a board.
+# Fitted convolutions cut an image into at most this many patches a side.
 _PATCHES = 14
+# An image with no longer side is a board or a grid, in which every cell matters.
 _BOARD = 16
 
 
+class Features(NamedTuple):
+    """What an encoder computes in one pass. The tensors carry their gradients."""
+
+    flat: Tensor  # [B, features], which the heads read.
+    maps: list[Tensor]  # The convolutions' output, [B, C, H, W], for each image. A user's own encoder gives none.
+
+
 class Encoder(nn.Module):
-    """A scaler's output -> [B, features]."""
+    """A scaler's output -> `Features`, through a trunk, an optional shared hidden layer and an optional LSTM."""
 
     features: int
 
@@ -35,40 +43,55 @@ class Encoder(nn.Module):
         self.trunk = OwnTrunk(config.encoder, spaces) if config.encoder else FittedTrunk(config, spaces, shapes)
         widths = [config.hidden_units] if config.shared_hidden else []
         self.hidden, self.features = _dense(config, self.trunk.features, widths)
-        self.memory = None
+        self.memory = None  # The LSTM. Stored weights have this name in their keys.
         if config.recurrent:
             require_room_for(4 * config.recurrent_units * (self.features + config.recurrent_units))
             self.memory, self.features = LSTMCore(self.features, config.recurrent_units), config.recurrent_units
 
-    def forward(self, inputs: Any, recall: RecurrentState | None = None) -> Tensor:
-        features = self.hidden(self.trunk(inputs))
+    @property
+    def convolutions(self) -> nn.Sequential:
+        """The layers from the scaled image to its map. A module that is appended, and keeps the shape, runs too."""
+        stacks: Any = self.trunk.pictures if isinstance(self.trunk, FittedTrunk) else []
+        if len(stacks) != 1:
+            raise UserError(
+                f"encoder.convolutions needs a built-in encoder and an observation with one image, not {len(stacks)}."
+            )
+        return stacks[0]
+
+    @staticmethod
+    def flatten(feature_map: Tensor) -> Tensor:
+        """[B, C, H, W] -> [B, H * W * C], as the layer after the convolutions reads it. This order needs no copy."""
+        return feature_map.permute(0, 2, 3, 1).flatten(1)
+
+    def forward(self, inputs: Any, recall: RecurrentState | None = None) -> Features:
+        flat, maps = self.trunk(inputs)
+        flat = self.hidden(flat)
         if self.memory is None:
-            return features
+            return Features(flat, maps)
         if recall is None:
             raise UserError("With network.recurrent, each pass needs a `recall`, from the context or the rollout.")
-        return self.memory(features, recall)
+        return Features(self.memory(flat, recall), maps)
 
 
 class FittedTrunk(nn.Module):
-    """Convolutions for each picture, beside one MLP for all the vectors."""
+    """Convolutions for each image of an observation, beside one MLP for all its vectors."""
 
     def __init__(self, config: NetworkConfig, spaces: Spaces, shapes: list[torch.Size]) -> None:
         super().__init__()
-        pictures = [_convolutions(config, shape, spaces.frame_stack or 1) for shape in shapes if len(shape) == 3]
+        stacks = [_convolutions(config, shape, spaces.frame_stack or 1) for shape in shapes if len(shape) == 3]
         length = sum(shape[0] for shape in shapes if len(shape) == 1)
-        self.pictures = nn.ModuleList(layers for layers, _ in pictures)
+        self.pictures = nn.ModuleList(layers for layers, _ in stacks)  # Stored weights have this name in their keys.
         self.pictures.to(memory_format=torch.channels_last)  # type: ignore[call-overload]
         self._spectral = SpectralWeights(self.pictures)
         self.vectors, features = _dense(config, length, config.vector_units if length else [])
-        self.features = features + sum(count for _, count in pictures)
+        self.features = features + sum(count for _, count in stacks)
 
-    def forward(self, inputs: list[Tensor]) -> Tensor:
-        pictures, vectors = [x for x in inputs if x.ndim == 4], [x for x in inputs if x.ndim == 2]
+    def forward(self, inputs: list[Tensor]) -> Features:
+        images, vectors = [x for x in inputs if x.ndim == 4], [x for x in inputs if x.ndim == 2]
         with self._spectral.normalized():
-            maps = [layers(x) for layers, x in zip(self.pictures, pictures, strict=True)]
-        # In this order a channels-last tensor flattens without a copy.
-        parts = [each.permute(0, 2, 3, 1).flatten(1) for each in maps]
-        return _joined([*parts, self.vectors(_joined(vectors))] if vectors else parts)
+            maps = [layers(x) for layers, x in zip(self.pictures, images, strict=True)]
+        parts = [Encoder.flatten(each) for each in maps]
+        return Features(_joined([*parts, self.vectors(_joined(vectors))] if vectors else parts), maps)
 
 
 class OwnTrunk(nn.Module):
@@ -95,10 +118,10 @@ class OwnTrunk(nn.Module):
             raise UserError(f"{name} must return a tensor [batch, features], and gave {found} for a batch of 2.")
         self.features = output.shape[1]
 
-    def forward(self, obs: Obs) -> Tensor:
+    def forward(self, obs: Obs) -> Features:
         if self.module.training != (learning := self.training and torch.is_grad_enabled()):
             self.module.train(learning)
-        return self.module(obs)
+        return Features(self.module(obs), [])
 
 
 def _joined(parts: list[Tensor]) -> Tensor:
@@ -116,12 +139,11 @@ def _dense(config: NetworkConfig, features: int, widths: list[int]) -> tuple[nn.
 
 
 def _convolutions(config: NetworkConfig, shape: torch.Size, frames: int) -> tuple[nn.Module, int]:
-    """Return the layers for a [C, H, W] picture of `frames` stacked frames, and how many features they give."""
+    """Return the layers for a [C, H, W] image of `frames` stacked frames, and how many features they give."""
     channels, *size = shape
     first = partial(InputConv2d, frames=frames, still_gain=config.still_gain)
     if config.impala_channels:
-        norms = {"spectral": config.spectral_norm, "layer_norm": config.layer_norm is True}
-        return build_impala(channels, config.impala_channels, activation=config.activation, first=first, **norms)
+        return build_impala(config, channels, first=first)
     if config.hadamax_blocks:
         return build_hadamax(config, shape, first=first)
     plan: list[tuple[Any, ...]]  # Channels, kernel, stride and padding.

@@ -5,20 +5,22 @@ from collections.abc import Callable
 import torch
 from torch import Tensor, nn
 
+from rl.config.sections import NetworkConfig
 from rl.networks.layers import ChannelNorm, make_activation, require_room_for
 from rl.networks.spectral import add_spectral_norm
 
-# Pooling to this many cells a side makes the number of features independent of the picture's size.
+# Pooling to this many cells a side makes the number of features independent of the image's size.
 _POOLED_SIDE = 6
 
 
 class _Residual(nn.Module):
-    def __init__(self, channels: int, *, spectral: bool, layer_norm: bool, activation: str) -> None:
+    def __init__(self, config: NetworkConfig, channels: int) -> None:
         super().__init__()
-        self.activation = make_activation(activation)
+        self.activation = make_activation(config.activation)
         self.first, self.second = (nn.Conv2d(channels, channels, 3, padding=1) for _ in range(2))
-        self.first_norm, self.second_norm = (ChannelNorm(channels) if layer_norm else nn.Identity() for _ in range(2))
-        if spectral:
+        norm = ChannelNorm if config.layer_norm is True else nn.Identity
+        self.first_norm, self.second_norm = norm(channels), norm(channels)
+        if config.spectral_norm:
             add_spectral_norm(self.first)
             add_spectral_norm(self.second)
 
@@ -28,7 +30,7 @@ class _Residual(nn.Module):
 
 
 class _FinalPool(nn.AdaptiveMaxPool2d):
-    """Torch has no kernel for its gradient that repeats on a GPU. Where one is asked for, this takes plain maxima."""
+    """Adaptive max-pooling. Torch's has no deterministic gradient on a GPU, so that mode takes plain maxima."""
 
     def forward(self, x: Tensor) -> Tensor:
         if not torch.are_deterministic_algorithms_enabled():
@@ -40,24 +42,15 @@ class _FinalPool(nn.AdaptiveMaxPool2d):
         return x
 
 
-def build_impala(
-    channels: int,
-    stages: list[int],
-    *,
-    spectral: bool,
-    layer_norm: bool,
-    activation: str,
-    first: Callable[..., nn.Conv2d],
-) -> tuple[nn.Sequential, int]:
-    """Return the layers for a picture of `channels`, and how many features they give. `first` makes the first layer."""
+def build_impala(config: NetworkConfig, channels: int, *, first: Callable[..., nn.Conv2d]) -> tuple[nn.Sequential, int]:
+    """Return the layers for an image of `channels`, and how many features they give. `first` makes the first layer."""
     layers = nn.Sequential()
-    for width in stages:
+    for width in config.impala_channels:
         require_room_for(5 * 9 * width * max(width, channels))
-        conv = (nn.Conv2d if layers else first)(channels, width, 3, padding=1)
-        layers.extend([conv, *([ChannelNorm(width)] if layer_norm else []), nn.MaxPool2d(3, stride=2, padding=1)])
-        layers.extend(
-            _Residual(width, spectral=spectral, layer_norm=layer_norm, activation=activation) for _ in range(2)
-        )
+        layers.append((nn.Conv2d if layers else first)(channels, width, 3, padding=1))
+        if config.layer_norm is True:
+            layers.append(ChannelNorm(width))
+        layers.extend([nn.MaxPool2d(3, stride=2, padding=1), _Residual(config, width), _Residual(config, width)])
         channels = width
-    layers.extend([make_activation(activation), _FinalPool(_POOLED_SIDE)])
+    layers.extend([make_activation(config.activation), _FinalPool(_POOLED_SIDE)])
     return layers, channels * _POOLED_SIDE**2

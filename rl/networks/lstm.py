@@ -9,13 +9,13 @@ from rl.storage.transition import RecurrentState
 class LSTMCore(nn.LSTMCell):
     """An LSTM (Hochreiter and Schmidhuber, 1997). Its state is the hidden and the cell state, side by side."""
 
-    def __init__(self, features: int, units: int) -> None:
-        super().__init__(features, units)
+    def reset_parameters(self) -> None:
+        super().reset_parameters()
         for weight, bias in ((self.weight_ih, self.bias_ih), (self.weight_hh, self.bias_hh)):
             nn.init.orthogonal_(weight)
             nn.init.zeros_(bias)
         # The forget gate starts open (Jozefowicz et al., 2015), or a gradient would halve with each step back.
-        nn.init.ones_(self.bias_hh[units : 2 * units])
+        nn.init.ones_(self.bias_hh[self.hidden_size : 2 * self.hidden_size])
 
     def forward(self, features: Tensor, recall: RecurrentState) -> Tensor:  # type: ignore[override]
         """[T * B, features] -> [T * B, units]."""
@@ -25,8 +25,8 @@ class LSTMCore(nn.LSTMCell):
             recall.state.copy_(torch.cat([hidden, cell], dim=1).detach())
             return hidden
         outputs = []
-        for step, goes_on in zip(features.unflatten(0, recall.reset.shape), ~recall.reset.unsqueeze(2), strict=True):
+        for step, continues in zip(features.unflatten(0, recall.reset.shape), ~recall.reset.unsqueeze(2), strict=True):
             hidden, cell = super().forward(step, (hidden, cell))
             outputs.append(hidden)
-            hidden, cell = hidden * goes_on, cell * goes_on
+            hidden, cell = hidden * continues, cell * continues
         return torch.cat(outputs)

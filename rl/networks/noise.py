@@ -21,13 +21,19 @@ class Noise(Enum):
 
 
 class NoisyLinear(nn.Linear):
-    """A linear layer with a learned scale for the noise on each parameter. Called as it is, it has no noise."""
+    """A linear layer with a learned scale for the noise on each parameter. Calling it directly applies no noise."""
 
     def __init__(self, inputs: int, outputs: int, noise_scale: float) -> None:
         super().__init__(inputs, outputs)
-        sigma = noise_scale / math.sqrt(inputs)
-        self.weight_sigma = nn.Parameter(torch.full((outputs, inputs), sigma))
-        self.bias_sigma = nn.Parameter(torch.full((outputs,), sigma))
+        self._sigma = noise_scale / math.sqrt(inputs)
+        self.weight_sigma = nn.Parameter(torch.full((outputs, inputs), self._sigma))
+        self.bias_sigma = nn.Parameter(torch.full((outputs,), self._sigma))
+
+    def reset_parameters(self) -> None:
+        super().reset_parameters()
+        if hasattr(self, "_sigma"):  # `nn.Linear`'s constructor calls this before the sigmas exist.
+            nn.init.constant_(self.weight_sigma, self._sigma)
+            nn.init.constant_(self.bias_sigma, self._sigma)
 
 
 class BatchNoise(NamedTuple):

@@ -1,4 +1,4 @@
-"""The networks that agents train. Ours have a `scaler`, which learns nothing, and a `body`."""
+"""The networks that agents train. `scaler` has no parameters, and `body.encoder` comes before the heads."""
 
 from collections.abc import Iterator
 from typing import Any
@@ -10,7 +10,7 @@ from envs.observations import Obs, leaves
 from rl.config.sections import NetworkConfig
 from rl.networks.acting import Policy, sample_actions
 from rl.networks.encoders import Encoder
-from rl.networks.initializers import initialize, initialize_orthogonally
+from rl.networks.initializers import initialize
 from rl.networks.layers import Head, QuantileEmbedding
 from rl.networks.noise import BatchNoise, Layer, Noise, NoisyLinear, RowNoise, draw_for_batches, draw_for_rows
 from rl.networks.scaling import Scaler
@@ -18,27 +18,27 @@ from rl.networks.values import FixedQuantileValue, QuantileValue, ScalarValue
 from rl.storage.spaces import Spaces
 from rl.storage.transition import RecurrentState
 
-# Up to so many actions, one small matrix product takes the place of the dueling streams' several operators.
+# Up to this many actions, one small matrix product replaces the dueling streams' several operators.
 _FEW_ACTIONS = 32
 
 
 class Torso(nn.Module):
-    """Raw observations -> [B, `features`], by the `network` settings. It is for heads of one's own."""
+    """Raw observations -> [B, `features`], by the `network` settings. Put your own heads on it."""
 
     def __init__(self, config: NetworkConfig, spaces: Spaces) -> None:
         super().__init__()
         self.scaler = Scaler(spaces, raw=bool(config.encoder))
         self.encoder = Encoder(config, spaces, self.scaler.shapes)
         self.features = self.encoder.features
-        initialize(self.encoder, config.initializer, outputs=[])
+        initialize(self.encoder, config.initializer, outputs={})
         self.to(spaces.device)
 
     def forward(self, obs: Obs, recall: RecurrentState | None = None) -> Tensor:
-        return self.encoder(self.scaler(obs), recall)
+        return self.encoder(self.scaler(obs), recall).flat
 
 
 class QBody(nn.Module):
-    """Scaled input -> [B, A, size] outputs, through one stream or the two of Wang et al. (2016)."""
+    """Scaled input -> [B, A, size] outputs, through one stream or the two dueling ones of Wang et al. (2016)."""
 
     centring: Tensor | None
 
@@ -60,7 +60,7 @@ class QBody(nn.Module):
         self.action_stream = _stream(config, encoder.features, actions * self._size, noise_scale)
         self.state_stream = _stream(config, encoder.features, self._size, noise_scale) if dueling else None
         streams = filter(None, (self.action_stream, self.state_stream))
-        initialize(self, config.initializer, outputs=[stream.layers[-1] for stream in streams])
+        initialize(self, config.initializer, outputs={stream.layers[-1]: 1.0 for stream in streams})
         self.noisy_layers = [layer for layer in self.modules() if isinstance(layer, NoisyLinear)]
         centring = torch.eye(actions) - 1 / actions if dueling and actions <= _FEW_ACTIONS else None
         self.register_buffer("centring", centring, persistent=False)
@@ -71,9 +71,18 @@ class QBody(nn.Module):
         noise: Noise | BatchNoise | RowNoise = Noise.OFF,
         fractions: Tensor | None = None,
         recall: RecurrentState | None = None,
-    ) -> Tensor:
-        """noise: how to draw it, or what was drawn for `noisy_layers`."""
+        *,
+        with_features: bool = False,
+    ) -> Any:
+        """Return the outputs, or `with_features` a pair of them and the encoder's `Features`.
+
+        noise: how to draw it, or what was drawn for `noisy_layers`.
+        """
         features = self.encoder(x, recall)
+        outputs = self._heads(features.flat, noise, fractions)
+        return (outputs, features) if with_features else outputs
+
+    def _heads(self, features: Tensor, noise: Noise | BatchNoise | RowNoise, fractions: Tensor | None) -> Tensor:
         noisy = self._with_noise(noise, features.shape[0])
         if self.embedding is not None:
             features = self.embedding(features, fractions)
@@ -98,7 +107,7 @@ class QBody(nn.Module):
 
 
 class QNetwork(Policy):
-    """Gives Q-values without noise, and acts greedily on them."""
+    """A Q-network, by default with none of Rainbow's parts. It gives Q-values without noise, and acts greedily."""
 
     def __init__(
         self,
@@ -109,7 +118,6 @@ class QNetwork(Policy):
         dueling: bool = False,
         noise_scale: float | None = None,
     ) -> None:
-        """By default it has none of Rainbow's parts."""
         super().__init__()
         self.num_actions = spaces.num_actions
         self.scaler = Scaler(spaces, raw=bool(config.encoder))
@@ -137,20 +145,18 @@ class ActorCriticBody(nn.Module):
         self.encoder = encoder
         self.actor, self.critic = _stream(config, encoder.features, actions), _stream(config, encoder.features, 1)
         actor, critic = self.actor.layers[-1], self.critic.layers[-1]
-        # In either case a small last layer starts the policy near uniform.
-        if config.initializer == "default":
-            initialize_orthogonally(self, {actor: 0.01, critic: 1.0})
-        else:
-            initialize(self, config.initializer, outputs=[actor, critic])
-            actor.get_parameter("weight").detach().mul_(0.01)
+        name = "orthogonal" if config.initializer == "default" else config.initializer
+        initialize(self, name, outputs={actor: 0.01, critic: 1.0})  # A small last layer starts the policy near uniform.
 
-    def forward(self, x: Any, recall: RecurrentState | None = None) -> tuple[Tensor, Tensor]:
+    def forward(self, x: Any, recall: RecurrentState | None = None, *, with_features: bool = False) -> tuple[Any, ...]:
+        """Return the logits and the values, and `with_features` the encoder's `Features` as a third."""
         features = self.encoder(x, recall)
-        return self.actor(features).float(), self.critic(features).float().squeeze(1)
+        outputs = self.actor(features.flat).float(), self.critic(features.flat).float().squeeze(1)
+        return (*outputs, features) if with_features else outputs
 
 
 class ActorCritic(Policy):
-    """Gives logits, and samples its actions from them."""
+    """A policy and a value function on one encoder. It gives logits, and samples its actions from them."""
 
     def __init__(self, config: NetworkConfig, spaces: Spaces) -> None:
         super().__init__()

@@ -56,19 +56,32 @@ class SpectralWeights:
         lists = (module for module in network.modules() if isinstance(module, parametrize.ParametrizationList))
         self._lists: list[Any] = [each for each in lists if isinstance(each[0], SpectralNorm)]
 
-    def __iter__(self) -> Iterator[Normed]:
-        return (Normed(each[0], each.original) for each in self._lists)
+    def __contains__(self, module: nn.Module) -> bool:
+        """Whether `module` is the holder of one of the weights."""
+        return module in self._lists
+
+    @contextmanager
+    def unnormalized(self) -> Iterator[None]:
+        """Let a block write each layer's raw weight as `layer.weight`. Afterwards, estimate the norms again."""
+        for each in self._lists:
+            each[0].ready = each.original.detach()
+        try:
+            yield
+        finally:
+            for each in self._lists:
+                each[0].ready = None
+                each[0].settle(each.original)
 
     @contextmanager
     def normalized(self) -> Iterator[None]:
-        """Normalise them once, for all the passes in a block. An enclosing block's results stand.
+        """Normalise the weights once for all the passes in a block, unless an enclosing block already has.
 
-        If they are to be learned from, this first refines the estimates with one step of the power method.
+        If they need gradients, this first refines the estimates with one step of the power method.
         """
         by_shape = defaultdict(list)
-        for each in self:
-            if each.norm.ready is None:
-                by_shape[each.weight.shape].append(each)
+        for each in self._lists:
+            if each[0].ready is None:
+                by_shape[each.original.shape].append(Normed(each[0], each.original))
         try:
             for group in by_shape.values():
                 learns = torch.is_grad_enabled() and group[0].norm.training and group[0].weight.requires_grad

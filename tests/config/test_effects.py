@@ -175,4 +175,4 @@ def test_an_encoder_flattens_a_picture_by_rows_then_columns_then_channels():
     layer = "network.convolutions=[{channels:2,kernel:42,stride:42,padding:0}]"
     trunk = make_trainer(small("dqn", layer, "env.exact_resets=true", env="atari")).policy.body.encoder.trunk
     trunk.pictures[0].forward = lambda x: torch.arange(8.0).view(1, 2, 2, 2)
-    assert trunk([torch.zeros(1, 4, 84, 84)]).tolist() == [[0, 4, 1, 5, 2, 6, 3, 7]]
+    assert trunk([torch.zeros(1, 4, 84, 84)]).flat.tolist() == [[0, 4, 1, 5, 2, 6, 3, 7]]

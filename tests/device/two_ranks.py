@@ -9,6 +9,7 @@ from envs.observations import map_obs
 from rl.cli.settings import load_config
 from rl.config.compose import build_config
 from rl.device.distributed import Ranks
+from rl.networks.initializers import reset_weights
 from rl.runs.wiring import make_env, set_up_device
 from rl.storage.replay import Batch
 from rl.training.trainer import Trainer
@@ -32,9 +33,12 @@ def check_own_optimizer(ranks, device):
     assert not same_weights(before, trainer.weights())
 
 
-def check_pictures(ranks, device):
+def check_images(ranks, device):
     config = load_config([*small("drq+hadamax", "env.exact_resets=true", env="atari"), "learner.cuda_graph=false"])
     trainer = warmed_up(Trainer(config, make_env(config, device, num_envs=2), ranks), 3)
+    trained = trainer.weights()
+    reset_weights(trainer.policy.body.action_stream, keep=0.5)  # Each rank's generator draws other weights.
+    assert not same_weights(trained, trainer.weights())
     for tensor in shared_tensors(trainer.agent):
         assert torch.equal(*ranks.concatenate(tensor[None]))
     assert all(param.grad.any() for param in trainer.policy.body.encoder.trunk.parameters())
@@ -86,6 +90,6 @@ if __name__ == "__main__":
         check(ranks, device, small("qrdqn+hadamax", env="masked"))
         for agent in ("ppo+lstm", "pqn+lstm"):
             check(ranks, device, small(agent, "agent.batches=1", "agent.epochs=1", env="masked"))
-        check_pictures(ranks, device)
+        check_images(ranks, device)
         check_own_optimizer(ranks, device)
     print("checked", flush=True)

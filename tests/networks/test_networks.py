@@ -66,7 +66,7 @@ def test_noise_is_off_or_shared_by_a_batch_or_drawn_for_each_row(noise, rows, ca
 @pytest.mark.parametrize("actions", [3, 40])
 def test_the_dueling_streams_join_alike_for_few_actions_and_for_many(actions):
     body, x = policy_for(Spaces(box((3,)), actions)).body, [torch.rand(5, 3)]
-    value, advantages = (head(body.encoder(x)).view(5, -1, 51) for head in (body.state_stream, body.action_stream))
+    value, advantages = (head(body.encoder(x).flat).view(5, -1, 51) for head in (body.state_stream, body.action_stream))
     torch.testing.assert_close(body(x), value + advantages - advantages.mean(dim=1, keepdim=True))
 
 
@@ -131,7 +131,7 @@ def test_still_gain_scales_what_the_frames_of_a_stack_share_colour_by_colour(net
     moving = torch.cat([moving, -moving], dim=1)  # Its mean over the frames is 0.
 
     def features(policy, obs):
-        return policy.body.encoder(policy.scaler(obs))
+        return policy.body.encoder(policy.scaler(obs)).flat
 
     torch.testing.assert_close(features(damped, 4 * still + moving), features(plain, still + moving))
     assert not torch.allclose(features(damped, still + moving), features(plain, still + moving), atol=1e-3)
