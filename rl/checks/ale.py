@@ -11,21 +11,26 @@ from torch import Tensor
 
 from envs.atari import game_id
 from rl.config.env_sections import AtariConfig
+from rl.config.sections import Config
 from rl.errors import UserError
+from rl.runs.wiring import thread_count
 
-# What `AtariVectorEnv` cannot be told otherwise.
+# Settings for which `AtariVectorEnv` has no argument.
 _FIXED = {"rescale": True, "mode": None, "difficulty": None}
 
 
 class RealAle(VectorEnv):
-    """ale-py's vector env, with tensors on `device` and our rule for a new episode's stack.
+    """ale-py's vector env, set up to evaluate a run. It gives tensors, and pads a new episode's frame stack as we do.
 
     It starts with one no-op fewer than `AtariEnv`, and does not count no-ops towards the limit on frames.
     """
 
-    def __init__(self, config: AtariConfig, device: torch.device, *, num_envs: int, threads: int) -> None:
+    def __init__(self, run: Config, device: torch.device) -> None:
+        config, num_envs = run.env, min(run.eval.num_envs, run.eval.episodes)
+        if not isinstance(config, AtariConfig):
+            raise UserError(f"--ale is for Atari runs, and this is a run of {config.name}.")
         if config.color_mode == "ram" or any(getattr(config, key) != value for key, value in _FIXED.items()):
-            raise UserError("--ale plays 84x84 pictures of a game's default mode and difficulty, and this run differs.")
+            raise UserError("--ale plays 84x84 frames of a game's default mode and difficulty, and this run differs.")
         if config.wrappers or config.transforms:
             raise UserError("--ale plays without env.wrappers and env.transforms, and this run has some.")
         if not isinstance(config.game, str):
@@ -37,7 +42,7 @@ class RealAle(VectorEnv):
         self._env = AtariVectorEnv(
             self.game,
             num_envs,
-            num_threads=threads,
+            num_threads=thread_count(run),
             max_num_frames_per_episode=config.max_episode_frames,
             repeat_action_probability=config.repeat_prob,
             full_action_space=config.full_action_space,

@@ -1,11 +1,13 @@
 """resident-check."""
 
 import re
+import timeit
 
 import pytest
 import torch
 
 from envs.atari import _parity
+from rl.checks import gpu
 from rl.cli import check
 from rl.errors import UserError
 from tests.helpers import LONG
@@ -14,8 +16,8 @@ from tests.rehearsal import IS_REHEARSAL
 
 def test_every_check_that_applies_passes(device, capsys, monkeypatch):
     if not LONG:
-        monkeypatch.setattr(check, "_BATCH_SIZES", (64,))
-        monkeypatch.setattr(check, "_LEAST_SECONDS", 0)
+        monkeypatch.setattr(gpu, "_BATCH_SIZES", (64,))
+        monkeypatch.setattr(timeit.Timer, "autorange", lambda timer: (1, timer.timeit(1)))
     if device.type == "cuda" and IS_REHEARSAL and not LONG:
         pytest.skip("set RESIDENT_LONG_TESTS=1")
     check.main([f"device={device}", "threads=1"])
@@ -30,12 +32,12 @@ def test_every_check_that_applies_passes(device, capsys, monkeypatch):
 
 
 def test_a_failure_is_reported_and_the_other_checks_still_run(monkeypatch, capsys):
-    monkeypatch.setattr(check, "compare", lambda game, frames, **_: _parity.compare(game, 1, rules={"top": 30}))
-    monkeypatch.setattr(check.Check, "_training_speed", lambda self: [])
-    monkeypatch.setattr(check, "_LEAST_SECONDS", 0)
-    monkeypatch.setattr(check.Check, "_many", lambda self: [])
-    monkeypatch.setattr(check, "_BATCH_SIZES", (64,))
-    monkeypatch.setattr(check.Check, "_observations", lambda self: [])
+    monkeypatch.setattr(gpu, "compare", lambda game, frames, **_: _parity.compare(game, 1, rules={"top": 30}))
+    monkeypatch.setattr(gpu.GpuCheck, "_training_speed", lambda self: [])
+    monkeypatch.setattr(timeit.Timer, "autorange", lambda timer: (1, timer.timeit(1)))
+    monkeypatch.setattr(gpu.GpuCheck, "_many", lambda self: [])
+    monkeypatch.setattr(gpu, "_BATCH_SIZES", (64,))
+    monkeypatch.setattr(gpu.GpuCheck, "_observations", lambda self: [])
     with pytest.raises(SystemExit, match="a check failed"):
         check.main(["device=cpu", "threads=1"])
     assert re.search(r"FAILED.*screen differs.*frames/s.*1 check\(s\) failed", capsys.readouterr().out, re.DOTALL)

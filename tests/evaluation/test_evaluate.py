@@ -113,6 +113,13 @@ def test_the_command_repeats_the_runs_score_and_films_it(pong_run, tmp_path, cap
         assert video.convert("RGB").tobytes() == last.convert("RGB").tobytes()
 
 
+def test_a_given_epsilon_holds_even_for_a_run_that_has_turned_greedy(tmp_path, capsys):
+    run_here(*small("dqn", "total_steps=16", "eval.epsilon=0.5", "eval.greedy_after=8", f"run_dir={tmp_path}"))
+    for arguments, epsilon in (([], "0"), (["eval.epsilon=0.25"], "0.25")):
+        command.main([str(tmp_path), "device=cpu", *arguments])
+        assert f"; epsilon {epsilon}\n" in capsys.readouterr().out
+
+
 def test_the_command_plays_in_ale(pong_run, capsys):
     scores = []
     for flags in ([], ["--ale"]):
@@ -127,8 +134,10 @@ def test_the_command_plays_in_ale(pong_run, capsys):
 
 def test_ale_shows_a_policy_the_same_stacks_across_episodes():
     settings = {"repeat_prob": 0.0, "max_noop_steps": 0, "max_episode_frames": 40}
-    config = load_config(["env.game=boxing", *(f"env.{key}={value}" for key, value in settings.items())])
-    ours, theirs = AtariEnv("boxing", 2, exact_resets=True, **settings), RealAle(config.env, CPU, num_envs=2, threads=1)
+    config = load_config(
+        ["env.game=boxing", "eval.num_envs=2", *(f"env.{key}={value}" for key, value in settings.items())]
+    )
+    ours, theirs = AtariEnv("boxing", 2, exact_resets=True, **settings), RealAle(config, CPU)
     assert torch.equal(ours.reset(seed=0)[0], theirs.reset(seed=0)[0])
     for _ in range(25):
         actions = torch.tensor([2, 5])

@@ -1,0 +1,110 @@
+"""Scores and records the policy that a run saved."""
+
+import dataclasses
+import logging
+import sys
+from collections.abc import Callable, Iterator
+from contextlib import closing
+from pathlib import Path
+from typing import Any
+
+import torch
+from gymnasium.vector import VectorEnv
+from PIL import Image
+
+from rl.config.env_sections import CartPoleConfig
+from rl.config.sections import Config
+from rl.errors import UserError
+from rl.evaluation.play import Evaluation, Play
+from rl.evaluation.protocol import protocol_of
+from rl.files import put_aside
+from rl.loggers.base import encode_gif
+from rl.runs.export import export_policy
+from rl.runs.policy import load_policy
+from rl.runs.run_dir import RunDir
+from rl.runs.saved_config import load_saved_config
+from rl.runs.wiring import make_eval_env, set_up_device
+
+# The settings and sections that a trained policy does not depend on.
+_FREE = (
+    "seed",
+    "device",
+    "threads",
+    "eval",
+    "learner.cuda_graph",
+    "agent.search_path",
+    "agent.action_masks",
+    "env.repeat_prob",
+    "env.max_noop_steps",
+    "env.max_episode_frames",
+    "env.max_episode_steps",
+    "env.mode",
+    "env.difficulty",
+    "env.exact_resets",
+    "env.fire_reset",
+    "env.consoles_per_warp",
+    "env.translate",
+    "env.device",
+    "env.vectorization",
+    "env.id",
+    "env.factory",
+    "env.kwargs",
+    "env.wrappers",
+)
+_DEFAULT_EPISODES = 10
+MakeEnv = Callable[[Config, torch.device], VectorEnv]
+
+_log = logging.getLogger(__name__)
+
+
+def config_to_evaluate(directory: RunDir, overrides: dict[str, Any], *, records: bool) -> Config:
+    """Return a run's config with `overrides`. records: whether the first episode's frames are kept."""
+    overrides = {"device": "auto"} | overrides
+    for key, other in (("env.id", "env.factory"), ("env.factory", "env.id")):
+        if overrides.get(key):
+            overrides.setdefault(other, None)
+    if "eval.epsilon" in overrides:
+        overrides.setdefault("eval.greedy_after", None)
+    config = load_saved_config(directory, overrides, free=_FREE)
+    if overrides.get("eval.episodes") == 0 or (records and overrides.get("eval.clip_steps") == 0):
+        raise UserError("eval.episodes=0 leaves nothing to score, and eval.clip_steps=0 nothing to record. Raise it.")
+    if records and isinstance(config.env, CartPoleConfig):
+        raise UserError("--video and --frames are for Atari runs and Gymnasium envs. env=cartpole draws nothing.")
+    if "eval.every_steps" in overrides:
+        _log.warning("eval.every_steps has no effect: this evaluates once.")
+    if "eval.clip_steps" in overrides and not records:
+        _log.warning("eval.clip_steps has no effect: give --video or --frames.")
+    # Unlike TensorBoard's clip, a recording that was asked for is of the whole episode unless a length is given.
+    clip_steps = config.eval.clip_steps if "eval.clip_steps" in overrides else sys.maxsize
+    episodes = config.eval.episodes or _DEFAULT_EPISODES
+    settings = dataclasses.replace(config.eval, episodes=episodes, clip_steps=clip_steps if records else 0)
+    return dataclasses.replace(config, eval=settings)
+
+
+def evaluate_saved(directory: RunDir, config: Config, make_env: MakeEnv) -> tuple[Evaluation, torch.device, str]:
+    """Play the run's policy. Return the result, the device that played, and the protocol."""
+    device, step = set_up_device(config), directory.saved_steps()
+    with closing(make_env(config, device)) as env:
+        result = Play(config, load_policy(directory.path, env), env, step=step).finish()
+        return result, device, f"{protocol_of(config, env)}; {config.eval.acting_at(step)}"
+
+
+def export_saved(directory: RunDir, config: Config, path: Path) -> None:
+    with closing(make_eval_env(config, set_up_device(config))) as env:
+        export_policy(load_policy(directory.path, env), env, path)
+
+
+def save_clip(clip: list[Image.Image], video: Path | None, frames: Path | None) -> Iterator[str]:
+    """Write an animation, a folder of PNG files, or both. Yield a line on each thing done."""
+    if not clip:
+        raise UserError("The env drew nothing. It needs to support render_mode=rgb_array.")
+    if video:
+        if video.exists():
+            yield f"The earlier {video} is now {put_aside(video)}"
+        video.write_bytes(encode_gif(clip))
+        yield f"Wrote {len(clip)} steps to {video}"
+    if frames:
+        frames.mkdir(parents=True, exist_ok=True)
+        for step, image in enumerate(clip):
+            image.save(frames / f"{step:06d}.png")
+        yield f"Wrote {len(clip)} frames to {frames}"
