@@ -1,6 +1,8 @@
-"""Write the archive of what a release stores. From that release's checkout: python path/to/write.py ARCHIVE.tar.xz
+"""Write the archive of what a release stores. In that release's checkout:
 
-It uses public commands and names only. Each run stops half way, and `expected.pt` holds how that release goes on.
+    PYTHONPATH=. python path/to/write.py ARCHIVE.tar.xz
+
+It uses only public commands and names. `expected.pt` holds what that release computes from the stored files.
 """
 
 import shutil
@@ -14,66 +16,90 @@ import torch
 
 import rl
 from envs.atari import AtariEnv
+from envs.bridge import from_gymnasium
+from envs.cartpole import CartPoleEnv
 
-AGENTS = ("dqn", "rainbow", "a2c", "pqn", "btr", "staggered")
-STORED_STEPS, RESUMED_STEPS = 48, 96
-SWEEP = ["agent=a2c", "env.color_mode=ram", "network.vector_units=[2]", "agent.warmup_steps=8", "seed=0,1"]
-TINY = [
-    *("device=cpu", "threads=1", f"total_steps={STORED_STEPS}", "log.every_steps=24", "env.game=breakout"),
-    *("env.num_envs=2", "env.frame_stack=1", "env.max_episode_frames=80", "network.hidden_units=2"),
-    *("eval.episodes=1", "eval.clip_steps=0"),
-]
+TINY = "device=cpu threads=1 total_steps=48 log.every_steps=24 env.num_envs=2 network.hidden_units=2 eval.clip_steps=0"
+_ATARI = "env.game=breakout env.frame_stack=1 env.max_episode_frames=80 network.normalize_input=false eval.episodes=1"
+_VECTORS = "network.vector_units=[4] eval.episodes=3"
+_CARTPOLE = f"env=cartpole {_VECTORS}"
+_GYM = f"env=gym env.max_episode_steps=30 {_VECTORS}"
+_REPLAY = "replay.capacity=32 replay.min_size=16 agent.batch_size=2 agent.n_step=3"
+_Q = f"{_REPLAY} agent.samples_per_insert=1"
+_ROLLOUT = "agent.rollout_steps=4 agent.warmup_steps=8"
+_CONVOLUTION = "network.convolutions=[{channels:2,kernel:12,stride:12,padding:0}]"
+RUNS = {
+    "rainbow": f"agent=rainbow {_ATARI} {_Q} agent.atoms=3 {_CONVOLUTION}",
+    "btr": f"agent=btr {_ATARI} {_Q} network.impala_channels=[2]",
+    "dqn": f"agent=dqn {_CARTPOLE} {_Q}",
+    "lstm": f"agent=ppo {_CARTPOLE} {_ROLLOUT} agent.batches=2 network.recurrent=lstm network.recurrent_units=2",
+    "overlap": f"agent=pqn {_CARTPOLE} {_ROLLOUT} agent.batches=2 learner.overlap=true",
+    "staggered": f"agent=a2c {_CARTPOLE} {_ROLLOUT} agent.vtrace=true agent.groups=2",
+    "own": f"agent=examples/own_agent.yaml {_CARTPOLE} {_REPLAY}",
+    "masked": f"agent=qrdqn {_GYM} env.id=Taxi-v4 {_Q} agent.quantiles=3",
+    "wrapped": f"agent=a2c {_GYM} {_ROLLOUT} env.id=CartPole-v1 env.wrappers=[gymnasium.wrappers.NormalizeObservation]",
+}
+# Each runs in the archive's root. The first chooses its own directory.
+SWEEPS = {
+    "runs": f"agent=a2c,pqn seed=0,1 {_CARTPOLE} agent.warmup_steps=8 agent.rollout_steps=16 {TINY}",
+    "taxi": f"agent=dqn seed=0,1 {_GYM} env.id=Taxi-v4 {_Q} {TINY} run_dir=taxi",
+}
 
 
-def arguments_of(agent):
-    if agent == "staggered":
-        return [*arguments_of("a2c"), "agent.vtrace=true", "agent.groups=2"]
-    arguments = [f"agent={agent}", *TINY, "network.normalize_input=false"]
-    if agent == "btr":
-        arguments += ["network.impala_channels=[2]"]
-    else:
-        arguments += ["network.convolutions=[{channels:2,kernel:12,stride:12,padding:0}]"]
-    if agent in ("a2c", "pqn"):
-        arguments += ["agent.rollout_steps=4", "agent.warmup_steps=8"]
-    else:
-        arguments += ["replay.capacity=32", "replay.min_size=16", "agent.batch_size=2", "agent.samples_per_insert=1"]
-    return arguments + {"pqn": ["agent.batches=2"], "rainbow": ["agent.atoms=3", "agent.n_step=3"]}.get(agent, [])
-
-
-def make_env():
+def make_atari():
     return AtariEnv("breakout", 2, frame_stack=1, num_threads=1)
 
 
-def play_on(env):
+def make_env(run):
+    if run == "wrapped":
+        return from_gymnasium("CartPole-v1", 2, wrappers=["gymnasium.wrappers.NormalizeObservation"])
+    if run == "masked":
+        return from_gymnasium("Taxi-v4", 2)
+    return make_atari() if _ATARI in RUNS[run] else CartPoleEnv(2)
+
+
+def play_fixed_actions(env):
     """Return the observation and the RAM after some fixed actions."""
     for step in range(60):
         obs = env.step(torch.tensor([1 + step % 3, 1 + step // 20])).obs
     return {"obs": obs, "ram": env.ram}
 
 
-def train(*arguments):
-    subprocess.run([sys.executable, "train.py", *arguments], check=True)
+def play_policy(run_dir):
+    """Return the observations, scores and actions of a run's policy for a few steps."""
+    env = make_env(run_dir.name)
+    policy, generator, steps = rl.load_policy(run_dir, env), torch.Generator().manual_seed(0), []
+    obs, info = env.reset(seed=0)
+    for _ in range(4):
+        scores, action = policy(obs), policy.act(obs, generator=generator, mask=info.get("action_mask"))
+        steps.append({"obs": obs.clone(), "scores": scores, "action": action})
+        obs, _, terminated, truncated, info = env.step(action)
+        policy.forget(terminated | truncated)
+    return steps
+
+
+def train(arguments, cwd=None):
+    subprocess.run([sys.executable, Path("train.py").resolve(), *arguments.split()], check=True, cwd=cwd)
 
 
 def write(folder):
-    env = make_env()
+    env = make_atari()
     env.reset(seed=0)
-    play_on(env)
+    play_fixed_actions(env)
     torch.save(env.snapshot(), folder / "snapshot.pt")
-    expected = {"snapshot": play_on(env)}
+    expected = {"snapshot": play_fixed_actions(env)}
 
-    for agent in AGENTS:
-        train(*arguments_of(agent), f"run_dir={folder / agent}")
-        with tempfile.TemporaryDirectory() as scratch:
-            resumed = shutil.copytree(folder / agent, Path(scratch, "run"))
-            train(f"resume={resumed}", f"total_steps={RESUMED_STEPS}")
-            weights = torch.load(resumed / "policy.pt", weights_only=True)
-        scores = rl.load_policy(folder / agent, env)(expected["snapshot"]["obs"])
-        expected[agent] = {"scores": scores, "resumed": weights}
+    for name, arguments in RUNS.items():
+        train(f"{arguments} {TINY} run_dir={folder / name}")
+        expected[name] = play_policy(folder / name)
     torch.save(expected, folder / "expected.pt")
+    own = folder / "own/config.yaml"  # Its agent.search_path must not point at this checkout.
+    own.write_text(own.read_text().replace(str(Path.cwd()), "."))
 
-    train("-m", *SWEEP, *TINY, f"run_dir={folder / 'sweep'}")
-    shutil.rmtree(folder / "sweep/launcher")
+    for arguments in SWEEPS.values():
+        train(f"-m {arguments}", cwd=folder)
+    for launcher in list(folder.rglob("launcher")):
+        shutil.rmtree(launcher)
 
 
 def anonymous(member):
