@@ -12,7 +12,9 @@ from typing import NamedTuple
 
 from benchmarks.timing import row
 from envs.atari import AtariEnv, game_id
-from envs.atari.runtime import cubins, translations
+from envs.atari.kernel.sources import kernel_source
+from envs.atari.runtime import kernels, translations
+from envs.native import nvrtc
 
 
 class Counts(NamedTuple):
@@ -40,8 +42,9 @@ def main() -> None:
     print("| Game | Machine instructions | Reads of shared memory's base | Barriers at branches |\n|---|---|---|---|")
     for game in arguments.games:
         env = AtariEnv(game, exact_resets=True, translate=False, num_threads=1)
-        program = translations.translate(env._setup, env.device, threads=1)
-        row(game, *(f"{each:,}" for each in count(cubins.compile_for(arguments.architecture, program).cubin)))
+        program = translations.Translation(env._engines[0].setup.rom, env.device).translate()
+        compiled = nvrtc.compile_source(kernel_source(program, cuda=True), arguments.architecture, kernels.CUDA_OPTIONS)
+        row(game, *(f"{each:,}" for each in count(compiled.cubin)))
 
 
 if __name__ == "__main__":

@@ -11,16 +11,17 @@ import torch
 from benchmarks.timing import row
 from envs.atari import AtariEnv, game_id, game_ids
 from envs.atari.kernel.layout import Phase
-from envs.atari.kernel.programs import PROFILER, Program
-from envs.atari.runtime import cubins, host_backend, profiling, translations
+from envs.atari.kernel.sources import PROFILER, Program, kernel_source
+from envs.atari.runtime import kernels, profiling, translations
+from envs.native.nvrtc import compile_source, version
 
 ENVS, STEPS, SAMPLE_EVERY = 4, 5000, 25
 
 
 def interpreted_share(env: AtariEnv, program: Program) -> float:
     """Play far longer than the profile does, with other actions. Skipped passes of a timer's poll do not count."""
-    consoles, random = env._consoles, np.random.default_rng(1)
-    starts = {"pool_states": env._pool.states, "pool_screens": env._pool.screens}
+    consoles, random = env._engines[0].consoles, np.random.default_rng(1)
+    pool = env._engines[0].pool
     interpreted, sampled = profiling.blank_notes(consoles), profiling.blank_notes(consoles)
     env.reset(seed=1)
     for step in range(STEPS):
@@ -28,7 +29,7 @@ def interpreted_share(env: AtariEnv, program: Program) -> float:
             actions = torch.from_numpy(random.integers(len(env.action_names), size=ENVS))
         # Only the profiler counts every instruction, and it is slow, so it plays a sample of the steps.
         consoles.program, notes = (program, interpreted) if step % SAMPLE_EVERY else (PROFILER, sampled)
-        consoles.run(Phase.PLAY | Phase.COPY_START, len(env._pool.states), actions=actions, profile=notes, **starts)
+        consoles.run(Phase.PLAY | Phase.COPY_START, len(pool.states), actions=actions, profile=notes, **pool.buffers)
     return profiling.merge(interpreted)["count"].sum() / (SAMPLE_EVERY - 1) / profiling.merge(sampled)["count"].sum()
 
 
@@ -36,13 +37,14 @@ def measure(game: str, *, nvrtc: bool) -> list[float]:
     """Return the interpreter's share, and the seconds from the ROM to machine code for each compiler."""
     env = AtariEnv(game, ENVS, color_mode="ram", translate=False, num_threads=1)
     began = time.perf_counter()
-    program = translations.translate(env._setup, env.device, threads=1)
+    program = translations.Translation(env._engines[0].setup.rom, env.device).translate()
     translated = time.perf_counter()
-    host_backend.host_kernel().load(program)
+    kernels.host_kernel().load(program)
     seconds = [time.perf_counter() - began]
     if nvrtc:
         compiling = time.perf_counter()
-        cubins.compile_for(90, program, ["--no-cache"] if cubins.version() >= (12, 9) else [])
+        uncached = ["--no-cache"] if version() >= (12, 9) else []
+        compile_source(kernel_source(program, cuda=True), 90, [*kernels.CUDA_OPTIONS, *uncached])
         seconds.append(translated - began + time.perf_counter() - compiling)
     return [interpreted_share(env, program), *seconds]
 
@@ -63,7 +65,7 @@ def main() -> None:
     print("|---" * len(titles) + "|")
     with tempfile.TemporaryDirectory() as empty:
         os.environ["RESIDENT_RL_CACHE"] = arguments.cache or empty
-        host_backend.host_kernel().load(PROFILER)  # It serves every game.
+        kernels.host_kernel().load(PROFILER)  # It serves every game.
         results = []
         for game in arguments.games:
             results.append(measure(game, nvrtc=arguments.nvrtc))

@@ -16,10 +16,11 @@ import numpy as np
 import torch
 
 from envs.atari import AtariEnv, game_id
-from envs.atari.kernel.layout import Phase
-from envs.atari.kernel.programs import Program
-from envs.atari.runtime import host_backend, translations
-from envs.atari.runtime.cuda_backend import WARP
+from envs.atari.kernel.layout import WARP, Phase
+from envs.atari.kernel.sources import Program
+from envs.atari.runtime import translations
+from envs.native import cpp
+from envs.native.cache import Source
 from tests.ptx.assemble import Kernel, machine
 from tests.ptx.stand_in import ARCHITECTURES, driver
 
@@ -50,7 +51,7 @@ def block_table(kernel: Kernel) -> np.ndarray:
 @functools.cache
 def model() -> ctypes.CDLL:
     source = {"model.cpp": Path(__file__).with_suffix(".cpp").read_text()}
-    return ctypes.CDLL(str(host_backend.build("model.cpp", ["-O2", "-shared", "-fPIC", "-Wall", "-Werror"], source)))
+    return cpp.load(cpp.library(Source("the warp model", source, "model.cpp"), ["-O2", "-Wall", "-Werror"]))
 
 
 def issued_by_last_launch(warps: int) -> collections.Counter[str]:
@@ -68,7 +69,7 @@ def issued_by_last_launch(warps: int) -> collections.Counter[str]:
 
 def count(env: AtariEnv, device: int, program: Program | None, width: int) -> collections.Counter[str]:
     """Return the instructions for a frame of one console, by function. The env is left as it was."""
-    consoles, start, random = env._consoles, env.snapshot(), torch.Generator().manual_seed(0)
+    consoles, start, random = env._engines[0].consoles, env.snapshot(), torch.Generator().manual_seed(0)
     totals: collections.Counter[str] = collections.Counter()
     for _ in range(STEPS):
         before, actions = env.snapshot(), env.sample_actions(random)
@@ -111,7 +112,7 @@ def main() -> None:
         env = AtariEnv(game, arguments.envs, warmup_steps=WARMUP_STEPS, translate=False, num_threads=1)
         env.reset(seed=0)
         shapes = [
-            (translations.translate(env._setup, env.device, threads=1), 1),
+            (translations.Translation(env._engines[0].setup.rom, env.device).translate(), 1),
             *[(None, WARP)] * arguments.interpreter,
         ]
         counts = [count(env, device, *shape) for shape in shapes]

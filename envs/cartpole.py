@@ -10,8 +10,7 @@ from gymnasium.spaces import Box, Discrete
 from gymnasium.vector.utils import batch_space
 from torch import Tensor
 
-from envs._reset_mask import envs_to_reset, other_options
-from envs.protocol import DeviceEnv, Step
+from envs.protocol import DeviceEnv, Step, envs_to_reset, other_options
 
 __all__ = ["CartPoleEnv"]
 

@@ -1,8 +1,10 @@
 """The contract that every env meets, and all that a learner may know of one."""
 
 from abc import ABC, abstractmethod
+from collections.abc import Mapping
 from typing import Any, NamedTuple
 
+import numpy as np
 import torch
 from gymnasium.vector import AutoresetMode, VectorEnv
 from torch import Tensor
@@ -10,6 +12,10 @@ from torch import Tensor
 from envs.observations import Obs
 
 __all__ = ["DeviceEnv", "Step"]
+
+# Gymnasium's option of `reset`, which resets some envs of a batch and leaves the others as they are.
+RESET_MASK = "reset_mask"
+FIRST_RESET = f"The first reset must be of every env. Leave {RESET_MASK} out."
 
 
 class Step(NamedTuple):
@@ -73,3 +79,19 @@ class DeviceEnv(VectorEnv, ABC):
 
     def raise_if_faulted(self) -> None:
         """Raise any error that a step could only flag on the device. This waits for the device: call it with logs."""
+
+
+def envs_to_reset(options: Mapping[str, Any] | None, count: int, device: torch.device | str) -> Tensor:
+    """Return which envs a `reset` is for, bool [N]. Call it first: Gymnasium's vector envs pop the mask."""
+    if not options or RESET_MASK not in options:
+        return torch.ones(count, dtype=torch.bool, device=device)
+    mask = options[RESET_MASK]
+    if isinstance(mask, np.ndarray | list | tuple) and np.asarray(mask).dtype == bool:
+        mask = torch.from_numpy(np.array(mask))
+    if not isinstance(mask, Tensor) or mask.dtype != torch.bool or mask.shape != (count,):
+        raise ValueError(f"{RESET_MASK} must be {count} bools, one for each env, not {mask!r}.")
+    return mask.to(device).contiguous()
+
+
+def other_options(options: Mapping[str, Any] | None) -> dict[str, Any]:
+    return {name: value for name, value in (options or {}).items() if name != RESET_MASK}

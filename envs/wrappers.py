@@ -10,9 +10,8 @@ from gymnasium.vector import AutoresetMode, VectorWrapper
 from gymnasium.vector.utils import batch_space
 from torch import Tensor
 
-from envs._reset_mask import envs_to_reset
 from envs.observations import Obs, as_space, image_axes, leaves, map_obs, tensor_dtype, zeros
-from envs.protocol import DeviceEnv, Step
+from envs.protocol import DeviceEnv, Step, envs_to_reset
 
 __all__ = ["ClipReward", "FrameStack", "LifeLossTerminates", "ToDevice", "Transform", "Wrapper"]
 

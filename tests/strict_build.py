@@ -10,26 +10,27 @@ import numpy as np
 from envs.atari import translator
 from envs.atari.games.roms import find_rom
 from envs.atari.kernel.layout import SITES, Site
-from envs.atari.kernel.programs import PROFILER, Program
-from envs.atari.runtime import host_backend
-from envs.native import cache
+from envs.atari.kernel.sources import PROFILER, Program, kernel_source
+from envs.atari.runtime import kernels
+from envs.native import cpp
 
 WARNINGS = ["-Wall", "-Wextra", "-Werror"]
 TARGETS = [[], ["-march=haswell"], ["-march=icelake-server"]] if platform.machine() == "x86_64" else [[]]
 
 
-def check(main, target, files):
+def check(program, target):
+    _, files, main = kernel_source(program, cuda=False)
     with tempfile.TemporaryDirectory() as folder:
-        for name, text in (cache.sources() | files).items():
+        for name, text in files.items():
             Path(folder, name).write_text(text)
-        command = [*host_backend._compiler(), *host_backend.OPTIONS, *WARNINGS, *target, "-fsyntax-only", main]
+        command = [*cpp.compiler(), *kernels.CPP_OPTIONS, *WARNINGS, *target, "-fsyntax-only", main]
         subprocess.run(command, cwd=folder, check=True)
 
 
 if __name__ == "__main__":
     for target in TARGETS:
-        check("host.cpp", target, {})
+        check(None, target)
     pong = translator.translate(find_rom("pong", None).image, "2K", np.zeros(SITES, np.dtype(Site)), 1)
     for program in (PROFILER, Program("pong", pong)):
-        check("library.cpp", [], program.files)
+        check(program, [])
     print(f"The kernel has no warnings for {len(TARGETS)} instruction sets, nor has a translated ROM")

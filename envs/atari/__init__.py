@@ -1,8 +1,8 @@
 """A batched Atari 2600 that equals ALE bit for bit, on CUDA and on the CPU."""
 
 from envs.atari._env import AtariEnv
+from envs.atari._gymnasium import register_games
 from envs.atari._presets import make_env
-from envs.atari._registry import register_games
 from envs.atari.games.table import game_id, game_ids
 from envs.native.cache import BuildError
 

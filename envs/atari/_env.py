@@ -1,9 +1,13 @@
-"""The Gymnasium vector env."""
+"""The batched Atari env."""
 
 import copy
+import dataclasses
 import os
+import secrets
 import warnings
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
+from functools import partial
+from numbers import Integral
 from typing import Any, Self
 
 import numpy as np
@@ -15,19 +19,16 @@ from gymnasium.vector.utils import batch_space
 from torch import Tensor
 
 from envs import _ids
-from envs._reset_mask import FIRST_RESET
-from envs.atari._resets import mask_of, seeds_of
 from envs.atari.games.roms import Rules, find_rom
-from envs.atari.games.screen import palette
-from envs.atari.games.setup import Settings, Setup, check_choice, check_count
+from envs.atari.games.setup import Settings, Setup, check_count
 from envs.atari.games.table import ACTION_NAMES
 from envs.atari.kernel.layout import Fault, Phase, Variable
-from envs.atari.kernel.programs import Program
 from envs.atari.runtime import snapshots
 from envs.atari.runtime.engine import Engine
-from envs.atari.runtime.starts import ENDLESS_START, build_pool, probes_as_pal
+from envs.atari.runtime.starts import ENDLESS_START, probes_as_pal
 from envs.device.machine import HostMemoryError, free_host_memory
-from envs.protocol import DeviceEnv, Step
+from envs.device.streams import Branches
+from envs.protocol import FIRST_RESET, DeviceEnv, Step, envs_to_reset, other_options
 
 
 class AtariEnv(DeviceEnv):
@@ -39,7 +40,8 @@ class AtariEnv(DeviceEnv):
     repeat_prob: the chance, on each frame, that the last action sticks. By default 0.25, whatever the id.
     max_noop_steps: an episode begins with 1 to this many no-op frames; 0 for none.
     max_episode_frames: an episode is truncated by the step that reaches this; 0 or None for never.
-    color_mode, rescale: "gray" (the default), "rgb" or "ram"; whether pictures are shrunk to 84 x 84.
+    color_mode, rescale: "gray" (the default), "rgb" or "ram"; whether frames are shrunk to 84 x 84.
+    full_action_space: all 18 actions in place of the game's minimal set. None: only for a list of games.
     mode, difficulty: as in ALE; None for the default.
     exact_resets: play ALE's reset at each episode's end, in place of copying one of a pool of ALE's starts.
     fire_reset: press FIRE for one frame before the no-ops, in games that have that action.
@@ -49,18 +51,11 @@ class AtariEnv(DeviceEnv):
     These three change only the speed:
     translate: compile the ROM to native code. True: now. False: never. None: once the env has run long enough.
     num_threads: on the CPU; None for all that the process may use.
-    consoles_per_warp: on a GPU, 1 to 32; None to time the choices once on the card. A translated ROM needs 1.
+    consoles_per_warp: on a GPU, 1 to 32; None to time the choices once on that GPU. A translated ROM needs 1.
     """
 
     metadata = {**DeviceEnv.metadata, "render_modes": ["rgb_array"], "render_fps": 15, "atari": True}  # noqa: RUF012
     autoreset_mode = AutoresetMode.SAME_STEP
-
-    def __new__(cls, game: object = None, *_: Any, **__: Any) -> Self:
-        if cls is AtariEnv and isinstance(game, list | tuple):
-            from envs.atari._many import ManyGames  # Which is a subclass.
-
-            return super().__new__(ManyGames)  # type: ignore[return-value]
-        return super().__new__(cls)
 
     def __init__(
         self,
@@ -75,7 +70,7 @@ class AtariEnv(DeviceEnv):
         max_episode_frames: int | None = 108_000,
         color_mode: str | None = None,
         rescale: bool = True,
-        full_action_space: bool = False,
+        full_action_space: bool | None = None,
         mode: int | None = None,
         difficulty: int | None = None,
         exact_resets: bool = False,
@@ -87,68 +82,68 @@ class AtariEnv(DeviceEnv):
         num_threads: int | None = None,
         consoles_per_warp: int | None = None,
     ) -> None:
-        if not isinstance(game, str | os.PathLike):
-            raise ValueError(f"game must be a name or a path, or for AtariEnv itself a list of them, not {game!r}.")
-        if repeat_prob is None:
-            if advice := _ids.stickiness_advice(game, "repeat_prob"):
-                warnings.warn(advice, stacklevel=2)
-            repeat_prob = 0.25
-        color_mode = _ids.color_mode_of(game, color_mode)
+        is_list = isinstance(game, list | tuple)
+        games: Any = game if is_list else [game]
+        self.num_envs = check_count("num_envs", num_envs, 1, 2**20)
+        if not games or num_envs % len(games):
+            raise ValueError(f"num_envs={num_envs} must be a multiple of the number of games, which is {len(games)}.")
+        if is_list and (full_action_space is False or rules is not None):
+            raise ValueError("A list of games has all 18 actions and takes no rules. Leave those arguments out.")
+        self._warmup_steps = check_count("warmup_steps", warmup_steps, 0, 100_000)
         settings = Settings(
             frameskip=frameskip,
             frame_stack=frame_stack,
-            repeat_prob=repeat_prob,
+            repeat_prob=0.25 if repeat_prob is None else repeat_prob,
             max_noop_steps=max_noop_steps,
             max_episode_frames=max_episode_frames,
-            color_mode=color_mode,
             rescale=rescale,
-            full_action_space=full_action_space,
+            full_action_space=is_list if full_action_space is None else full_action_space,
             mode=mode,
             difficulty=difficulty,
             fire_reset=fire_reset,
             render_mode=render_mode,
         )
-        check_choice("exact_resets", exact_resets, [False, True])
-        self.num_envs = check_count("num_envs", num_envs, 1, 2**20)
-        self._exact_resets, self._warmup_steps = exact_resets, check_count("warmup_steps", warmup_steps, 0, 100_000)
-        self._engine = engine = Engine(translate, num_threads, consoles_per_warp)
-        device = _usable(device)
-        engine.check(device)
-        rom = find_rom(game, rules)
-        if "pal" not in rom.entry:
-            rom.entry["pal"] = probes_as_pal(rom, device)
-        self._setup = setup = Setup(rom, settings)
+        self.device, setups = _usable(device), []
+        for each in games:
+            if repeat_prob is None and (advice := _ids.stickiness_advice(each, "repeat_prob")):
+                warnings.warn(advice, stacklevel=2)
+            rom = find_rom(each, rules)
+            if "pal" not in rom.entry:
+                rom.entry["pal"] = probes_as_pal(rom, self.device)
+            setups.append(Setup(rom, dataclasses.replace(settings, color_mode=_ids.color_mode_of(each, color_mode))))
+        shapes = {setup.rom.name: setup.frame_shape for setup in setups}
+        if len(set(shapes.values())) > 1:
+            raise ValueError(f"These games' frames differ in size: {shapes}. Use rescale=True.")
+        self._require_memory(setups[0])
 
-        self._require_memory(device)
-
-        self.game = rom.name
-        self.action_names = [ACTION_NAMES[action] for action in setup.actions]
-        self.frameskip, self.frame_stack, self.repeat_prob = frameskip, frame_stack, repeat_prob
+        names, first = tuple(setup.rom.name for setup in setups), setups[0]
+        self.game, self.tasks = "+".join(names), names if is_list else ()
+        self.action_names = [ACTION_NAMES[action] for action in first.actions]
+        self.frameskip, self.frame_stack, self.repeat_prob = frameskip, frame_stack, settings.repeat_prob
         self.render_mode = render_mode
         # The no-ops and the press of FIRE that begin an episode count towards its limit.
         self.truncation_gap = max(1, ((max_episode_frames or 2**31) - max_noop_steps) // frameskip - 2 * fire_reset)
-        self.metadata = {**self.metadata, "render_fps": (50 if setup.game.pal else 60) / frameskip}
-        self.single_observation_space = Box(0, 255, (frame_stack, *setup.frame_shape), np.uint8)
-        self.observation_space = _repeated(self.single_observation_space, self.num_envs)
-        self.single_action_space = Discrete(len(setup.actions))
+        self.metadata = {**self.metadata, "render_fps": (50 if first.game.pal else 60) / frameskip}
+        self.single_observation_space = Box(0, 255, (frame_stack, *first.frame_shape), np.uint8)
+        self.observation_space = batched_box(self.single_observation_space, self.num_envs)
+        self.single_action_space = Discrete(len(first.actions))
         self.action_space = batch_space(self.single_action_space, self.num_envs)
 
-        program = engine.first_program(setup, device)
-        width = 1 if device.type == "cuda" else engine.threads
-        self._pool = build_pool(setup, device, width, program, first_only=exact_resets)
-        self._settle_on(device, program)
-        self._started = False
-        self._warn_if_over_at_start()
+        # Each game has an engine, which runs an equal block of the envs.
+        self._block_size = self.num_envs // len(games)
+        speed: Any = {"translate": translate, "num_threads": num_threads, "consoles_per_warp": consoles_per_warp}
+        self._engines = [Engine(s, self._block_size, self.device, exact_resets=exact_resets, **speed) for s in setups]
+        self._branches, self._started = Branches(self.device, len(games)), False
 
     @property
     def ram(self) -> Tensor:
         """A copy of each console's RAM, uint8 [N, 128]."""
-        return self._consoles.field("console.ram").clone()
+        return torch.cat([engine.consoles.field("console.ram") for engine in self._engines])
 
     @property
     def translated(self) -> bool:
-        """Whether the ROM now runs as native code."""
-        return self._consoles.program is not None
+        """Whether every ROM now runs as native code."""
+        return all(engine.consoles.program for engine in self._engines)
 
     def reset(
         self, *, seed: int | Sequence[int] | Tensor | None = None, options: dict[str, Any] | None = None
@@ -157,17 +152,21 @@ class AtariEnv(DeviceEnv):
 
         One `seed` gives env i the seed `seed + i`; a list gives each its own.
         """
-        where = mask_of(options, self.num_envs, self.device)
+        if unknown := list(other_options(options)):
+            raise ValueError(f"reset takes no options but 'reset_mask', and got {unknown}.")
+        where = envs_to_reset(options, self.num_envs, self.device)
         if options and not self._started and not where.all():
             raise ResetNeeded(FIRST_RESET)
+        seeds = None if seed is None and self._started else _seeds(seed, self.num_envs)
         self.expect_steps(0)
-        if seed is None and self._started:
-            self._restart(where)
-        else:
-            self._restart_seeded(where, seeds_of(seed, self.num_envs))
+        for engine, rows in self._blocks():
+            if seeds is None:
+                engine.restart(where[rows])
+            else:
+                engine.restart_seeded(where[rows], seeds[rows])
+            if self._warmup_steps and self.device.type != "meta":
+                engine.warm_up(where[rows], self._warmup_steps)
         self._started = True
-        if self._warmup_steps and self.device.type != "meta":
-            self._warm_up(where)
         return self._obs(), {"lives": self._lives()}
 
     def step(self, actions: Tensor, second_actions: Tensor | None = None) -> Step:
@@ -175,29 +174,32 @@ class AtariEnv(DeviceEnv):
         return self._step(actions, second_actions, restart=True)
 
     def expect_steps(self, steps: int | None) -> None:
-        self._engine.expect_steps(self._consoles, self._pool, steps)
+        for engine in self._engines:
+            engine.expect_steps(steps)
 
     def sample_actions(self, generator: torch.Generator | None = None) -> Tensor:
         """Return uniformly random actions, int64 [N], drawn on the device."""
         return torch.randint(len(self.action_names), (self.num_envs,), device=self.device, generator=generator)
 
     def render(self) -> Tensor:  # type: ignore[override]
-        """Return each env's latest frame in full size and colour, uint8 [N, H, 160, 3]."""
+        """Return each env's latest frame in full size and colour, uint8 [N, H, 160, 3]. Shorter ones are padded."""
         self._check_started()
-        if not self._setup.painted:
+        if not self._engines[0].setup.painted:
             raise ValueError("An env that observes RAM paints nothing. Make it with render_mode='rgb_array'.")
-        return self._colours[self._consoles.screen().int()]
+        frames = [engine.render() for engine in self._engines]
+        height = max(frame.shape[1] for frame in frames)
+        return torch.cat([torch.nn.functional.pad(each, (0, 0, 0, 0, 0, height - each.shape[1])) for each in frames])
 
     def snapshot(self, indices: snapshots.Indices = None) -> dict[str, Tensor]:
         """Return a copy of the envs `indices`, or of all."""
         self._check_started()
-        return snapshots.take(self._consoles, indices)
+        return snapshots.take([engine.consoles for engine in self._engines], indices)
 
     def restore(self, snapshot: Mapping[str, Tensor], indices: snapshots.Indices = None) -> Tensor:
         """Put a snapshot's envs into the slots `indices`, or into all, and return every env's observation."""
         if indices is not None:
             self._check_started()
-        snapshots.put(self._consoles, snapshot, indices)
+        snapshots.put([engine.consoles for engine in self._engines], snapshot, indices)
         self._started = True
         return self._obs()
 
@@ -210,38 +212,39 @@ class AtariEnv(DeviceEnv):
     def to(self, device: str | torch.device) -> Self:
         """Move the env, in mid-episode if need be, and return it."""
         device = _usable(device)
-        self._engine.check(device)
         if device != self.device:
             self.raise_if_faulted()
-            state = self.snapshot() if self._started else None
-            self._settle_on(device, self._engine.first_program(self._setup, device))
-            if state is not None:
-                self.restore(state)
+            for engine in self._engines:
+                engine.move(device, with_state=self._started)
+            self.device, self._branches = device, Branches(device, len(self._engines))
         return self
 
     def raise_if_faulted(self) -> None:
-        faults = self._consoles.take_faults()
-        if Fault.BAD_ACTION in faults:
-            raise ValueError(f"{self._bad_action()} It was played as NOOP, at some step since the last check.")
-        if Fault.ENDLESS_START in faults:
-            raise ValueError(ENDLESS_START.format(self.game))
+        for engine in self._engines:
+            faults = engine.consoles.take_faults()
+            if Fault.BAD_ACTION in faults:
+                raise ValueError(f"{self._bad_action()} It was played as NOOP, at some step since the last check.")
+            if Fault.ENDLESS_START in faults:
+                raise ValueError(ENDLESS_START.format(engine.setup.rom.name))
 
     def __repr__(self) -> str:
         timing = f"frameskip={self.frameskip}, repeat_prob={self.repeat_prob}"
         return f"AtariEnv({self.game!r}, num_envs={self.num_envs}, device='{self.device}', {timing})"
 
-    @property
-    def _fires(self) -> bool:
-        return self._setup.fires
+    def _blocks(self) -> Iterator[tuple[Engine, slice]]:
+        """Yield each game's engine, with its rows of the batch."""
+        for number, engine in enumerate(self._engines):
+            yield engine, slice(number * self._block_size, (number + 1) * self._block_size)
 
     def _obs(self) -> Tensor:
-        return self._consoles.stacks.clone()
+        return torch.cat([engine.consoles.stacks for engine in self._engines])
 
     def _lives(self) -> Tensor:
-        return self._consoles.field("episode.rules", torch.int32)[:, Variable.LIVES].clone()
+        variables = [engine.consoles.field("episode.rules", torch.int32) for engine in self._engines]
+        return torch.cat([each[:, Variable.LIVES] for each in variables])
 
     def _step(self, actions: Tensor, second_actions: Tensor | None, *, restart: bool) -> Step:
-        """restart: whether an env that ends begins its next episode."""
+        """Play one step. restart: whether an env that ends begins its next episode."""
         self._check_started()
         inputs = {"actions": self._checked("actions", actions)}
         if second_actions is not None:
@@ -255,68 +258,41 @@ class AtariEnv(DeviceEnv):
         return Step(obs, reward, terminated, truncated, results)
 
     def _play(self, inputs: dict[str, Tensor], *, restart: bool) -> dict[str, Tensor]:
-        self._engine.count_step(self._consoles, self._pool)
-        if restart:
-            return self._run(Phase.PLAY | Phase.OBSERVE | Phase.BEGIN, **inputs)
-        return self._consoles.run(Phase.PLAY | Phase.OBSERVE, 0, **inputs)
+        if len(self._engines) == 1:
+            return self._engines[0].play(inputs, restart=restart)
+        if self.device.type == "cpu":
+            # A block would refuse only its own actions, after the blocks before it had played.
+            chosen = np.stack([np.from_dlpack(actions) for actions in inputs.values()])
+            if chosen.min() < 0 or chosen.max() >= len(self.action_names):
+                raise IndexError
+        # All blocks write into the same results. On a GPU they run side by side, since one is far from filling it.
+        results = self._engines[0].consoles.new_results(Phase.PLAY | Phase.OBSERVE, self.num_envs)
+        plays = []
+        for engine, rows in self._blocks():
+            own = {name: tensor[rows] for name, tensor in (inputs | results).items()}
+            plays.append(partial(engine.play, own, restart=restart))
+        self._branches.run(plays)
+        return results
 
     def _restart(self, where: Tensor) -> None:
-        """Begin some envs' next episodes, as a step does at their end."""
-        self._run(Phase.BEGIN, ended=where)
+        for engine, rows in self._blocks():
+            engine.restart(where[rows])
 
-    def _restart_seeded(self, where: Tensor, seeds: list[int]) -> None:
-        seeded = torch.from_numpy(np.array([(seed, 0) for seed in seeds], np.uint64).view(np.uint8))
-        rng = self._consoles.field("rng")
-        rng.copy_(seeded.to(self.device).where(where[:, None], rng))
-        starts = {"pool_states": self._pool.states, "pool_screens": self._pool.screens}
-        self._consoles.run(Phase.COPY_START | Phase.BEGIN, self._pool.per_reset, ended=where, **starts)
+    def _serve(self, where: Tensor) -> Tensor:
+        """Press FIRE in some envs, and return each env's reward for it."""
+        reward = torch.zeros_like(where, dtype=torch.float32)
+        for engine, rows in self._blocks():
+            engine.serve(where[rows], reward[rows])
+        return reward
 
-    def _require_memory(self, device: torch.device) -> None:
-        """The CPU would grant too much, and then kill the process."""
-        needed = self.num_envs * (self._setup.peak_bytes + self._warmup_steps)
-        if device.type == "cpu" and needed > (free := free_host_memory()):
+    def _require_memory(self, setup: Setup) -> None:
+        """Refuse envs that do not fit the host. Linux would grant the memory, and then kill the process."""
+        needed = self.num_envs * (setup.peak_bytes + self._warmup_steps)
+        if self.device.type == "cpu" and needed > (free := free_host_memory()):
             raise HostMemoryError(
                 f"num_envs={self.num_envs} needs {needed / 1e9:,.1f} GB, but the CPU has {free / 1e9:,.1f} GB free. "
                 "Lower num_envs or frame_stack."
             )
-
-    def _serve(self, where: Tensor) -> dict[str, Tensor]:
-        """Press FIRE in some envs, whose stacks then begin anew. Returns every env's `obs`, `reward` and `lives`."""
-        given = {"ended": where, "reward": torch.zeros_like(where, dtype=torch.float32)}
-        self._consoles.run(Phase.RUN_SCRIPT | Phase.BEGIN, self._setup.script.serve, **given)
-        return {"obs": self._obs(), "reward": given["reward"], "lives": self._lives()}
-
-    def _settle_on(self, device: torch.device, program: Program | None) -> None:
-        try:
-            pool = self._pool.to(device)
-            consoles = self._engine.make_consoles(self._setup, self.num_envs, pool, program)
-        except torch.OutOfMemoryError:
-            raise torch.OutOfMemoryError(
-                f"{self.num_envs} Atari envs do not fit in the free memory of {device}. "
-                "Use fewer envs, or stop other programs on that GPU."
-            ) from None
-        self._colours = torch.from_numpy(palette(pal=self._setup.game.pal, gray=False).T.copy()).to(device)
-        self.device, self._pool, self._consoles = device, pool, consoles
-
-    def _run(self, phases: int, **inputs: Tensor) -> dict[str, Tensor]:
-        """Launch `phases` together with whichever gives the ended envs a new start."""
-        if self._exact_resets:
-            return self._consoles.run(phases | Phase.RUN_SCRIPT, self._setup.script.restart, **inputs)
-        inputs |= {"pool_states": self._pool.states, "pool_screens": self._pool.screens}
-        return self._consoles.run(phases | Phase.COPY_START, len(self._pool.states), **inputs)
-
-    def _warm_up(self, where: Tensor) -> None:
-        """Play each of some envs for a random number of steps. Only its own generator decides how."""
-        streams = [np.random.default_rng(rng) for rng in self._consoles.field("rng").tolist()]
-        lengths = np.array([stream.integers(self._warmup_steps + 1) for stream in streams]) * where.cpu().numpy()
-        plans = [stream.integers(len(self.action_names), size=self._warmup_steps, dtype=np.uint8) for stream in streams]
-        kept = []
-        for done, actions in enumerate(np.array(plans).T[: lengths.max()]):
-            rows = torch.from_numpy(np.flatnonzero(lengths == done))
-            kept.append((self.snapshot(rows), rows))
-            self.step(torch.from_numpy(actions).to(self.device))
-        for snapshot, rows in kept:
-            snapshots.put(self._consoles, snapshot, rows)
 
     def _checked(self, name: str, actions: Any) -> Tensor:
         if not isinstance(actions, Tensor):
@@ -335,12 +311,17 @@ class AtariEnv(DeviceEnv):
         if not self._started:
             raise ResetNeeded("Call env.reset() first.")
 
-    def _warn_if_over_at_start(self) -> None:
-        if self.device.type != "meta" and self._pool.is_over():
-            warnings.warn(
-                f"In this mode {self.game} is over as soon as it starts, as it is in ALE. Choose another mode.",
-                stacklevel=3,
-            )
+
+def _seeds(seed: Any, count: int) -> list[int]:
+    """Return a seed for each env, from the argument of `reset`. None gives random ones."""
+    if isinstance(seed, Tensor | np.ndarray):
+        seed = seed.tolist()
+    if seed is None or isinstance(seed, Integral):
+        first = secrets.randbits(63) if seed is None else check_count("seed", seed, 0, 2**64 - 1)
+        return [(first + i) % 2**64 for i in range(count)]
+    if not isinstance(seed, Sequence) or len(seed) != count:
+        raise ValueError(f"seed must be an integer or a list of {count}, one for each env, not {seed!r}.")
+    return [check_count("seed", each, 0, 2**64 - 1) for each in seed]
 
 
 def _usable(device: str | torch.device) -> torch.device:
@@ -361,8 +342,8 @@ def _usable(device: str | torch.device) -> torch.device:
     return device if device.index is not None else torch.device("cuda", torch.cuda.current_device())
 
 
-def _repeated(space: Box, count: int) -> Box:
-    """Return `batch_space(space, count)` without its memory: that holds four arrays the size of an observation."""
+def batched_box(space: Box, count: int) -> Box:
+    """Return `batch_space(space, count)` with broadcast bounds. Gymnasium's holds four arrays as big as the batch."""
     batched = copy.deepcopy(space)
     batched._shape = shape = (count, *space.shape)
     for name in ("low", "high", "bounded_below", "bounded_above"):

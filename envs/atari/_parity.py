@@ -48,7 +48,7 @@ def compare(rom: str | os.PathLike[str], frames: int, *, seed: int = 0, **settin
     if arguments["translate"] and not env.translated:
         raise Mismatch(f"{env.game} could not be translated; the warning above says why")
     ale = open_ale(rom, mode=settings.get("mode"), difficulty=settings.get("difficulty"))
-    consoles, random = env._consoles, np.random.default_rng(seed)
+    consoles, random = env._engines[0].consoles, np.random.default_rng(seed)
     action_with = {input_bits(name): action for action, name in enumerate(ACTION_NAMES)}
     choices = torch.arange(len(ACTION_NAMES), device=env.device).split(1)
     # On the CPU these arrays are the tensors' own memory. For a GPU, `check` refreshes them.

@@ -8,10 +8,9 @@ from torch import Tensor
 
 from envs._episode_returns import EpisodeReturns
 from envs.atari._env import AtariEnv
-from envs.atari._resets import mask_of
 from envs.atari.runtime.snapshots import Indices, rows_of
 from envs.observations import Obs
-from envs.protocol import DeviceEnv, Step
+from envs.protocol import DeviceEnv, Step, envs_to_reset
 from envs.wrappers import ClipReward, LifeLossTerminates, Wrapper
 
 
@@ -27,11 +26,12 @@ def make_env(game: str | list[str], preset: Literal["training", "evaluation"], *
     env = AtariEnv(game, **settings)
     if preset == "evaluation":
         return env
-    return GameScores(ClipReward(LifeLossTerminates(FireAfterLostLife(env) if env._fires else env)))
+    fires = any(engine.setup.fires for engine in env._engines)
+    return GameScores(ClipReward(LifeLossTerminates(FireAfterLostLife(env) if fires else env)))
 
 
 class FireAfterLostLife(Wrapper):
-    """The step that loses a life also plays the next one's first frames, which are in no observation."""
+    """Presses FIRE within the step that loses a life. The frames that this takes are in no observation."""
 
     env: AtariEnv
 
@@ -41,53 +41,53 @@ class FireAfterLostLife(Wrapper):
 
     def step(self, actions: Tensor, *others: Tensor) -> Step:
         _, reward, terminated, truncated, info = self.env.step(actions, *others)
-        served = self.env._serve(info["life_lost"] & ~(terminated | truncated))
-        return Step(served["obs"], reward + served["reward"], terminated, truncated, info | {"lives": served["lives"]})
+        reward = reward + self.env._serve(info["life_lost"] & ~(terminated | truncated))
+        return Step(self.env._obs(), reward, terminated, truncated, info | {"lives": self.env._lives()})
 
 
 class GameScores(Wrapper):
-    """Adds `score`, each game's raw score so far, and `finished`, where this step ended the game."""
+    """Adds to `info` each game's raw `score` so far, and `finished`, where this step ended the game."""
 
     def __init__(self, env: DeviceEnv) -> None:
         super().__init__(env)
-        self._tally = EpisodeReturns(env.num_envs, env.device)
+        self._returns = EpisodeReturns(env.num_envs, env.device)
 
     def reset(self, **arguments: Any) -> tuple[Tensor, dict[str, Any]]:
         result = self.env.reset(**arguments)
-        self._tally.clear(mask_of(arguments.get("options"), self.num_envs, self._tally.table.device))
+        self._returns.clear(envs_to_reset(arguments.get("options"), self.num_envs, self._returns.table.device))
         return result
 
     def step(self, actions: Tensor, *others: Tensor) -> Step:
         step = Step(*self.env.step(actions, *others))
-        if self._tally.table.device != step.reward.device:  # The env within was moved.
-            self._tally = self._tally.to(step.reward.device)
-        finished = self._tally.add(step)
-        info = step.info | {"score": self._tally.score.clone(), "finished": finished}
-        self._tally.clear(finished)
+        if self._returns.table.device != step.reward.device:  # The env within was moved.
+            self._returns = self._returns.to(step.reward.device)
+        finished = self._returns.add(step)
+        info = step.info | {"score": self._returns.score.clone(), "finished": finished}
+        self._returns.clear(finished)
         return step._replace(info=info)
 
     def snapshot(self, indices: Indices = None) -> dict[str, Tensor]:
-        return super().snapshot(indices) | {"tally": self._tally.table[:, self._rows(indices)]}
+        return super().snapshot(indices) | {"tally": self._returns.table[:, self._rows(indices)]}
 
     def restore(self, snapshot: Mapping[str, Tensor], indices: Indices = None) -> Obs:
         obs = super().restore(snapshot, indices)
-        table = self._tally.table
+        table = self._returns.table
         # With a snapshot of the env within, a score counts from here.
         saved = snapshot.get("tally", EpisodeReturns(1, table.device).table)
         table[:, self._rows(indices)] = saved.to(table.device)
         return obs
 
     def state_dict(self) -> dict[str, Any]:
-        return self.env.state_dict() | {"tally": self._tally.table.clone()}
+        return self.env.state_dict() | {"tally": self._returns.table.clone()}
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
         self.env.load_state_dict(state)
-        self._tally.clear()
+        self._returns.clear()
         if "tally" in state:  # A snapshot of the env within has none.
-            self._tally.table.copy_(state["tally"])
+            self._returns.table.copy_(state["tally"])
 
     def _follow(self) -> None:
-        self._tally = self._tally.to(self.device)
+        self._returns = self._returns.to(self.device)
 
     def _rows(self, indices: Indices) -> Tensor:
-        return rows_of(indices, self.num_envs, self._tally.table.device)
+        return rows_of(indices, self.num_envs, self._returns.table.device)

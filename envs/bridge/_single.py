@@ -8,7 +8,6 @@ import torch
 from gymnasium.error import ResetNeeded
 from torch import Tensor
 
-from envs._reset_mask import FIRST_RESET, envs_to_reset, other_options
 from envs.bridge._base import Bridge
 from envs.bridge.worker.episode_info import EpisodeInfoWrapper
 from envs.bridge.worker.layers import title_of
@@ -16,7 +15,7 @@ from envs.bridge.worker.masks import FINAL_KEY, KEY
 from envs.bridge.worker.seeding import repeatable_entropy
 from envs.bridge.worker.wrapper_state import State
 from envs.observations import Obs
-from envs.protocol import Step
+from envs.protocol import FIRST_RESET, Step, envs_to_reset, other_options
 
 
 class SingleEnvs(Bridge):

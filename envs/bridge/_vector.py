@@ -9,7 +9,6 @@ from gymnasium.error import ResetNeeded
 from gymnasium.vector import AutoresetMode
 from torch import Tensor
 
-from envs._reset_mask import FIRST_RESET, RESET_MASK, envs_to_reset
 from envs.bridge._arrays import as_numpy
 from envs.bridge._base import ALL, Bridge
 from envs.bridge.worker.episode_info import is_recorder
@@ -19,7 +18,7 @@ from envs.bridge.worker.masks import FINAL_KEY, KEY, mask_among, mask_method
 from envs.bridge.worker.seeding import is_envpool, pool_maker, repeatable_entropy, seed_extras
 from envs.bridge.worker.wrapper_state import State, WrapperState
 from envs.observations import Obs
-from envs.protocol import DeviceEnv, Step
+from envs.protocol import FIRST_RESET, RESET_MASK, DeviceEnv, Step, envs_to_reset
 
 
 class VectorBridge(Bridge):

@@ -15,8 +15,9 @@ from ale_py.vector_env import AtariVectorEnv
 
 from envs.atari import AtariEnv
 from envs.atari._parity import compare
-from envs.atari.runtime import cubins, translations, tuning
+from envs.atari.runtime import translations, tuning
 from envs.device.streams import Branches
+from envs.native import nvrtc
 from rl.config.sections import Config
 from rl.device.graph import EAGER_CALLS
 from rl.evaluation.play import Play
@@ -75,7 +76,7 @@ class GpuCheck:
         if self._on_gpu:
             gpu = torch.cuda.get_device_properties(self.device)
             yield f"{gpu.name}, sm_{gpu.major}{gpu.minor}, {gpu.total_memory / 1e9:.0f} GB"
-            yield f"CUDA {torch.version.cuda} in torch, NVRTC {'.'.join(map(str, cubins.version()))}"
+            yield f"CUDA {torch.version.cuda} in torch, NVRTC {'.'.join(map(str, nvrtc.version()))}"
 
     def _frames(self) -> Iterator[str]:
         for game in _GAME_OF_EACH_CARTRIDGE:
@@ -182,13 +183,14 @@ class GpuCheck:
         """Time the env in the kernel shape that it chooses, and then every shape without the observations."""
         env = self._env("pong", count, translate=True)
         yield self._speed_of(env)
-        setup, pool = env._setup, env._pool
+        setup, pool = env._engines[0].setup, env._engines[0].pool
         del env
-        for shape, seconds in tuning.time_shapes(setup, count, pool, translations.find(setup, self.device)).items():
+        program = translations.Translation(setup.rom, self.device).find()
+        for shape, seconds in tuning.time_shapes(setup, count, pool, program).items():
             yield f"  without observations, {self._name(shape)}: {count / seconds:,.0f} frames/s"
 
     def _speed_of(self, env: AtariEnv) -> str:
-        shape = tuning.TRANSLATED if env.translated else env._consoles.width
+        shape = tuning.TRANSLATED if env.translated else env._engines[0].consoles.width
         return f"{env.num_envs:,} envs: {self._frames_per_second(env):,.0f} frames/s, {self._name(shape)}"
 
     def _frames_per_second(self, env: AtariEnv) -> float:

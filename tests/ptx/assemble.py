@@ -12,7 +12,8 @@ from pathlib import Path
 
 import numpy as np
 
-from envs.atari.runtime import host_backend
+from envs.native import cpp
+from envs.native.cache import Source
 
 POISON = 0xA5A5A5A5A5A5A5A5  # In registers that nothing has written.
 # The first slots. The machine fills in the last three.
@@ -39,9 +40,8 @@ class Launch(ctypes.Structure):
 def machine():
     here = Path(__file__).parent
     files = {name: (here / name).read_text() for name in ("machine.cpp", "instructions.h", "thread.h")}
-    options = ["-std=c++17", "-O1", "-ffp-contract=off", "-fno-strict-aliasing", "-shared", "-fPIC"]
-    path = host_backend.build("machine.cpp", [*options, "-Wall", "-Wextra", "-Werror"], files, what="the PTX machine")
-    library = ctypes.CDLL(str(path))
+    options = ["-std=c++17", "-O1", "-ffp-contract=off", "-fno-strict-aliasing", "-Wall", "-Wextra", "-Werror"]
+    library = cpp.load(cpp.library(Source("the PTX machine", files, "machine.cpp"), options))
     library.run.restype, library.handler_of.restype, library.trace_of.restype = c_char_p, c_void_p, c_void_p
     library.trace_of.argtypes = [c_uint64]
     return library

@@ -10,8 +10,8 @@ from unittest import mock
 
 import pytest
 
-from envs.atari.runtime import cubins, cuda_backend, starts
-from envs.native.cache import sources
+from envs.atari.runtime import kernels, starts
+from envs.native import nvrtc
 from tests.ptx.stand_in import driver
 
 
@@ -45,19 +45,19 @@ def in_own_process(test):
 @contextlib.contextmanager
 def planted(file, edits):
     """Give the stand-in kernels in which a file has been edited. Only the module that holds it is compiled anew."""
-    files, unedited = sources(), driver().compiled
-    for old, new in edits:
-        assert files[file].count(old) == 1
-        files[file] = files[file].replace(old, new)
+    unedited = driver().compiled
 
-    def compiled(architecture, program):
-        if (file == "beam_batched.h") != bool(program):
-            return unedited(architecture, program)
-        with mock.patch.object(cubins, "sources", lambda: dict(files)):
-            return cubins.compile_for(architecture, program)
+    def compiled(source, architecture):
+        if (file == "beam_batched.h") != (source.main == "warp.cu"):
+            return unedited(source, architecture)
+        files = dict(source.files)
+        for old, new in edits:
+            assert files[file].count(old) == 1
+            files[file] = files[file].replace(old, new)
+        return nvrtc.compile_source(source._replace(files=files), architecture, kernels.CUDA_OPTIONS)
 
     with (
         mock.patch.object(driver(), "compiled", compiled),
-        mock.patch.object(cuda_backend, "cuda_kernel", functools.cache(cuda_backend.CudaKernel)),
+        mock.patch.object(kernels, "cuda_kernel", functools.cache(kernels.CudaKernel)),
     ):
         yield

@@ -16,10 +16,11 @@ import torch
 from torch.utils._python_dispatch import TorchDispatchMode
 
 from envs.atari.games.roms import find_rom
-from envs.atari.games.setup import Settings, Setup
 from envs.atari.kernel.layout import BUFFERS
-from envs.atari.runtime import cubins, cuda_backend, host_backend, launch, translations
-from envs.native import cache
+from envs.atari.kernel.sources import kernel_source
+from envs.atari.runtime import kernels, translations
+from envs.native import cpp, nvrtc
+from envs.native.cache import CacheEntry, Source
 from tests.ptx.assemble import Kernel
 
 # The real bindings look every function up through this one. Python fills in the table.
@@ -39,20 +40,27 @@ ARCHITECTURES = (75, 90, 120)  # NVRTC has another back end for the last.
 CONTEXT, STREAM = 0xC0, 0x5700  # Plus the device's index.
 
 
-@functools.cache
-def compiled(architecture, program=None):
-    """Return `cubins.compile_for(architecture, program)`, with ptxas's report in its log."""
+def compile_with_report(source, architecture):
+    """Return the emulator's `nvrtc.Compiled`, with ptxas's report in its log."""
+    options = [*kernels.CUDA_OPTIONS, "--ptxas-options=-v"]
 
     def make():
-        return pickle.dumps(cubins.compile_for(architecture, program, ["--ptxas-options=-v"]))
+        return pickle.dumps(nvrtc.compile_source(source, architecture, options))
 
-    name, key = cubins._entry(architecture, program)
-    return pickle.loads(cache.cached(f"{name}.pickle", key, make, doing="Compiling for a test").read_bytes())
+    key = (source.files, source.main, options, nvrtc.version())
+    return pickle.loads(
+        CacheEntry(f"sm_{architecture}.pickle", key, make, doing="Compiling for a test").get().read_bytes()
+    )
+
+
+@functools.cache
+def compiled(architecture, program=None):
+    return compile_with_report(kernel_source(program, cuda=True), architecture)
 
 
 def translation_of(game):
     """Return a game's program, profiled on the CPU."""
-    return translations.translate(Setup(find_rom(game, None), Settings()), torch.device("cpu"), threads=1)
+    return translations.Translation(find_rom(game, None), torch.device("cpu")).translate()
 
 
 def api(*argument_types):
@@ -73,16 +81,15 @@ class Driver(TorchDispatchMode):
         self.version, self.out_of_memory, self.traced = 99000, False, False
         self.contexts, self.functions, self.modules, self.errors, self.launches = [], [], [], [], []
         self.stream_offset, self.device, self.buffers = 0, None, []
-        self.compiled, self._ptx_of = compiled, {}
+        self.compiled, self._ptx_of = compile_with_report, {}
 
         methods = {name: method for name, method in vars(Driver).items() if hasattr(method, "signature")}
         self._callbacks = {name.encode(): each.signature(self._guarded(each)) for name, each in methods.items()}
         self._look_up = ctypes.CFUNCTYPE(c_void_p, c_char_p)(
             lambda name: ctypes.cast(self._callbacks.get(name), c_void_p).value
         )
-        path = host_backend.build(
-            "libcuda.cpp", ["-shared", "-fPIC", "-Wl,-soname,libcuda.so.1"], {"libcuda.cpp": LIBCUDA}
-        )
+        source = Source("the stand-in driver", {"libcuda.cpp": LIBCUDA}, "libcuda.cpp")
+        path = cpp.library(source, ["-Wl,-soname,libcuda.so.1"]).get()
         library = ctypes.CDLL(str(path), ctypes.RTLD_GLOBAL)
         c_void_p.in_dll(library, "look_up").value = ctypes.cast(self._look_up, c_void_p).value
 
@@ -95,8 +102,8 @@ class Driver(TorchDispatchMode):
             return SimpleNamespace(cuda_stream=STREAM + device.index + self.stream_offset)
 
         with (
-            mock.patch.object(launch, "kernel_for", lambda _: cuda_backend.cuda_kernel(index)),
-            mock.patch.object(cubins, "cubin_for", self._cubin_for),
+            mock.patch.object(kernels, "kernel_for", lambda _: kernels.cuda_kernel(index)),
+            mock.patch.object(nvrtc, "module", self._module),
             mock.patch.object(torch.cuda, "current_stream", current_stream),
             self,
         ):
@@ -110,16 +117,21 @@ class Driver(TorchDispatchMode):
                 assert not self.contexts, "a pushed context was not popped"
 
     def __torch_dispatch__(self, operator, types, args=(), kwargs=None):
-        if operator is launch.launch:
+        if operator is kernels.launch:
             named = zip(BUFFERS, args[0], strict=True)
             self.buffers = [(each.data_ptr(), each.nbytes, name not in READ_ONLY) for name, each in named]
         return operator(*args, **(kwargs or {}))
 
-    def _cubin_for(self, architecture, program=None):
+    def _module(self, source, architecture, options):
         """The driver gets only the cubin. This notes the PTX that it was made from."""
-        cubin, ptx, _ = self.compiled(architecture, program)
-        self._ptx_of[cubin] = ptx
-        return cubin
+        assert options == kernels.CUDA_OPTIONS
+
+        def read_bytes():
+            cubin, ptx, _ = self.compiled(source, architecture)
+            self._ptx_of[cubin] = ptx
+            return cubin
+
+        return SimpleNamespace(is_built=lambda: False, get=lambda: SimpleNamespace(read_bytes=read_bytes))
 
     def _guarded(self, method):
         def call(*arguments):

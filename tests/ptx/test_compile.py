@@ -7,11 +7,13 @@ import pytest
 
 from benchmarks import machine_code
 from envs.atari import BuildError
-from envs.atari.runtime import cubins
+from envs.native import nvrtc
+from envs.native.cache import Source
 from tests.helpers import LONG
 from tests.ptx.stand_in import architecture_of, compiled, translation_of
 
 pytestmark = pytest.mark.ptx
+NOTHING = Source("a test", {"a.cu": 'extern "C" __global__ void nothing() {}'}, "a.cu")
 
 
 @pytest.mark.parametrize(
@@ -37,43 +39,42 @@ def test_a_translated_rom_keeps_its_consoles_address_in_a_register_and_its_branc
 def test_a_build_for_another_architecture_or_compiler_is_not_reused(tmp_path, monkeypatch):
     built = []
 
-    def compile_for(architecture, program):
-        built.append((architecture, cubins.version()))
-        return cubins.Compiled(repr(built[-1]).encode(), "", "")
+    def compile_source(source, architecture, options):
+        built.append((architecture, nvrtc.version()))
+        return nvrtc.Compiled(repr(built[-1]).encode(), "", "")
 
     monkeypatch.setenv("RESIDENT_RL_CACHE", str(tmp_path))
-    monkeypatch.setattr(cubins, "compile_for", compile_for)
+    monkeypatch.setattr(nvrtc, "compile_source", compile_source)
     for version in [(12, 8), (13, 0), (12, 8)]:
-        monkeypatch.setattr(cubins, "version", lambda version=version: version)
+        monkeypatch.setattr(nvrtc, "version", lambda version=version: version)
         for architecture in (86, 90, 86):
-            assert cubins.cubin_for(architecture) == repr((architecture, version)).encode()
+            assert nvrtc.module(NOTHING, architecture, []).get().read_bytes() == repr((architecture, version)).encode()
     assert len(built) == 4
 
 
 def test_a_gpu_that_is_too_old_for_nvrtc():
     with pytest.raises(BuildError, match=r"sm_20.*torch for an older CUDA"):
-        cubins.compile_for(20)
+        nvrtc.compile_source(NOTHING, 20, [])
 
 
 def test_a_gpu_that_is_newer_than_nvrtc_gets_ptx_for_the_nearest_older_one(tmp_path, monkeypatch):
-    from cuda.bindings import nvrtc
+    from cuda.bindings import nvrtc as bindings
 
     monkeypatch.setenv("RESIDENT_RL_CACHE", str(tmp_path))
-    monkeypatch.setattr(nvrtc, "nvrtcGetSupportedArchs", lambda: (0, [75, 90, 100, 120]))
-    monkeypatch.setattr(cubins, "sources", lambda: {"device.cu": 'extern "C" __global__ void nothing() {}'})
-    image = cubins.cubin_for(103)
+    monkeypatch.setattr(bindings, "nvrtcGetSupportedArchs", lambda: (0, [75, 90, 100, 120]))
+    image = nvrtc.module(NOTHING, 103, []).get().read_bytes()
     assert b".target sm_100\n" in image and b".entry nothing" in image and image.index(b"\0") == len(image) - 1
 
 
 def test_missing_bindings_or_a_missing_library(monkeypatch):
-    from cuda.bindings import nvrtc
+    from cuda.bindings import nvrtc as bindings
 
     def not_found():
         raise RuntimeError("libnvrtc.so not found")
 
-    monkeypatch.setattr(nvrtc, "nvrtcVersion", not_found)
+    monkeypatch.setattr(bindings, "nvrtcVersion", not_found)
     with pytest.raises(BuildError, match=r"libnvrtc.*pip install cuda-bindings nvidia-cuda-nvrtc"):
-        cubins.version()
+        nvrtc.version()
     monkeypatch.setitem(sys.modules, "cuda.bindings", None)
     with pytest.raises(BuildError, match="pip install cuda-bindings"):
-        cubins.version()
+        nvrtc.version()

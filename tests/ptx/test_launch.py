@@ -16,7 +16,7 @@ from envs.atari import AtariEnv, BuildError
 from envs.atari._parity import compare
 from envs.atari.games.roms import find_rom
 from envs.atari.games.setup import Settings, Setup
-from envs.atari.runtime import cuda_backend, starts, tuning
+from envs.atari.runtime import kernels, starts, tuning
 from tests.helpers import LONG, long
 from tests.ptx.own_process import in_own_process, planted
 from tests.ptx.stand_in import driver, translation_of
@@ -57,7 +57,7 @@ def assert_equals_cpu(kind, device, *, translated):
     settings = {"max_noop_steps": 2, "max_episode_frames": 14, "translate": False, **settings}
     expected = play(AtariEnv(game, count, num_threads=1, **settings))
     env = AtariEnv(game, count, num_threads=per_warp, **settings)
-    env._consoles.program = translation_of(game) if translated else None
+    env._engines[0].consoles.program = translation_of(game) if translated else None
     launches = len(driver().launches)
     with driver().as_device(device):
         found = play(env)
@@ -125,7 +125,12 @@ def test_launch_shapes_are_timed_once_and_the_best_is_remembered():
     env, program = AtariEnv("pong", 3, color_mode="ram"), translation_of("pong")
     launches = len(driver().launches)
     with driver().as_device(1), mock.patch.object(tuning, "_SPREAD_FRAMES", 4):
-        assert list(tuning.time_shapes(env._setup, 3, env._pool, program)) == [tuning.TRANSLATED, 1, 2, 4]
+        assert list(tuning.time_shapes(env._engines[0].setup, 3, env._engines[0].pool, program)) == [
+            tuning.TRANSLATED,
+            1,
+            2,
+            4,
+        ]
     assert {"program_kernel", "play_kernel"} <= {kernel.name for kernel in driver().launches[launches:]}
     with (
         tempfile.TemporaryDirectory() as cache,
@@ -133,7 +138,12 @@ def test_launch_shapes_are_timed_once_and_the_best_is_remembered():
         mock.patch.object(tuning, "time_shapes", side_effect=[{1: 3, 2: 1, 4: 2}, {1: 1, 2: 2}, {0: 1, 2: 2}]),
     ):
         asked = [(None, "A"), (None, "A"), (None, "B"), (program, "A")]
-        assert [tuning.best_shape(env._setup, 3, env._pool, *each) for each in asked] == [2, 2, 1, 0]
+        assert [tuning.best_shape(env._engines[0].setup, 3, env._engines[0].pool, *each) for each in asked] == [
+            2,
+            2,
+            1,
+            0,
+        ]
 
 
 @in_own_process
@@ -143,9 +153,9 @@ def test_a_driver_that_is_too_old_and_a_full_gpu():
             mock.patch.object(driver(), "version", 11080),
             pytest.raises(BuildError, match=r"11\.8.*Update the driver"),
         ):
-            cuda_backend.CudaKernel(0)
+            kernels.CudaKernel(0)
         with mock.patch.object(driver(), "out_of_memory", True), pytest.raises(torch.OutOfMemoryError, match="fewer"):
-            cuda_backend.CudaKernel(0)
+            kernels.CudaKernel(0)
 
 
 @pytest.mark.parametrize(
@@ -164,8 +174,8 @@ def test_a_planted_wrong_argument_is_caught(plant, caught):
     env = AtariEnv("pong", 2, translate=False, num_threads=2)
     env.reset(seed=0)
     with driver().as_device(0):
-        kernel = cuda_backend.cuda_kernel(0)
-    launch, call = kernel.launch, kernel._call
+        kernel = kernels.cuda_kernel(0)
+    launch, call = kernel.launch, kernel.gpu._call
 
     def wrong_launch(batch, program):
         batch.count += plant == "count"
@@ -183,7 +193,8 @@ def test_a_planted_wrong_argument_is_caught(plant, caught):
         return call(function, *arguments)
 
     with (
-        mock.patch.multiple(kernel, launch=wrong_launch, _call=wrong_call),
+        mock.patch.object(kernel, "launch", wrong_launch),
+        mock.patch.object(kernel.gpu, "_call", wrong_call),
         pytest.raises(AssertionError, match=caught),
         driver().as_device(0),
     ):

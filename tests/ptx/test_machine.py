@@ -1,12 +1,13 @@
 """The PTX machine itself, on small kernels whose results are known."""
 
 import ctypes
-from unittest import mock
 
 import numpy as np
 import pytest
 
-from envs.atari.runtime import cubins
+from envs.atari.runtime import kernels
+from envs.native import nvrtc
+from envs.native.cache import Source
 from tests.ptx.assemble import Kernel
 
 pytestmark = pytest.mark.ptx
@@ -33,8 +34,7 @@ def run():
     head = "constexpr unsigned ALL = ~0u; __shared__ volatile unsigned cells[64];\n"
     form = 'extern "C" __global__ void {}(unsigned* out) {{ const unsigned t = threadIdx.x; {} }}\n'
     source = head + "".join(form.format(*each) for each in BODIES.items())
-    with mock.patch.object(cubins, "sources", lambda: {"device.cu": source}):
-        ptx = cubins.compile_for(75).ptx
+    ptx = nvrtc.compile_source(Source("a test", {"a.cu": source}, "a.cu"), 75, kernels.CUDA_OPTIONS).ptx
 
     def run(name, *, backwards=False):
         out = np.zeros((2, 64), np.uint32)

@@ -8,7 +8,7 @@ import pytest
 
 from envs.atari import AtariEnv
 from envs.atari.games.cartridges import CARTRIDGES
-from envs.atari.kernel.programs import PROFILER
+from envs.atari.kernel.sources import PROFILER
 from envs.atari.runtime import profiling, translations
 from tests.envs.atari import cartridges, programs
 from tests.helpers import LONG
@@ -22,7 +22,7 @@ def assert_batches_equal_the_cpu(env, steps):
     start = env.snapshot()
     expected = programs.history(env, steps)
     env.restore(start)
-    consoles, run = env._consoles, env._consoles.run
+    consoles, run = env._engines[0].consoles, env._engines[0].consoles.run
     consoles.program, notes = PROFILER, profiling.blank_notes(consoles)
     consoles.run = lambda *arguments, **inputs: run(*arguments, **inputs, profile=notes)
     with driver().as_device(0):
@@ -66,10 +66,10 @@ def test_a_translated_random_program_equals_the_cpu_interpreter(tmp_path, kind, 
 @in_own_process
 def test_a_gpu_needs_no_cpu_build_to_profile_and_takes_the_same_notes(tmp_path):
     env = started(tmp_path, programs.random_program("F8", 0)[0], "F8")
-    expected = profiling.profile(env._setup.rom, env.device, 1, steps=2)
+    expected = profiling.profile(env._engines[0].setup.rom, env.device, 1, steps=2)
     with driver().as_device(0):
-        found = profiling.profile(env._setup.rom, env.device, 1, steps=2)
-        assert translations.find(env._setup, env.device) is None
+        found = profiling.profile(env._engines[0].setup.rom, env.device, 1, steps=2)
+        assert translations.Translation(env._engines[0].setup.rom, env.device).find() is None
     assert np.array_equal(found.sites, expected.sites) and found.sites["count"].any()
 
 

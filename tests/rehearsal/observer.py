@@ -118,7 +118,7 @@ def _describe(graph):
 def _emulator_work(address):
     """Return a token for the CPU build of the emulator to do what a launch of its CUDA build would."""
     from envs.atari.kernel.layout import BUFFERS, Batch
-    from envs.atari.runtime.host_backend import host_kernel
+    from envs.atari.runtime.kernels import host_kernel
 
     program = next(each for each in _frames() if each.f_code.co_qualname == "CudaKernel.launch").f_locals["program"]
     batch = Batch.from_buffer_copy(ctypes.string_at(address, ctypes.sizeof(Batch)))

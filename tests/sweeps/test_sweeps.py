@@ -10,7 +10,7 @@ import hydra
 import pytest
 from PIL import Image
 
-from envs.native.cache import cached
+from envs.native.cache import CacheEntry
 from rl.cli import report, sweep
 from rl.cli.settings import load_config
 from rl.errors import UserError
@@ -157,7 +157,7 @@ def test_of_processes_that_need_one_build_at_once_one_makes_it_and_all_get_it(tm
     def fetch(together, results):
         os.environ["RESIDENT_RL_CACHE"] = str(tmp_path / "cache")
         together.wait()
-        results.put(cached("thing", [], make, doing="Building").read_bytes())
+        results.put(CacheEntry("thing", [], make, doing="Building").get().read_bytes())
 
     fork = multiprocessing.get_context("fork")
     together, results = fork.Barrier(3), fork.Queue()

@@ -23,6 +23,8 @@ class Rom(NamedTuple):
 
 def find_rom(game: str | os.PathLike[str], rules: Rules | None) -> Rom:
     """Read the ROM that `game` names or points to. `rules` add to its entry, or replace keys of it."""
+    if not isinstance(game, str | os.PathLike):
+        raise ValueError(f"game must be a name or a path, or a list of them, not {game!r}.")
     if isinstance(game, os.PathLike) or str(game).lower().endswith((".bin", ".a26", ".rom")):
         name, image = Path(game).stem, _read_own(Path(game).expanduser())
         entry = _hardware_of(image)

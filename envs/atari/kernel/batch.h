@@ -1,4 +1,4 @@
-// What Python hands to the kernels. `_layout.py` mirrors these structs, and the build checks that the two agree.
+// What Python hands to the kernels. `layout.py` mirrors these structs, and the build checks that the two agree.
 #pragma once
 #include "program.h"
 #include "random.h"
@@ -39,7 +39,7 @@ struct Game {
   Term terms[4096];    // The rules of a frame come first.
 };
 
-// The picture that the last one is pooled with.
+// The frame that the last one is pooled with.
 enum Partner : u8 { ALONE, OTHER_SCREEN, SPARE_SCREEN };
 
 struct Episode {

@@ -19,7 +19,7 @@ template <class Bus> struct Cpu : Alu {
 #ifdef __CUDACC_RTC__
   // Run until the budget is spent. A warp is fastest with one body for all opcodes, in which lanes that run different
   // ones still share the fetch and the memory accesses. Consoles that run one game do much the same work on the same
-  // line of the picture, so the lanes wait for each other there.
+  // line of the screen, so the lanes wait for each other there.
   static INLINE void run(Cpu& cpu, u32 line_cycles) {
     Bus& bus = cpu.bus;
     for (u32 line_end = bus.cycle / line_cycles * line_cycles; warp_any(bus.budget > 0);) {
@@ -144,7 +144,7 @@ template <class Bus> struct Cpu : Alu {
     bus.jump(low | fetch(direct) << 8);
   }
 
-  // RTS reads the address that it pulled, and goes on after it.
+  // RTS reads the address that it pulled, and continues after it.
   INLINE void return_past() {
     const bool direct = bus.opcode() != TRAP;
     fetch(direct);

@@ -38,7 +38,7 @@ extern "C" __global__ void __launch_bounds__(32, 12) run_script_kernel(const Bat
   run_script(batch, lane.env, lane.console, Interpreter(), lane.wanted);
 }
 
-// Pictures: a block is one env, and its threads take turns over the frame.
+// Images: a block is one env, and its threads take turns over the frame.
 // Calls `use(piece, at, frame)` for each piece of the frame: a Chunk or a byte. `at` is its index in the env's first
 // frame and `frame` is a frame's length, both in such pieces.
 template <class Use> INLINE void each_piece(const Batch& batch, const View& view, Use use) {

@@ -8,7 +8,7 @@ WIDTH, SMALL = 160, 84
 STACK_DEPTH, VARIABLES = 16, 16
 ROM_BYTES, TRAP = 16384, 0x02
 SITES = ROM_BYTES + 1
-CONSOLE_SLOT_BYTES = 712
+WARP, CONSOLE_SLOT_BYTES = 32, 712
 
 # An env's state is a row of bytes. These are the parts that Python touches.
 STATE_BYTES = 3072

@@ -1,4 +1,4 @@
-// A GPU's quick way to the bytes of `View::byte`, for the usual gray picture of 84 x 84. A block pools the screens into
+// A GPU's quick way to the bytes of `View::byte`, for the usual gray image of 84 x 84. A block pools the screens into
 // shared memory, a band at a time, and its threads resize from there.
 #pragma once
 #include "observe.h"

@@ -41,7 +41,7 @@ INLINE bool try_step(const Batch& batch, u32 env, Console& console, Processor pr
       if (draw >> 32 >= game.repeat_below) episode.held[1] = u8(second);
       console.controls.apply(game.hardware.wiring, episode.held[0] & 31, episode.held[1] & 31);
       if (frame > 0 && frame + 1 == game.frameskip && painted) {
-        // A frame that continues an unfinished one draws over the picture that it is to be pooled with.
+        // A frame that continues an unfinished one draws over the image that it is to be pooled with.
         episode.partner = console.unfinished ? SPARE_SCREEN : OTHER_SCREEN;
         if (console.unfinished)
           copy_words(batch.spare_screen_of(env), console.screen(console.buffer), console.screen_size());

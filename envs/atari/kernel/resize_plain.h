@@ -23,7 +23,7 @@ struct PlainRowSteps {
     const u8 *palette = view.game.palette[channel], *last = view.last + y * WIDTH, *partner = view.partner + y * WIDTH;
     std::memset(row.at + WIDTH, 0, sizeof(row.at) - WIDTH);
     for (u32 x = 0; x < WIDTH; x += 8) {
-      // Most of a picture is flat, and the same in both frames.
+      // Most of an image is flat, and the same in both frames.
       u64 a, b;
       std::memcpy(&a, last + x, 8), std::memcpy(&b, partner + x, 8);
       if (a == b && a == u8(a) * 0x0101010101010101ull) std::memset(row.at + x, palette[u8(a)], 8);

@@ -1,4 +1,4 @@
-// A stack machine for a game's rules, which are data. `_expressions.py` compiles them, and bounds the stack's depth
+// A stack machine for a game's rules, which are data. `expressions.py` compiles them, and bounds the stack's depth
 // and every index.
 #pragma once
 #include "console.h"

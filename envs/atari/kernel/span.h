@@ -1,5 +1,5 @@
 // The TIA draws each line from a background and six objects: two players, two missiles, a ball and the playfield.
-// A program rewrites its registers as the beam moves, so the picture is a run of spans in which they stand still.
+// A program rewrites its registers as the beam moves, so the image is a run of spans in which they stand still.
 //
 // Time is in colour clocks since line 0 of the frame. A line has 228, of which the last 160 are pixels.
 // Like ALE, this keeps a position from 0 to 159 for each object in place of the hardware's counters.
@@ -11,7 +11,7 @@ constexpr u32 LINE_CYCLES = 76, LINE_CLOCKS = 228, HBLANK_CLOCKS = 68;
 // `clock / LINE_CLOCKS` in one instruction, for a clock below 2**24. All in or near a frame's window are.
 INLINE u32 line_of(u32 clock) { return high_product(clock, u32((1ull << 32) / LINE_CLOCKS + 1)); }
 
-// The cycle at which WSYNC lets the 6507 go on.
+// The cycle at which WSYNC lets the 6507 continue.
 INLINE u32 next_line(u32 cycle) { return (cycle + LINE_CYCLES - 1) / LINE_CYCLES * LINE_CYCLES; }
 
 enum Register : u32 {

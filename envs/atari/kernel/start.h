@@ -2,7 +2,7 @@
 #pragma once
 #include "batch.h"
 
-// Runs the commands that `_script.py` writes for a game:
+// Runs the commands that `games/script.py` writes for a game:
 //   PLUG_IN   Seed the console's generator with `count`, and fill RAM from it.
 //   POWER     Reset the hardware, with the difficulty switches at `input`; into the format probe if `count`.
 //   CLEAR     Zero the rules' variables, then run the terms at `count`.

@@ -29,13 +29,48 @@ constexpr u64 register_set(Register first, Rest... rest) {
   return 1ull << first | register_set(rest...);
 }
 
+// ALE's quirks. A cycle is the CPU's, counted within the line at the end of the writing instruction. A clock is a
+// third of one, and the time of one pixel.
+
+// Most writes show at once. ALE delays some by one clock, and those of sizes and missile resets by eight.
+constexpr u32 SHORT_DELAY = 1, LONG_DELAY = 8;
+// ALE delays a playfield write by 4, 5, 2 or 3 clocks, for a cycle of 0, 1, 2 or 3 modulo 4. A nibble each.
+constexpr u32 PLAYFIELD_DELAYS = 0x3254;
+// ALE adopts CTRLPF's reflect bit at once before this clock, just left of the middle, and otherwise on the next line.
+constexpr u32 REFLECT_DEADLINE = 147;
+
+// A reset puts an object at the beam's clock less its LAG. During the horizontal blank ALE gives it a fixed pixel.
+constexpr u32 PLAYER_LAG = 63, PLAYER_FROM_HBLANK = 3, DOT_LAG = 64, DOT_FROM_HBLANK = 2;
+// ALE hides a reset player's first copy for the line, unless it lands within this many pixels of an old copy's start.
+constexpr u32 COPY_LEAD = 4;
+// If it lands within the player's width after those, ALE delays the reset by this many clocks.
+constexpr u32 RESET_IN_COPY_DELAY = 11;
+// A player's copies begin at multiples of 16 pixels from its position, and the last such place ends at 80.
+constexpr u32 COPY_PITCH = 16, COPIES_END = 80;
+
+// ALE moves objects by their whole motion registers for an HMOVE from a line's last cycle up to USUAL_HMOVE_UNTIL.
+// Up to EARLY_HMOVE_UNTIL it cuts the motion short, then it moves nothing, and from LATE_HMOVE_FROM it moves only left.
+constexpr u32 LAST_CYCLE = LINE_CYCLES - 1, USUAL_HMOVE_UNTIL = 3, EARLY_HMOVE_UNTIL = 20, LATE_HMOVE_FROM = 55;
+// Motion comes as up to 15 pulses of a pixel each, 4 clocks apart. ALE counts an early HMOVE's pulses before clock 70,
+// and drops a late one's before clock 222.
+constexpr i32 MOST_PULSES = 15, PULSE_CLOCKS = 4, EARLY_PULSES_END = 70, LATE_PULSES_BEGIN = 222;
+// An early HMOVE lengthens the blank by 8 pixels, which moves every object right by as many.
+constexpr i32 HMOVE_BLANK_PIXELS = 8;
+// ALE starts the starfield effect when missile 0's motion goes from 7 to 6 exactly 21 cycles after an HMOVE.
+constexpr u32 STARFIELD_FROM = 7, STARFIELD_TO = 6, STARFIELD_AFTER = 21;
+
+// In ALE a paddle's capacitor takes 0.01904 cycles for each ohm to charge.
+constexpr u32 CHARGE_CYCLES = 1904, CHARGE_OHMS = 100000;
+// The registers for reading: 8 of collision latches, 4 of paddles and 2 of buttons. An input is in bit 7.
+constexpr u32 INPT0 = 8, INPT4 = 12, INPT5 = 13, INPUT_HIGH = 0x80;
+
 // Clocks from a write until it shows. The playfield's and RESPx's delays vary, and are set in `Tia::shows_at`.
-TABLE Table<u8, 64> WRITE_DELAY([](u32 r) {
-  if (register_set(VBLANK, REFP0, REFP1, GRP0, GRP1) >> r & 1) return 1;
-  return register_set(NUSIZ0, NUSIZ1, RESM0, RESM1) >> r & 1 ? 8 : 0;
+TABLE Table<u8, 64> WRITE_DELAY([](u32 r) -> u32 {
+  if (register_set(VBLANK, REFP0, REFP1, GRP0, GRP1) >> r & 1) return SHORT_DELAY;
+  return register_set(NUSIZ0, NUSIZ1, RESM0, RESM1) >> r & 1 ? LONG_DELAY : 0;
 });
 
-// The registers that the picture does not show.
+// The registers that the screen does not show.
 constexpr u64 UNSEEN =
     register_set(VSYNC, RSYNC, AUDC0, AUDC1, AUDF0, AUDF1, AUDV0, AUDV1, HMP0, HMP1, HMM0, HMM1, HMBL, HMCLR);
 
@@ -61,15 +96,17 @@ struct Tia : TiaTimes, Beam {
   // Bits 7 and 6 of register `r`. `frame_began` is the cycle at which the frame did.
   INLINE u32 read(u32 r, u32 cycle, u32 frame_began, const Controls& controls, const Wiring& wiring) {
     reach(3 * cycle);
-    if (r < 8) return (latched(3 << 2 * r) >> 2 * r) << 6;
-    if (r >= 12) return r < 14 && !((controls.buttons >> (r - 12)) & 1) ? 0x80 : 0;
+    if (r < INPT0) return (latched(3 << 2 * r) >> 2 * r) << 6;
+    if (r >= INPT4) return r <= INPT5 && !((controls.buttons >> (r - INPT4)) & 1) ? INPUT_HIGH : 0;
 
-    const u32 paddle = r - 8;
+    const u32 paddle = r - INPT0;
     if (paddle / 2 >= wiring.paddle_ports) return 0;
     const u32 ohms = paddle < 2 ? controls.resistance[paddle] : 0;
-    if (ohms == 0) return 0x80;
-    const u32 charged_at = released_at + ohms * 1904 / 100000;
-    return !(reg[VBLANK] & GROUNDS_PADDLES) && i32(charged_at - frame_began) >= 0 && cycle > charged_at ? 0x80 : 0;
+    if (ohms == 0) return INPUT_HIGH;
+    const u32 charged_at = released_at + ohms * CHARGE_CYCLES / CHARGE_OHMS;
+    // ALE also reads 0 from a paddle that was charged before the frame began.
+    return !(reg[VBLANK] & GROUNDS_PADDLES) && i32(charged_at - frame_began) >= 0 && cycle > charged_at
+               ? INPUT_HIGH : 0;
   }
 
   // Any write but WSYNC, which is the bus's business. Returns whether it ends the frame.
@@ -81,9 +118,10 @@ struct Tia : TiaTimes, Beam {
   // The three steps of a write follow. First, the clock from which it shows.
   INLINE u32 shows_at(u32 r, u32 cycle) const {
     u32 delay = WRITE_DELAY.at[r];
-    if (r - PF0 < 3) delay = (0x3254 >> 4 * (cycle & 3)) & 15;
-    if (r - RESP0 < 2 && lands_in_copy(r - RESP0, cycle % LINE_CYCLES, 4, player_width(reg[NUSIZ0 + r - RESP0]))) {
-      delay = 11;
+    if (r - PF0 < 3) delay = (PLAYFIELD_DELAYS >> 4 * (cycle & 3)) & 15;
+    if (r - RESP0 < 2 &&
+        lands_in_copy(r - RESP0, cycle % LINE_CYCLES, COPY_LEAD, player_width(reg[NUSIZ0 + r - RESP0]))) {
+      delay = RESET_IN_COPY_DELAY;
     }
     return 3 * cycle + delay;
   }
@@ -113,7 +151,7 @@ struct Tia : TiaTimes, Beam {
       case NUSIZ0: star = STAR_PLAIN, hidden[0] = 0, changed = 1 << P0 | 1 << M0; break;
       case NUSIZ1: hidden[1] = 0, changed = 1 << P1 | 1 << M1; break;
       case CTRLPF:
-        if (3 * c < 147) reflected = value & REFLECTS_FIELD;
+        if (3 * c < REFLECT_DEADLINE) reflected = value & REFLECTS_FIELD;
         changed = 1 << BL | 1 << PF;
         break;
       case PF0: case PF1: case PF2: changed = 1 << PF; break;
@@ -136,7 +174,9 @@ struct Tia : TiaTimes, Beam {
         changed = 1 << (M0 + r - RESMP0);
         break;
       case HMM0:
-        if (old >> 4 == 7 && value >> 4 == 6 && cycle - hmove_at == 21) catch_up(), star_phase = 1;
+        if (old >> 4 == STARFIELD_FROM && value >> 4 == STARFIELD_TO && cycle - hmove_at == STARFIELD_AFTER) {
+          catch_up(), star_phase = 1;
+        }
         break;
       case HMOVE: changed = move(c), hmove_at = cycle; break;
       case HMCLR:
@@ -149,34 +189,39 @@ struct Tia : TiaTimes, Beam {
   }
 
  private:
+  // ALE ends a frame when VSYNC falls after a line or more.
   INLINE bool write_vsync(u32 value, u32 cycle) {
     if (value & SWITCHED_ON) return in_vsync = 1, vsync_at = cycle, false;
     if (!in_vsync || cycle - vsync_at < LINE_CYCLES) return false;
     return in_vsync = 0, true;
   }
 
-  static INLINE u32 player_landing(u32 c) { return 3 * c < HBLANK_CLOCKS ? 3 : wrap(3 * c - 63); }
+  static INLINE u32 player_landing(u32 c) {
+    return 3 * c < HBLANK_CLOCKS ? PLAYER_FROM_HBLANK : wrap(3 * c - PLAYER_LAG);
+  }
 
   // Whether a reset at cycle `c` of the line puts the player within `count` pixels from pixel `from` of an old copy.
   INLINE bool lands_in_copy(u32 i, u32 c, u32 from, u32 count) const {
     const u32 past = wrap(player_landing(c) + WIDTH - position[i]) - from;
-    if (count > 16) return past < count;
-    return past < 80 && (copies(reg[NUSIZ0 + i] & COPIES_AND_SIZE) >> (past >> 4) & 1) && (past & 15) < count;
+    if (count > COPY_PITCH) return past < count;
+    return past < COPIES_END && (copies(reg[NUSIZ0 + i] & COPIES_AND_SIZE) >> past / COPY_PITCH & 1) &&
+           past % COPY_PITCH < count;
   }
 
   INLINE void reset_player(u32 i, u32 c) {
     drawn = beam_clock();  // Its delay can outlast the next instruction, which must not take the beam back.
-    hidden[i] = !lands_in_copy(i, c, 0, 4);
+    hidden[i] = !lands_in_copy(i, c, 0, COPY_LEAD);
     position[i] = u8(player_landing(c));
   }
 
-  // A missile or the ball. ALE special-cases a few resets that fall while an HMOVE would still be moving them.
+  // A dot is a missile or the ball. ALE has a pixel of its own for a few resets that fall while an HMOVE would still be
+  // moving the dot. They follow no rule: each is one pair of the cycles since that HMOVE and the cycle in the line.
   INLINE void reset_dot(u32 object, u32 c, u32 since_hmove) {
-    u32 x = 3 * c < HBLANK_CLOCKS ? 2 : wrap(3 * c - 64);
-    if (object == M0 && since_hmove == 20 && c == 23) x = 8;
-    if (object != M0 && since_hmove == 3 && c == 6) x = 3;
+    u32 x = 3 * c < HBLANK_CLOCKS ? DOT_FROM_HBLANK : wrap(3 * c - DOT_LAG);
+    if (object == M0 && since_hmove == 20 && c == 23) x = 8;  // Battle Zone does this.
+    if (object != M0 && since_hmove == 3 && c == 6) x = 3;  // Pitfall II, with missile 1.
     if (object == BL && since_hmove == 6 && c == 9) x = 5;
-    if (object == BL && since_hmove == 7 && c == 10) x = 6;
+    if (object == BL && since_hmove == 7 && c == 10) x = 6;  // Robotank.
     if (object == BL && since_hmove == 18 && (c == 20 || c == 23)) x = 10;
     position[object] = u8(x);
     if (object == M0) star = STAR_PLAIN;
@@ -187,8 +232,10 @@ struct Tia : TiaTimes, Beam {
     if (i == 0) star = STAR_PLAIN;
   }
 
-  // From cycle 75 to cycle 3 of a line, HMOVE moves each object by just what its motion register says.
-  INLINE bool is_usual_hmove(u32 cycle) const { return ((cycle + 1) % LINE_CYCLES <= 4) & !line_change_matters(); }
+  // Whether it moves each object by just what its motion register says.
+  INLINE bool is_usual_hmove(u32 cycle) const {
+    return ((cycle + 1) % LINE_CYCLES <= USUAL_HMOVE_UNTIL + 1) & !line_change_matters();
+  }
 
   // Many programs strobe it on every line, often with nothing to move. Then only its blank can show.
   INLINE void usual_hmove(u32 value, u32 cycle) {
@@ -207,18 +254,18 @@ struct Tia : TiaTimes, Beam {
 
   // HMOVE, at cycle `c` of the line. The whole motion happens at once. Returns the objects to update.
   INLINE u32 move(u32 c) {
-    const bool early = c <= 20 || c == 75;
+    const bool early = c <= EARLY_HMOVE_UNTIL || c == LAST_CYCLE;
     if (early && shows_hmove_blank) start_hmove_blank(beam_clock());
     u32 changed = hidden[0] << P0 | hidden[1] << P1 | (star != STAR_PLAIN) << M0;
     hidden[0] = hidden[1] = star_phase = 0, star = STAR_PLAIN;
-    if (!early && c < 55) return changed;
+    if (!early && c < LATE_HMOVE_FROM) return changed;
 
-    // An object takes up to `pulses` steps left. Early in the line, the longer blank also holds it back by 8.
-    const i32 most = c <= 20 ? i32(70 - 3 * c) / 4 : 15, missed = early ? 0 : i32(222 - 3 * c) / 4;
+    const i32 most = c <= EARLY_HMOVE_UNTIL ? i32(EARLY_PULSES_END - 3 * c) / PULSE_CLOCKS : MOST_PULSES;
+    const i32 missed = early ? 0 : i32(LATE_PULSES_BEGIN - 3 * c) / PULSE_CLOCKS;
     UNROLL
     for (u32 i = P0; i <= BL; i++) {
-      const i32 pulses = (reg[HMP0 + i] >> 4) ^ 8;
-      changed |= shift(i, (early ? 8 : 0) - greater(lesser(pulses, most) - missed, 0));
+      const i32 pulses = (reg[HMP0 + i] >> 4) ^ 8;  // The nibble's -8 to 7, as 0 to 15 steps left.
+      changed |= shift(i, (early ? HMOVE_BLANK_PIXELS : 0) - greater(lesser(pulses, most) - missed, 0));
     }
     return switched_on(changed);
   }

@@ -76,7 +76,7 @@ struct Machine : Alu {
 
   INLINE Machine(Console& running) : handle(running), console(*handle), deadline(deadline_of(console)) {}
 
-  // Returns whether the frame goes on.
+  // Returns whether the frame continues.
   INLINE bool load() {
     Alu::load(console.registers);
     pc = console.registers.pc, cycle = console.cycle, budget = console.budget, dpc_clocks = 0;

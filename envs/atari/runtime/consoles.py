@@ -1,12 +1,12 @@
-"""A batch of consoles: the tensors that hold them, and the launches that move them on."""
+"""A batch of consoles: the tensors that hold them, and the launches that advance them."""
 
 import torch
 from torch import Tensor
 
 from envs.atari.games.setup import Setup
 from envs.atari.kernel.layout import BUFFERS, STATE_BYTES, STATE_FIELDS, WIDTH, Fault, Phase
-from envs.atari.kernel.programs import Program
-from envs.atari.runtime import launch
+from envs.atari.kernel.sources import Program
+from envs.atari.runtime import kernels
 
 
 class Consoles:
@@ -14,11 +14,20 @@ class Consoles:
 
     width: threads on the CPU. On a GPU, how many consoles the interpreter gives a warp; a program gives it one.
     program: what runs the 6507, or None for the interpreter.
+    observed: whether to keep frame stacks.
     """
 
-    def __init__(self, setup: Setup, count: int, device: torch.device, width: int, *, observed: bool = True) -> None:
-        self.setup, self.count, self.device, self.width = setup, count, device, width
-        self.program: Program | None = None
+    def __init__(
+        self,
+        setup: Setup,
+        count: int,
+        device: torch.device,
+        width: int,
+        program: Program | None,
+        *,
+        observed: bool = True,
+    ) -> None:
+        self.setup, self.count, self.device, self.width, self.program = setup, count, device, width, program
         self._obs_shape = (count, setup.settings.frame_stack, *setup.frame_shape) if observed else (count, 0)
         self._game = setup.pack().to(device)
         self._nothing = self._new(0)
@@ -32,11 +41,12 @@ class Consoles:
         return self.states[:, STATE_FIELDS[name]].view(dtype)
 
     def screen(self) -> Tensor:
-        """Return the latest pictures as colour values, uint8 [N, H, 160]."""
+        """Return the latest frames as colour values, uint8 [N, H, 160]."""
         second = (self.field("console.frame.buffer") & 1).bool()
         return torch.where(second[:, :, None], self.screens[:, 1], self.screens[:, 0])
 
     def run_script(self, entry: int) -> None:
+        """Run the `Script` from its command `entry` in every console."""
         self.run(Phase.RUN_SCRIPT, entry)
 
     def new_results(self, phases: int, count: int) -> dict[str, Tensor]:
@@ -67,7 +77,7 @@ class Consoles:
         own = {"game": self._game, "states": self.states, "screens": self.screens, "stacks": self.stacks}
         buffers = {**own, "faults": self.faults, **inputs, **results}
         ordered = [buffers.get(name, self._nothing) for name in BUFFERS]
-        launch.launch(ordered, int(phases), argument, self.width, self.program.name if self.program else "")
+        kernels.launch(ordered, int(phases), argument, self.width, self.program.name if self.program else "")
         return results
 
     def take_faults(self) -> set[Fault]:

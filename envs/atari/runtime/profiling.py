@@ -9,7 +9,7 @@ from torch import Tensor
 from envs.atari.games.roms import Rom
 from envs.atari.games.setup import Settings, Setup
 from envs.atari.kernel.layout import SITES, Phase, Site
-from envs.atari.kernel.programs import PROFILER
+from envs.atari.kernel.sources import PROFILER
 from envs.atari.runtime.consoles import Consoles
 
 _CONSOLES, _FRAMESKIP = 4, 8
@@ -23,8 +23,7 @@ class Profile(NamedTuple):
 def profile(rom: Rom, device: torch.device, threads: int, *, steps: int = 150) -> Profile:
     """Play from power-on with random actions. An env's own settings play no part, so all share one translation."""
     setup = Setup(rom, Settings(color_mode="ram", frameskip=_FRAMESKIP))
-    consoles = Consoles(setup, _CONSOLES, device, threads, observed=False)
-    consoles.program = PROFILER
+    consoles = Consoles(setup, _CONSOLES, device, threads, PROFILER, observed=False)
     notes = blank_notes(consoles)
     for entry in (setup.script.load, setup.script.start):
         consoles.run(Phase.RUN_SCRIPT, entry, profile=notes)

@@ -14,8 +14,8 @@ from envs.atari.games.roms import Rom
 from envs.atari.games.script import PROBE_FRAMES
 from envs.atari.games.setup import Settings, Setup
 from envs.atari.kernel.layout import STATE_FIELDS, Fault, Variable
-from envs.atari.kernel.programs import Program
-from envs.atari.runtime import launch
+from envs.atari.kernel.sources import Program
+from envs.atari.runtime import kernels
 from envs.atari.runtime.consoles import Consoles
 
 _MAX_RESETS, _MAX_ROWS = 16, 512
@@ -34,6 +34,11 @@ class Pool:
     screens: Tensor
     per_reset: int
 
+    @property
+    def buffers(self) -> dict[str, Tensor]:
+        """What a launch of COPY_START reads."""
+        return {"pool_states": self.states, "pool_screens": self.screens}
+
     def to(self, device: torch.device) -> "Pool":
         if device == self.states.device:
             return self
@@ -45,14 +50,14 @@ class Pool:
 
 
 _pools: list[tuple[object, weakref.ref[Pool]]] = []
-_latest: deque[Pool] = deque(maxlen=1)
+_latest: deque[Pool] = deque(maxlen=1)  # Keeps the last pool alive for the next env.
 
 
 def build_pool(setup: Setup, device: torch.device, width: int, program: Program | None, *, first_only: bool) -> Pool:
-    """Return a pool that is not to be written to. Like envs, as for training and evaluation, share one."""
+    """Return a read-only pool. Envs with the same starts, such as those of training and evaluation, share one."""
     per_reset = max(setup.settings.max_noop_steps, 1)
     resets = 1 if first_only else max(min(_MAX_RESETS, _MAX_ROWS // per_reset), 1)
-    kernel = None if device.type == "meta" else launch.kernel_for(device)
+    kernel = None if device.type == "meta" else kernels.kernel_for(device)
     commands = [bytes(command) for command in setup.script.commands]
     key = (kernel, program, setup.rom.image, setup.game, commands, setup.script.terms, setup.painted, resets)
     _pools[:] = [(known, reference) for known, reference in _pools if reference()]
@@ -65,8 +70,7 @@ def build_pool(setup: Setup, device: torch.device, width: int, program: Program 
 
 
 def _play_starts(setup: Setup, device: torch.device, width: int, program: Program | None, resets: int) -> Consoles:
-    console, starts = (Consoles(setup, count, device, width, observed=False) for count in (1, resets))
-    console.program = starts.program = program
+    console, starts = (Consoles(setup, count, device, width, program, observed=False) for count in (1, resets))
     console.run_script(setup.script.load)
     has_lanes = device.type == "cuda" or (device.type == "cpu" and width >= _LEAST_LANES)
     known = _play_side_by_side(console, starts) if has_lanes and resets >= _LEAST_LANES else 0
@@ -128,7 +132,7 @@ def probes_as_pal(rom: Rom, device: torch.device) -> bool:
     """Apply ALE's test: at least 15 of the second 30 frames after power-on have more than 285 lines."""
     if device.type == "meta":
         return False
-    console = Consoles(Setup(rom, Settings(color_mode="ram")), 1, device, 1, observed=False)
+    console = Consoles(Setup(rom, Settings(color_mode="ram")), 1, device, 1, None, observed=False)
     console.run_script(console.setup.script.plug_in)
     lines = []
     for _ in range(PROBE_FRAMES):

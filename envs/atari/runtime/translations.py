@@ -1,6 +1,5 @@
 """Get a ROM's translation, from the cache or by building it."""
 
-import functools
 import sys
 import time
 import warnings
@@ -9,80 +8,67 @@ from pathlib import Path
 import torch
 
 from envs.atari import translator
-from envs.atari.games.setup import Setup
-from envs.atari.kernel.programs import Program
-from envs.atari.runtime import launch
+from envs.atari.games.roms import Rom
+from envs.atari.kernel.sources import Program, kernel_files
+from envs.atari.runtime import kernels
 from envs.atari.runtime.profiling import profile
-from envs.native.cache import cache_path, cached, is_intact
+from envs.native.cache import CacheEntry
 
+# The Python that decides what a translation says.
+_TRANSLATOR_FILES = ("translator/*.py", "games/cartridges.py", "runtime/profiling.py")
 # What each build of this process gave: None if it failed.
-_built: dict[tuple[bytes, str, launch.Kernel], Program | None] = {}
+_built: dict[tuple[bytes, str, kernels.Kernel], Program | None] = {}
 
 
-def was_tried(setup: Setup, device: torch.device) -> bool:
-    """Whether `build` would return at once."""
-    return _built_key(setup, device) in _built
+class Translation:
+    """One ROM's translation for one device. `threads` play the profile on a CPU."""
 
+    def __init__(self, rom: Rom, device: torch.device, threads: int = 1) -> None:
+        self._rom, self._device, self._threads = rom, device, threads
+        self._kernel = kernels.kernel_for(device)
+        self._key = (rom.image, rom.entry["cartridge"], self._kernel)
 
-def find(setup: Setup, device: torch.device) -> Program | None:
-    """Return the translation if it is ready to run on `device`. This builds nothing."""
-    if not was_tried(setup, device):
-        source = cache_path("program.h", _source_key(setup))
-        if not is_intact(source) or not launch.kernel_for(device).is_built(_read(setup, source)):
-            return None
-    return build(setup, device, threads=1)
+    def was_tried(self) -> bool:
+        """Whether this process has built it, or has failed to."""
+        return self._key in _built
 
+    def find(self) -> Program | None:
+        """Return it if it is ready to run. This builds nothing."""
+        is_ready = self.was_tried() or (self._source().is_built() and self._kernel.is_built(self.translate()))
+        return self.build() if is_ready else None
 
-def build(setup: Setup, device: torch.device, *, threads: int) -> Program | None:
-    """Return the translation, ready to run on `device`. If it cannot be built, warn the first time and return None."""
-    key = _built_key(setup, device)
-    if key not in _built:
-        try:
-            _built[key] = _build(setup, device, threads)
-        except Exception as error:
-            _built[key] = None
-            warnings.warn(
-                f"{setup.rom.name} could not be translated, so the interpreter plays it: with the same results, but "
-                f"more slowly. translate=False skips the attempt. The cause: {error}",
-                stacklevel=2,
-            )
-    return _built[key]
+    def build(self) -> Program | None:
+        """Return it, ready to run. If it cannot be built, warn the first time and return None."""
+        if not self.was_tried():
+            try:
+                _built[self._key] = self._compile()
+            except Exception as error:
+                _built[self._key] = None
+                warnings.warn(
+                    f"{self._rom.name} could not be translated, so the interpreter plays it: with the same results, "
+                    f"but more slowly. translate=False skips the attempt. The cause: {error}",
+                    stacklevel=2,
+                )
+        return _built[self._key]
 
+    def translate(self) -> Program:
+        """Return it as C++, which is the same for every device."""
+        return Program(self._rom.name, self._source().get().read_text(encoding="utf-8"))
 
-def translate(setup: Setup, device: torch.device, *, threads: int) -> Program:
-    """Return the ROM's source, which serves every device. If it is not cached, the profile is played on `device`."""
-    rom = setup.rom
+    def _compile(self) -> Program:
+        began, program = time.perf_counter(), self.translate()
+        was_built = self._kernel.is_built(program)
+        self._kernel.load(program)
+        if not was_built:
+            print(f"Translated {self._rom.name} in {time.perf_counter() - began:.0f} s", file=sys.stderr, flush=True)
+        return program
 
-    def make() -> bytes:
-        return translator.translate(rom.image, setup.game.cartridge, *profile(rom, device, threads)).encode()
+    def _source(self) -> CacheEntry:
+        image, cartridge, _ = self._key
 
-    return _read(setup, cached("program.h", _source_key(setup), make, doing=f"Translating {rom.name}"))
+        def make() -> bytes:
+            return translator.translate(image, cartridge, *profile(self._rom, self._device, self._threads)).encode()
 
-
-def _build(setup: Setup, device: torch.device, threads: int) -> Program:
-    kernel, began = launch.kernel_for(device), time.perf_counter()
-    program = translate(setup, device, threads=threads)
-    was_built = kernel.is_built(program)
-    kernel.load(program)
-    if not was_built:
-        print(f"Translated {setup.rom.name} in {time.perf_counter() - began:.0f} s", file=sys.stderr, flush=True)
-    return program
-
-
-def _built_key(setup: Setup, device: torch.device) -> tuple[bytes, str, launch.Kernel]:
-    return setup.rom.image, setup.game.cartridge, launch.kernel_for(device)
-
-
-def _read(setup: Setup, source: Path) -> Program:
-    return Program(setup.rom.name, source.read_text(encoding="utf-8"))
-
-
-def _source_key(setup: Setup) -> list[str]:
-    return [setup.rom.image.hex(), setup.game.cartridge, *_translator_sources()]
-
-
-@functools.cache
-def _translator_sources() -> list[str]:
-    here = Path(__file__).parents[1]
-    files = [*sorted(here.glob("translator/*.py")), here / "games/cartridges.py", here / "runtime/profiling.py"]
-    return [file.read_text(encoding="utf-8") for file in files]
+        files = [file for pattern in _TRANSLATOR_FILES for file in sorted(Path(__file__).parents[1].glob(pattern))]
+        key = (image, cartridge, kernel_files(), [file.read_bytes() for file in files])
+        return CacheEntry("program.h", key, make, doing=f"Translating {self._rom.name}")

@@ -5,14 +5,14 @@ from typing import NamedTuple
 
 from envs.atari.games.cartridges import CARTRIDGES, pack_rom
 from envs.atari.kernel.layout import TRAP, Region
-from envs.native.cache import sources
+from envs.atari.kernel.sources import kernel_files
 
 A7, A9, A12, A13 = 0x80, 0x200, 0x1000, 0x2000
 BANK, KILOBYTE = 4096, 1024
 RESET_VECTOR, BREAK_VECTOR = 0xFFFC, 0xFFFE
 
 # The interpreter's table is the only one.
-_HEADER = sources()["opcodes.h"]
+_HEADER = kernel_files()["opcodes.h"]
 OPCODES = {
     int(opcode, 16): (operation, mode, int(cycles))
     for opcode, operation, mode, cycles in re.findall(r"X\(0x(\w\w), (\w+), (\w+), +(\d)\)", _HEADER)

@@ -9,7 +9,7 @@ import torch
 
 from envs.atari import AtariEnv
 from envs.atari.games.cartridges import CARTRIDGES
-from envs.atari.runtime import host_backend, launch, starts
+from envs.atari.runtime import kernels, starts
 from envs.atari.translator.decode import OPCODES
 from tests.envs.atari.programs import misinformed_program
 
@@ -43,7 +43,7 @@ def fuzz(folder, kind, seed, *, translate):
         path, 8, rules=rules, max_noop_steps=0, max_episode_frames=None, translate=False, num_threads=1, **shape
     )
     if translate:
-        env._consoles.program = misinformed_program(env, [], seed)
+        env._engines[0].consoles.program = misinformed_program(env, [], seed)
     env.reset(seed=seed)
     env.step(env.sample_actions())
     for share in (1.0, 0.05):
@@ -63,8 +63,8 @@ def fuzz(folder, kind, seed, *, translate):
 
 
 def main(rounds, translated_kinds, options):
-    kernel = host_backend.HostKernel([*SANITIZE, *options])
-    launch.kernel_for, starts._MAX_RESETS = lambda device: kernel, 1
+    kernel = kernels.HostKernel([*SANITIZE, *options])
+    kernels.kernel_for, starts._MAX_RESETS = lambda device: kernel, 1
     with tempfile.TemporaryDirectory() as folder:
         for index, kind in enumerate(CARTRIDGES):
             for seed in range(index * rounds, (index + 1) * rounds):
@@ -73,7 +73,7 @@ def main(rounds, translated_kinds, options):
 
         # Show that the sanitizers are awake: a stack that is one byte short must stop the process.
         env = AtariEnv("pong", exact_resets=True, color_mode="ram")
-        env._consoles.stacks = env._consoles.stacks.flatten()[1:].clone()
+        env._engines[0].consoles.stacks = env._engines[0].consoles.stacks.flatten()[1:].clone()
         env.reset(seed=0)
 
 

@@ -8,7 +8,7 @@ import torch
 from envs.atari import AtariEnv, translator
 from envs.atari.games.cartridges import CARTRIDGES
 from envs.atari.kernel.layout import STATE_FIELDS
-from envs.atari.kernel.programs import Program
+from envs.atari.kernel.sources import Program
 from envs.atari.runtime import profiling
 from envs.atari.translator.decode import OPCODES
 from tests.envs.atari.cartridges import VBLANK, WSYNC, image, store, sync, wait_lines
@@ -140,7 +140,7 @@ def make_env(folder, content, kind, count=4, **settings):
 
 def misinformed_program(env, starts, seed):
     """Translate from a profile that is wrong in places. The interpreter can hand back at each of `starts`."""
-    random, setup = np.random.default_rng(seed), env._setup
+    random, setup = np.random.default_rng(seed), env._engines[0].setup
     sites, frames = profiling.profile(setup.rom, env.device, 1, steps=5)
     wrong = random.random(len(sites)) < 0.3
     for name in ("regions", "registers"):
@@ -184,9 +184,9 @@ def assert_plays_as_the_interpreter(env, program, steps, *, device=None):
     start = env.snapshot()
     expected = history(env, steps)
     env.restore(start)
-    env._consoles.program = program
+    env._engines[0].consoles.program = program
     try:
         with device or nullcontext():
             assert_same_history(history(env, steps), expected)
     finally:
-        env._consoles.program = None
+        env._engines[0].consoles.program = None

@@ -13,8 +13,11 @@ from pathlib import Path
 
 import pytest
 
-from envs.atari.runtime import host_backend
+from envs.atari.kernel.sources import kernel_files
+from envs.atari.runtime import kernels
 from envs.atari.translator.decode import OPCODES
+from envs.native import cpp
+from envs.native.cache import Source
 
 BESIDE_THE_CHECKOUT = Path(__file__).parents[4].glob("*/reference/6502-single-step.jsonl.gz")
 CASES = os.environ.get("CPU_TEST_CASES") or next(BESIDE_THE_CHECKOUT, None)
@@ -24,9 +27,8 @@ N, V, D, Z, C, UNUSED = 0x80, 0x40, 0x08, 0x02, 0x01, 0x30
 @pytest.fixture(scope="module", params=[True, False], ids=["specialised", "general"])
 def run(request):
     files = {"single_step.cpp": Path(__file__).with_name("single_step.cpp").read_text()}
-    step = ctypes.CDLL(
-        str(host_backend.build("single_step.cpp", [*host_backend.OPTIONS, "-Wall", "-Wextra", "-Werror"], files))
-    ).step
+    source = Source("the 6507", kernel_files() | files, "single_step.cpp")
+    step = cpp.load(cpp.library(source, [*kernels.CPP_OPTIONS, "-Wall", "-Wextra", "-Werror"])).step
     memory = (ctypes.c_uint8 * 65536)()
 
     def run(state):

@@ -37,7 +37,7 @@ def same(first, second):
 
 
 def frames(env):
-    return env._consoles.field("episode.frames", torch.int32)[:, 0]
+    return env._engines[0].consoles.field("episode.frames", torch.int32)[:, 0]
 
 
 def test_results_have_the_promised_shapes_and_belong_to_the_caller(device):
@@ -82,7 +82,7 @@ def test_a_v5_id_adds_no_second_skip_and_actions_index_the_minimal_set():
 def test_actions_stick_at_the_set_rate_on_each_frame_and_for_each_player(frameskip, expected):
     env = AtariEnv("boxing", 50, frameskip=frameskip, color_mode="ram")
     env.reset(seed=0)
-    held, stuck = env._consoles.field("episode.held"), []
+    held, stuck = env._engines[0].consoles.field("episode.held"), []
     for _ in range(100):
         before = held.clone()
         # Always ask for something other than what is held.
@@ -108,7 +108,7 @@ def test_asterix_pays_for_points_that_roll_its_score_over():
     env = AtariEnv("asterix", **PLAIN)
     env.reset(seed=0)
     env.step(torch.tensor([0]))
-    ram = env._consoles.field("console.ram")
+    ram = env._engines[0].consoles.field("console.ram")
     ram[0, 0x5E:0x61] = torch.tensor([0x99, 0x99, 0x50])
     assert env.step(torch.tensor([0])).reward.item() == 999_950
     rewards = (env.step(actions).reward.item() for actions in plan(env, 500))
@@ -140,7 +140,7 @@ def test_every_start_in_the_pool_is_one_of_ales(name):
     noops = 3
     env = AtariEnv(name, max_noop_steps=noops, frameskip=1, repeat_prob=0, color_mode="ram", render_mode="rgb_array")
     env.reset(seed=0)
-    pool, consoles = env._pool, env._consoles
+    pool, consoles = env._engines[0].pool, env._engines[0].consoles
     assert len(pool.states) == 16 * noops
     for reset in range(16):
         # Playing on would leave other RAM behind, so each start is reached afresh.

@@ -6,8 +6,9 @@ from gymnasium.error import ResetNeeded
 
 from envs.atari import AtariEnv, BuildError, make_env
 from envs.atari.games.roms import find_rom
-from envs.atari.runtime import host_backend
-from envs.native import cache
+from envs.atari.runtime import kernels
+from envs.native import cpp
+from envs.native.cache import CacheEntry, Source
 from tests.rehearsal import IS_REHEARSAL
 
 
@@ -125,19 +126,20 @@ def test_without_a_compiler_the_error_says_what_to_install(tmp_path, monkeypatch
     monkeypatch.delenv("CXX", raising=False)
     monkeypatch.setenv(variable, value)
     with pytest.raises(BuildError, match=r"apt install g\+\+"):
-        host_backend.HostKernel()
+        kernels.HostKernel([])
 
 
 def test_the_cache_tells_sources_and_keys_apart_and_keeps_no_failed_build(tmp_path, monkeypatch):
     def fetch(key, content):
-        return cache.cached("thing", [key], lambda: content + b"", doing="Building").read_bytes()
+        return CacheEntry("thing", [key], lambda: content + b"", doing="Building").get().read_bytes()
 
     monkeypatch.setenv("RESIDENT_RL_CACHE", str(tmp_path))
     with pytest.raises(TypeError):
         fetch("a", None)
     assert [fetch("a", b"1"), fetch("a", b"2"), fetch("b", b"3")] == [b"1", b"1", b"3"]
-    monkeypatch.setattr(cache, "sources", lambda: {"cpu.h": "edited"})
-    assert fetch("a", b"4") == b"4"
+    for number in (4, 5):
+        files = {"main.cpp": '#include "part.h"\nextern "C" int get() { return N; }', "part.h": f"#define N {number}"}
+        assert cpp.load(cpp.library(Source("a number", files, "main.cpp"), [])).get() == number
 
     (tmp_path / "file").touch()
     monkeypatch.setenv("RESIDENT_RL_CACHE", str(tmp_path / "file"))

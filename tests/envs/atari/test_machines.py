@@ -5,29 +5,31 @@ import os
 import pytest
 
 from envs.atari import AtariEnv
-from envs.atari.runtime import host_backend
+from envs.atari.runtime import kernels
 from envs.device import machine
-from envs.native import cache
+from envs.native import cpp
+from envs.native.cache import CacheEntry
 from tests.helpers import ROOT, Forked
 
 
 def test_a_build_that_was_cut_short_or_altered_is_made_again(tmp_path, monkeypatch):
     monkeypatch.setenv("RESIDENT_RL_CACHE", str(tmp_path))
     for damaged in (b"", b"who", b"whale"):
-        cache.cached("thing", [], lambda: b"whole", doing="Building").write_bytes(damaged)
-        assert cache.cached("thing", [], lambda: b"whole", doing="Building").read_bytes() == b"whole"
+        CacheEntry("thing", [], lambda: b"whole", doing="Building").get().write_bytes(damaged)
+        assert CacheEntry("thing", [], lambda: b"whole", doing="Building").get().read_bytes() == b"whole"
 
 
 def test_a_warm_cache_needs_no_compiler_even_on_a_newer_cpu(monkeypatch):
-    host_backend.host_kernel()
+    kernels.host_kernel()
     monkeypatch.setenv("PATH", "/nowhere")
-    assert host_backend.HostKernel()._launch
-    monkeypatch.setattr(host_backend, "_targets", lambda: [("-march=next-year",), host_backend.NATIVE])
-    assert host_backend.host_kernel.__wrapped__()._options[-1] == [*host_backend.OPTIONS, *host_backend.NATIVE][-1]
+    native = cpp.instruction_sets()[0]
+    assert kernels.HostKernel(native)._launch
+    monkeypatch.setattr(cpp, "instruction_sets", lambda: [("-march=next-year",), native])
+    assert kernels.host_kernel.__wrapped__()._options == [*kernels.CPP_OPTIONS, *native]
 
 
 def test_a_child_that_is_forked_after_threads_have_run_steps_its_env(tmp_path):
-    host_backend.host_kernel()
+    kernels.host_kernel()
     (tmp_path / "fork.py").write_text(
         "import os, signal, torch\n"
         "from envs.atari import AtariEnv\n"
@@ -42,7 +44,7 @@ def test_a_child_that_is_forked_after_threads_have_run_steps_its_env(tmp_path):
     with Forked([tmp_path / "fork.py"], cwd=ROOT) as process:
         output, errors = process.communicate(timeout=120)
     first, second = output.split()
-    assert first == second and "After a fork the emulator has one thread" in errors
+    assert first == second and "After a fork a kernel has one thread" in errors
 
 
 @pytest.mark.parametrize(
@@ -67,7 +69,7 @@ def test_the_cores_respect_a_quota_and_openmps_variable(tmp_path, monkeypatch, m
 def test_an_env_takes_no_more_threads_than_that(monkeypatch):
     monkeypatch.setattr(os, "sched_getaffinity", lambda _: range(64))
     monkeypatch.setenv("OMP_NUM_THREADS", "1")
-    assert AtariEnv("pong", exact_resets=True)._consoles.width == 1
+    assert AtariEnv("pong", exact_resets=True)._engines[0].consoles.width == 1
 
 
 def test_without_linuxs_calls_and_files_there_are_cores_and_memory(tmp_path, monkeypatch):

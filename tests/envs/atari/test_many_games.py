@@ -51,7 +51,7 @@ def test_a_translated_game_plays_alike_beside_an_interpreted_one(actions, device
     )
     AtariEnv("pong", 1, device, translate=True)
     interpreted.reset(seed=0), mixed.reset(seed=0)
-    assert mixed._blocks[0].translated
+    assert mixed._engines[0].consoles.program
     torch.testing.assert_close(play(mixed, actions), play(interpreted, actions), rtol=0, atol=0)
 
 

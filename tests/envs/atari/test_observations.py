@@ -10,7 +10,7 @@ from gymnasium.wrappers import AtariPreprocessing, FrameStackObservation
 
 from envs.atari import AtariEnv
 from envs.atari._parity import open_ale
-from envs.atari.runtime import host_backend, launch
+from envs.atari.runtime import kernels
 from tests.envs.atari import cartridges
 from tests.envs.atari.cartridges import COLUBK, image, store, sync, wait_lines
 
@@ -77,10 +77,10 @@ def test_builds_for_other_processors_give_the_same_bytes(options, monkeypatch, t
     expected = play()
     # As on macOS, it has threads of its own.
     monkeypatch.setattr(
-        host_backend, "OPTIONS", [option.replace("-fopenmp", "-pthread") for option in host_backend.OPTIONS]
+        kernels, "CPP_OPTIONS", [option.replace("-fopenmp", "-pthread") for option in kernels.CPP_OPTIONS]
     )
-    other = host_backend.HostKernel([*options, "-Wall", "-Wextra", "-Werror"])
-    monkeypatch.setattr(launch, "kernel_for", lambda device: other)
+    other = kernels.HostKernel([*options, "-Wall", "-Wextra", "-Werror"])
+    monkeypatch.setattr(kernels, "kernel_for", lambda device: other)
     assert all(map(torch.equal, play(), expected))
 
 

@@ -25,16 +25,16 @@ def test_rules_equal_ales_on_ram_that_random_play_never_reaches(name):
         env = AtariEnv(name, color_mode="ram", rules={"reward": "change"}, **PLAIN)
     env.reset(seed=0)
     # The bytes that the rules read, and the constants that they hold them against.
-    terms = env._setup.script.terms
+    terms = env._engines[0].setup.script.terms
     addresses = sorted({argument - 0x80 for kind, argument in terms if kind.name.endswith("RAM") and argument < 0x100})
     values = [argument & 0xFF for kind, argument in terms if kind.name == "CONSTANT"]
-    random, ram = np.random.default_rng(0), env._consoles.field("console.ram")[0]
+    random, ram = np.random.default_rng(0), env._engines[0].consoles.field("console.ram")[0]
     for _ in range(40):
         for address in random.choice(addresses, 2):
             ram[address] = value = int(random.choice([*values, *random.integers(256, size=len(values))]))
             ale.setRAM(int(address), value)
-        result = env._consoles.run(Phase.PLAY, actions=torch.tensor([0]))
-        reward = ale.act(env._setup.actions[0])
+        result = env._engines[0].consoles.run(Phase.PLAY, actions=torch.tensor([0]))
+        reward = ale.act(env._engines[0].setup.actions[0])
         found = tuple(result[key].item() for key in ("reward", "terminated", "lives"))
         assert found == (np.float32(reward), ale.game_over(), ale.lives())
         if ale.game_over():
@@ -86,7 +86,7 @@ def test_rules_from_a_file(tmp_path, encoding, newline):
 def test_expressions(tmp_path, expression, value):
     env = AtariEnv(cartridges.save(tmp_path, IDLE), rules={"reward": expression}, **PLAIN)
     env.reset(seed=0)
-    env._consoles.field("console.ram")[0, 1:3] = torch.tensor([0x12, 0xFA])
+    env._engines[0].consoles.field("console.ram")[0, 1:3] = torch.tensor([0x12, 0xFA])
     assert env.step(torch.tensor([0])).reward.item() == value
 
 

@@ -6,15 +6,15 @@ from pathlib import Path
 import pytest
 
 from envs.atari.games.cartridges import CARTRIDGES
-from envs.atari.runtime import host_backend
+from envs.native import cpp
 from tests.helpers import LONG, long
 
 
 @pytest.mark.parametrize(
-    "options", [pytest.param(host_backend.NATIVE, id="native"), pytest.param([], id="portable", marks=long)]
+    "options", [pytest.param(cpp.instruction_sets()[0], id="native"), pytest.param([], id="portable", marks=long)]
 )
 def test_random_roms_and_snapshots_run_clean_under_the_sanitizers(options):
-    runtime = host_backend._run([*host_backend._compiler(), "-print-file-name=libasan.so"]).strip()
+    runtime = subprocess.check_output([*cpp.compiler(), "-print-file-name=libasan.so"], text=True).strip()
     if not Path(runtime).is_absolute():
         pytest.skip("the compiler has no libasan.so")
     result = subprocess.run(

@@ -8,8 +8,9 @@ import pytest
 import torch
 
 from envs.atari import AtariEnv, BuildError
-from envs.atari.kernel.programs import PROFILER, PROGRAMS
-from envs.atari.runtime import engine, host_backend, translations
+from envs.atari.kernel.sources import PROFILER, PROGRAMS
+from envs.atari.runtime import engine, kernels, translations
+from envs.native import cpp
 from envs.wrappers import ClipReward
 from rl.runs.checkpoint import restore_checkpoint, save_checkpoint
 from rl.training import trainer
@@ -20,7 +21,7 @@ from tests.helpers import make_trainer, same_weights, small, warmed_up
 @pytest.fixture
 def make(tmp_path, monkeypatch):
     """Makes envs of a small ROM, in a cache that lacks its translation."""
-    kernel = host_backend.host_kernel()
+    kernel = kernels.host_kernel()
     kernel.load(PROFILER)
     monkeypatch.setattr(kernel, "_programs", {PROFILER.name: kernel._programs[PROFILER.name]})
     monkeypatch.setenv("RESIDENT_RL_CACHE", str(tmp_path / "cache"))
@@ -36,7 +37,7 @@ def make(tmp_path, monkeypatch):
 
 def forget_this_process():
     translations._built.clear()
-    host_backend.host_kernel()._programs.clear()
+    kernels.host_kernel()._programs.clear()
 
 
 def test_true_builds_now_and_then_none_uses_the_cache_at_once_and_false_never(make, capsys):
@@ -76,9 +77,9 @@ def test_none_changes_over_once_the_env_has_run_long_enough_and_no_result_shows_
 
 
 @pytest.mark.parametrize("translate", [True, None])
-def test_a_failed_build_warns_once_and_the_interpreter_goes_on(make, monkeypatch, translate):
+def test_a_failed_build_warns_once_and_the_interpreter_continues(make, monkeypatch, translate):
     monkeypatch.setitem(engine.FRAMES_WORTH_A_BUILD, "cpu", 1)
-    monkeypatch.setattr(host_backend, "build", mock.Mock(side_effect=BuildError("The compiler was killed.")))
+    monkeypatch.setattr(cpp, "load", mock.Mock(side_effect=BuildError("The compiler was killed.")))
     with warnings.catch_warnings(record=True) as caught:
         warnings.simplefilter("always")
         envs = [make(translate), make(translate)]
@@ -94,14 +95,14 @@ def test_a_failed_build_warns_once_and_the_interpreter_goes_on(make, monkeypatch
 def test_the_trainer_builds_first_for_a_long_run_or_a_graph(make, total_steps, captures, builds):
     env = ClipReward(make(None))
     with (
-        mock.patch.object(translations, "build", return_value=None) as build,
+        mock.patch.object(translations.Translation, "build", return_value=None) as build,
         mock.patch.object(trainer.Trainer, "_new_graph", return_value=mock.Mock() if captures else None),
     ):
         make_trainer(small("dqn", f"total_steps={total_steps}", env="atari"), env=env)
     assert build.call_count == builds
 
 
-def test_a_checkpoint_goes_on_alike_with_and_without_it(tmp_path):
+def test_a_checkpoint_resumes_alike_with_and_without_it(tmp_path):
     first = warmed_up(make_trainer(small("dqn", "env.translate=true", env="atari")), 3)
     save_checkpoint(tmp_path, first)
     warmed_up(first, 20)
@@ -117,19 +118,26 @@ def test_a_checkpoint_goes_on_alike_with_and_without_it(tmp_path):
     [(None, 0, (1, True)), (None, 8, (8, False)), (1, 8, (1, True)), (4, 0, (4, False))],
 )
 def test_on_a_gpu_it_waits_for_a_capture_to_end_and_the_timing_chooses_unless_told(per_warp, fastest, expected):
-    gpu, chooser = torch.device("cuda:0"), engine.Engine(None, 1, per_warp)
-    setup, pool = mock.Mock(**{"settings.frameskip": 4}), mock.Mock(**{"states.device": gpu})
+    gpu, setup = torch.device("cuda:0"), mock.Mock(**{"settings.frameskip": 4})
+
+    def consoles(setup, count, device, width, program):
+        return mock.Mock(device=device, width=width, program=program)
+
     with (
-        mock.patch.multiple(engine, cuda_kernel=mock.DEFAULT, translations=mock.DEFAULT),
-        mock.patch.object(engine, "Consoles", lambda *given: mock.Mock(device=gpu, width=given[3])),
+        mock.patch.multiple(engine, cuda_kernel=mock.DEFAULT, Consoles=consoles),
+        mock.patch.object(torch, "from_numpy"),
+        mock.patch.object(engine, "build_pool", return_value=mock.Mock(**{"to().is_over.return_value": False})),
+        mock.patch.object(engine, "Translation", return_value=mock.Mock(**{"find.return_value": None})),
         mock.patch.object(engine, "best_shape", lambda *given: fastest if given[3] else 2),
         mock.patch.object(engine, "_is_capturing", side_effect=[True, False]),
     ):
-        consoles = chooser.make_consoles(setup, 64, pool, None)
-        chooser.expect_steps(consoles, pool, None)
-        assert (consoles.width, consoles.program) == (per_warp or 2, None)
-        chooser.expect_steps(consoles, pool, None)
-        assert (consoles.width, bool(consoles.program)) == expected
+        made = engine.Engine(
+            setup, 64, gpu, exact_resets=False, translate=None, num_threads=1, consoles_per_warp=per_warp
+        )
+        made.expect_steps(None)
+        assert (made.consoles.width, made.consoles.program) == (per_warp or 2, None)
+        made.expect_steps(None)
+        assert (made.consoles.width, bool(made.consoles.program)) == expected
 
 
 @pytest.mark.gpu

@@ -10,7 +10,7 @@ from envs.atari import AtariEnv, game_ids, translator
 from envs.atari._parity import compare
 from envs.atari.games.cartridges import CARTRIDGES
 from envs.atari.kernel.layout import SITES, Phase, Region, Site
-from envs.atari.kernel.programs import PROFILER, Program
+from envs.atari.kernel.sources import PROFILER, Program
 from envs.atari.runtime import profiling, translations
 from envs.atari.translator.analyse import MAX_UNCHECKED_CYCLES, analyse
 from envs.atari.translator.decode import Image, Place
@@ -23,7 +23,7 @@ NO_PROFILE = np.zeros(SITES, np.dtype(Site))
 
 def counts(env, program, steps):
     """Return how often each offset is interpreted under `program`. The env is left as it was."""
-    start, consoles = env.snapshot(), env._consoles
+    start, consoles = env.snapshot(), env._engines[0].consoles
     consoles.program, notes = program, profiling.blank_notes(consoles)
     for actions in torch.randint(len(env.action_names), (steps, env.num_envs), generator=torch.Generator()):
         consoles.run(Phase.PLAY, actions=actions, profile=notes)
@@ -66,7 +66,7 @@ def test_random_programs_equal_the_interpreter_from_any_snapshot(tmp_path, kind,
 
 def test_polls_overruns_and_unfinished_frames_equal_the_interpreter_and_a_planted_fault_does_not(tmp_path):
     env = started(tmp_path, programs.awkward_frames(), "4K")
-    program = translations.translate(env._setup, env.device, threads=1)
+    program = translations.Translation(env._engines[0].setup.rom, env.device).translate()
     assert program.source.count("skip_timer_poll") == 5
     programs.assert_plays_as_the_interpreter(env, program, 100)
 
@@ -80,7 +80,7 @@ def test_a_translated_game_equals_ale_and_the_interpreter(game):
     assert compare(game, 1000, translate=True, max_episode_frames=700).episodes > 0
     env = AtariEnv(game, 4, max_episode_frames=600, translate=False, num_threads=1)
     env.reset(seed=1)
-    program = translations.translate(env._setup, env.device, threads=1)
+    program = translations.Translation(env._engines[0].setup.rom, env.device).translate()
     programs.assert_plays_as_the_interpreter(env, program, 200)
     # Some games run code in RAM, or at the edge of a bank.
     most = 0.25 if LONG else 0.02
@@ -133,7 +133,7 @@ def test_the_profile_notes_counts_regions_registers_and_computed_jumps(tmp_path)
     code = [0xA2, 1, 0x95, 0x06, 0xCA, 0x10, 0xFB, 0xBD, 0x00, 0xF0]
     code += [*programs.turning_piece(0x6C, 0xF000 + len(code)), *cartridges.sync(), *cartridges.wait_lines(255)]
     env = programs.make_env(tmp_path, cartridges.image(code), "4K")
-    sites, _ = profiling.profile(env._setup.rom, env.device, 1, steps=2)
+    sites, _ = profiling.profile(env._engines[0].setup.rom, env.device, 1, steps=2)
     assert sites["count"][2] == 2 * sites["count"][0] > 0 == sites["count"][1]
     assert (sites["regions"][2], sites["registers"][2], sites["regions"][7]) == (Region.TIA, 0b11 << 6, Region.ROM)
     assert sites["jumped_to"][[7, 21]].tolist() == [0, 1]
