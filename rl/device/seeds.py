@@ -1,9 +1,10 @@
-"""Independent seeds for each use, from the run's one seed, and the global generators that they go to."""
+"""Derive independent seeds from a run's seed, and share the process's global random generators."""
 
 import random
-from collections.abc import Iterator
+import weakref
+from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, contextmanager
-from typing import Any
+from typing import Any, ClassVar
 from zlib import crc32
 
 import numpy as np
@@ -25,10 +26,6 @@ def seed_generators(seed: int, device: torch.device) -> None:
     default_generator(device).manual_seed(seed)
 
 
-def host_states() -> tuple[Any, Any, Tensor]:
-    return random.getstate(), np.random.get_state(), torch.get_rng_state()
-
-
 def restore_host_states(states: tuple[Any, Any, Tensor]) -> None:
     random.setstate(states[0])
     np.random.set_state(states[1])
@@ -36,42 +33,60 @@ def restore_host_states(states: tuple[Any, Any, Tensor]) -> None:
 
 
 def storable_host_states() -> tuple[Any, ...]:
-    """Return `host_states` as tensors and plain values."""
-    python, (kind, words, *rest), own = host_states()
-    return python, (kind, words.tolist(), *rest), own
+    """Return the states of Python's, NumPy's and torch's CPU generators, in types that `weights_only` can load."""
+    kind, words, *rest = np.random.get_state()
+    return random.getstate(), (kind, np.asarray(words).tolist(), *rest), torch.get_rng_state()
 
 
-class RandomStreams:
-    """A seeded state of all the global generators, which can be put in their place for a while."""
+class RngScope:
+    """A private, seeded state of the global generators, so that trainers, evaluations and callbacks draw independently.
 
-    def __init__(self, seed: int, device: torch.device) -> None:
-        self._device, self._host = device, host_states()
-        # A CUDA graph keeps the state object that it was captured with, so that is swapped, and not its values.
+    The generators hold the state of the active scope. Every other scope keeps its state until it is activated again.
+    """
+
+    _active: ClassVar[Callable[[], "RngScope | None"]] = lambda: None  # A weak reference.
+
+    def __init__(self, device: torch.device, seed: int = 0) -> None:
+        self._device, self._seed = device, seed
+        self._host: tuple[Any, Any, Tensor] | None = None
+        # A CUDA graph keeps the state object that it was captured with, so that object is swapped, and not its values.
         self._cuda = torch.Generator(device) if device.type == "cuda" else None
-        with self.in_use():
-            seed_generators(seed, device)
+
+    def activate(self) -> None:
+        """Take over the global generators, until another scope does."""
+        if (other := RngScope._active()) is self:
+            return
+        if other:
+            other._save()
+        if self._cuda:
+            default_generator(self._device).graphsafe_set_state(self._cuda)
+        if self._host:
+            restore_host_states(self._host)
+        else:
+            seed_generators(self._seed, self._device)
+        RngScope._active = weakref.ref(self)
 
     @contextmanager
     def in_use(self) -> Iterator[None]:
-        """Let a block draw from these streams. Afterwards the global generators are as they were."""
-        self._swap()
+        """Activate it for a block. Afterwards the global generators are as they were, whoever had them."""
+        previous, outside = RngScope._active, RngScope(self._device)
+        outside._save()
+        self.activate()
         try:
             yield
         finally:
-            self._swap()
+            outside.activate()
+            RngScope._active = previous
 
-    def _swap(self) -> None:
-        ours, self._host = self._host, host_states()
-        restore_host_states(ours)
-        if self._cuda:
-            generator = default_generator(self._device)
-            state, self._cuda = self._cuda, generator.graphsafe_get_state()
-            generator.graphsafe_set_state(state)
+    def _save(self) -> None:
+        self._host = random.getstate(), np.random.get_state(), torch.get_rng_state()
+        if self._cuda:  # A failed capture replaces the state object.
+            self._cuda = default_generator(self._device).graphsafe_get_state()
 
 
 def generators_seeded(seed: int, device: torch.device) -> AbstractContextManager[None]:
-    """Give a block random streams of its own."""
-    return RandomStreams(seed, device).in_use()
+    """Run a block in a new `RngScope`."""
+    return RngScope(device, seed).in_use()
 
 
 def default_generator(device: torch.device) -> torch.Generator:

@@ -18,7 +18,7 @@ from envs.protocol import Step
 from rl.config.sections import Config
 from rl.device.graph import Graphed
 from rl.device.kernels import chosen_kernels
-from rl.device.seeds import RandomStreams, default_generator, derive_seed
+from rl.device.seeds import RngScope, default_generator, derive_seed
 from rl.errors import wrapping_env_errors
 from rl.evaluation.protocol import step_limit
 from rl.evaluation.scoreboard import Scoreboard
@@ -97,7 +97,7 @@ class Play:
         self._device, self._title = torch.device(getattr(env, "device", "cpu")), title_of(env)
         self._tasks = getattr(env, "tasks", ())
         self._stream = PrivateStream(self._device)
-        self._random = RandomStreams(derive_seed(config.seed, "evaluation actions"), self._device)
+        self._random = RngScope(self._device, derive_seed(config.seed, "evaluation actions"))
         self._recurrent_state: torch.Tensor | None = None
         is_capturable = getattr(env, "capturable", False)
         self._steps_between_looks = _STEPS_BETWEEN_LOOKS if is_capturable else 1

@@ -16,8 +16,14 @@ from rl.device.distributed import ALONE, Ranks
 from rl.device.graph import EAGER_CALLS, Graphed
 from rl.device.kernels import chosen_kernels
 from rl.device.metrics import Means, drain
-from rl.device.ownership import RngScope
-from rl.device.seeds import default_generator, derive_seed, restore_host_states, seed_generators, storable_host_states
+from rl.device.seeds import (
+    RngScope,
+    default_generator,
+    derive_seed,
+    restore_host_states,
+    seed_generators,
+    storable_host_states,
+)
 from rl.errors import UserError
 from rl.networks.acting import Policy
 from rl.networks.scaling import Scaler
