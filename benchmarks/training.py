@@ -182,7 +182,7 @@ def overhead(trainer: Trainer) -> np.ndarray:
         return call
 
     parts = [(trainer.env, "step"), (agent.policy.scaler, "forward"), (agent.updater, "update")]
-    for owner, name in [*parts, (agent, "_actor"), (agent, "_online_outputs"), (agent, "_target_outputs")]:
+    for owner, name in [*parts, (agent, "_actor"), (agent, "_outputs"), (agent, "_target_outputs")]:
         setattr(owner, name, timed(getattr(owner, name)))
     shares = []
     for _ in range(8):

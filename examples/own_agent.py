@@ -67,3 +67,7 @@ class MellowAgent(rl.Agent):
         # A Python `if` would have to read the count from the device.
         rl.copy_if(self.updater.count % self.target_period == 0, self.policy, to=self.target)
         return {"loss": loss, "q_value": q}
+
+    def sync_targets(self) -> None:
+        """Called by init_from, once it has loaded the policy."""
+        self.target.load_state_dict(self.policy.state_dict())

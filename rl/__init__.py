@@ -14,6 +14,7 @@ _HOMES = {
     "agents.a2c": ("A2CAgent",),
     "agents.base": ("Agent",),
     "agents.context": ("Context",),
+    "agents.on_policy": ("Loss",),
     "agents.ppo": ("PPOAgent",),
     "agents.pqn": ("PQNAgent",),
     "agents.q": ("QAgent", "QLoss"),
@@ -45,6 +46,7 @@ if TYPE_CHECKING:
     from rl.agents.a2c import A2CAgent as A2CAgent
     from rl.agents.base import Agent as Agent
     from rl.agents.context import Context as Context
+    from rl.agents.on_policy import Loss as Loss
     from rl.agents.ppo import PPOAgent as PPOAgent
     from rl.agents.pqn import PQNAgent as PQNAgent
     from rl.agents.q import QAgent as QAgent, QLoss as QLoss

@@ -36,10 +36,11 @@ _OPTIONS = {
     "lstm": ["network.recurrent=lstm", "network.recurrent_units=4"],
     # With what else any Q agent can have.
     "hadamax": [
-        *("network=hadamax", "network.hadamax_blocks=[{channels:2,kernel:2,pool:8,stride:8}]", "agent.augment=true"),
+        "network=hadamax",
         *("optimizer.name=adamw", "agent.target_tau=0.1", "agent.epsilon.shape=exponential", "agent.epsilon_until=0.3"),
     ],
 }
+_FOR_IMAGES = {"hadamax": ["network.hadamax_blocks=[{channels:2,kernel:2,pool:8,stride:8}]", "agent.augment=true"]}
 ROOT = Path(__file__).parents[1]
 CPU = torch.device("cpu")
 
@@ -89,7 +90,8 @@ def small(agent, *overrides, env="cartpole"):
     """Return the arguments of a run that starts learning, truncates and wraps its replay within 1,000 steps."""
     if "+" in agent:
         agent, option = agent.rsplit("+", 1)
-        return small(agent, *_OPTIONS[option], *overrides, env=env)
+        for_images = _FOR_IMAGES.get(option, []) if env in ("atari", "games") else []
+        return small(agent, *_OPTIONS[option], *for_images, *overrides, env=env)
     if env == "masked":
         native = ["env.factory=tests.masked.MaskedCartPole", "env.vectorization=vector"]
         return small(agent, *native, "env.max_episode_steps=null", *overrides, env="gym")
@@ -99,12 +101,15 @@ def small(agent, *overrides, env="cartpole"):
         return small("a2c", "agent.vtrace=true", "agent.groups=2", *overrides, env=env)
     choice = ROOT / "examples/own_agent.yaml" if agent == "mellow" else agent
     arguments = [f"agent={choice}", f"env={env}", "device=cpu", "threads=1", "total_steps=1024", "env.num_envs=4"]
-    arguments += ["network.hidden_units=8", "network.vector_units=[8]", "network.normalize_input=true"]
+    arguments += ["network.hidden_units=8", "network.normalize_input=true"]
     arguments += ["agent.reward_scale=1", "eval.episodes=0", "log.every_steps=128"]
     arguments += (
         ["env.max_episode_frames=100", "network.still_gain=0.5"] if env == "atari" else ["env.max_episode_steps=20"]
     )
-    arguments += ["network.impala_channels=[2]"] * (agent == "btr")
+    if env != "atari":
+        arguments += ["network.vector_units=[8]"]
+    elif agent == "btr":
+        arguments += ["network.impala_channels=[2]"]
     arguments += ["agent.batches=2", "agent.epochs=2"] * (agent in ("pqn", "ppo"))
     if agent in ("a2c", "pqn", "ppo"):
         arguments += ["agent.rollout_steps=4", "agent.warmup_steps=32"]
@@ -115,7 +120,8 @@ def small(agent, *overrides, env="cartpole"):
         arguments += ["replay.capacity=256", "replay.min_size=32", "agent.batch_size=8", "agent.samples_per_insert=1"]
         arguments += [f"agent.n_step={3 if agent == 'rainbow' else 1}"]
         arguments += ["agent.target_period_updates=3", "agent.epsilon.steps=500"]
-        arguments += ["replay.importance_exponent={start:0.4,end:1,steps:2000}"]
+        if agent in ("rainbow", "btr"):
+            arguments += ["replay.importance_exponent={start:0.4,end:1,steps:2000}"]
     return [*arguments, *overrides]
 
 

@@ -1,6 +1,6 @@
 """Synchronous advantage actor-critic (Mnih et al., 2016) with generalized advantage estimation or V-trace.
 
-With `groups` it has the staggered batches of Dalton et al. (2020): many envs, and yet frequent updates.
+With `groups` it uses the staggered batches of Dalton et al. (2020), which keep updates frequent with many envs.
 """
 
 from dataclasses import dataclass
@@ -10,9 +10,9 @@ import torch
 from torch import Tensor
 
 from envs.observations import Obs
-from rl.agents.base import Agent
+from rl.agents import built_in
 from rl.agents.context import Context
-from rl.agents.on_policy import flat, log_prob, standardized
+from rl.agents.on_policy import Loss, OnPolicyAgent, flat, log_prob, standardized
 from rl.config.types import Count, Length, NonNegative, PositiveCount, Probability
 from rl.errors import UserError
 from rl.maths.losses import actor_critic_losses
@@ -21,13 +21,11 @@ from rl.maths.returns import generalized_advantages, vtrace
 from rl.networks.acting import sample_actions
 from rl.networks.policies import ActorCritic
 from rl.storage.rollout import Rollout
-from rl.storage.transition import Transition
 
 
-class A2CAgent(Agent):
+class A2CAgent(OnPolicyAgent):
     @dataclass(frozen=True, kw_only=True)
-    class Settings:
-        discount: Probability
+    class Settings(built_in.Settings):
         rollout_steps: Length
         gae_lambda: Probability
         value_weight: NonNegative
@@ -45,26 +43,22 @@ class A2CAgent(Agent):
             if self.groups > 1 and not self.vtrace:
                 raise UserError(f"agent.groups={self.groups} learns from older policies' steps. Set agent.vtrace=true.")
 
-        def unused(self) -> dict[str, str]:
-            return {}
-
     defaults = "a2c"
     policy: ActorCritic
 
     def __init__(self, context: Context, **settings: Any) -> None:
-        super().__init__(context)
         self.settings = own = A2CAgent.Settings(**settings)
         if context.learner.overlap and not own.vtrace:
             raise UserError("learner.overlap=true learns from an older policy's steps. Set agent.vtrace=true.")
         batch_size = own.rollout_steps * context.num_envs // own.groups
         context.require_memory(batch_size * 5 * context.spaces.obs_bytes, f"agent.rollout_steps={own.rollout_steps}")
         self.rollout = context.make_rollout(own.rollout_steps, groups=own.groups)
-        self.policy = ActorCritic(context.network, context.spaces)
-        self.updater = context.make_updater(self.policy)
-        self._outputs = context.accelerate(self.policy.body)
-        self._actor = context.make_actor(self.policy.body)
+        super().__init__(context)
         self.vector_steps = own.rollout_steps // own.groups
         self.warmup_steps = own.warmup_steps
+
+    def build_networks(self) -> None:
+        self.policy = ActorCritic(self.context.network, self.context.spaces)
 
     def act(self, obs: Obs) -> Tensor:
         logits, _ = self._actor(self.policy.scaler(obs))
@@ -73,33 +67,30 @@ class A2CAgent(Agent):
         self.rollout.observe(obs, notes=log_prob(logits, action) if self.settings.vtrace else None)
         return action
 
-    def store(self, transition: Transition) -> None:
-        self.rollout.add(transition)
-
     def learn(self) -> dict[str, Tensor]:
         loss, logs = self.loss(self.rollout.next_batch())
         grad_norm = self.updater.update(loss)
         return {"loss": loss, **logs, "grad_norm": grad_norm, "learning_rate": self.updater.rate}
 
-    def loss(self, rollout: Rollout) -> tuple[Tensor, dict[str, Tensor]]:
-        """Return the loss to descend, and what to log beside it."""
+    def loss(self, rollout: Rollout) -> Loss:
+        """Return a rollout's loss. Override this to add a term."""
         action, valid = rollout.action.flatten(), rollout.valid.flatten()
-        logits, value = self._evaluate(rollout.obs)
+        logits, value, features = self._outputs(self.policy.scaler(flat(rollout.obs)), with_features=True)
         logits = mask_scores(logits, flat(rollout.mask))
-        advantage = self._advantages(rollout, logits, value).flatten()
+        advantage = self.advantages(rollout, logits, value).flatten()
         returns = advantage + value.detach()
         if self.settings.normalize_advantages:
             advantage = standardized(advantage, valid, self.context.ranks)
         losses = actor_critic_losses(logits, value, action=action, advantage=advantage, returns=returns)
         policy_loss, value_loss, entropy = ((each * valid).mean() for each in losses)
         loss = policy_loss + self.settings.value_weight * value_loss - self.settings.entropy_weight * entropy
-        return loss, {"value": value.detach(), "value_loss": value_loss, "entropy": entropy}
+        return Loss(loss, {"value": value.detach(), "value_loss": value_loss, "entropy": entropy}, features)
 
     @torch.no_grad()
-    def _advantages(self, rollout: Rollout, logits: Tensor, value: Tensor) -> Tensor:
-        """logits [T * N, A] and values [T * N] of the rollout's observations -> advantages [T, N]."""
+    def advantages(self, rollout: Rollout, logits: Tensor, value: Tensor) -> Tensor:
+        """Return the [T, N] advantages, given the logits [T * N, A] and values [T * N] of the observations."""
         value = value.view_as(rollout.reward)
-        _, bootstrap_value = self._evaluate(rollout.bootstrap_obs)
+        _, bootstrap_value = self._outputs(self.policy.scaler(flat(rollout.bootstrap_obs)))
         terms = {
             "value": value,
             "next_value": rollout.next_values(value, bootstrap_value.view(-1, value.shape[1])),
@@ -110,7 +101,3 @@ class A2CAgent(Agent):
             return generalized_advantages(rollout.reward, **terms)
         now = log_prob(logits, rollout.action.flatten()).view_as(value)
         return vtrace(rollout.reward, ratio=(now - rollout.notes).exp(), **terms)
-
-    def _evaluate(self, obs: Obs) -> tuple[Tensor, Tensor]:
-        """[T, N] observations -> logits [T * N, A] and values [T * N]."""
-        return self._outputs(self.policy.scaler(flat(obs)))

@@ -1,7 +1,7 @@
 """The interface between an agent and the trainer."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any, ClassVar
 
 import torch
@@ -11,7 +11,7 @@ from envs.observations import Obs
 from rl.agents.context import Context
 from rl.agents.updater import match_layouts
 from rl.networks.acting import Policy
-from rl.storage.replay import Replay
+from rl.storage.protocol import Storage
 from rl.storage.transition import Transition
 
 
@@ -29,6 +29,7 @@ class Agent(ABC):
     vector_steps: int = 1
     updates_per_iteration: int = 1
     warmup_steps: int = 0  # Steps, over all envs, to collect before the first `learn`. A replay may need more.
+    host_steps: Sequence[int] = ()  # The steps, over all envs and in rising order, at which to call `run_on_host`.
     defaults: ClassVar[str | None] = None  # The built-in agent whose settings it starts from.
     can_be_recurrent: ClassVar[bool] = False  # Whether it passes each `RecurrentState` to its network.
 
@@ -50,6 +51,16 @@ class Agent(ABC):
     def begin(self, obs: Obs) -> None:  # noqa: B027
         """Clear any per-env state, because every env starts a new episode. The trainer tells the storage itself."""
 
+    def run_on_host(self, step: int) -> None:  # noqa: B027
+        """Do rare work, such as resetting layers, between the iteration that reaches one of `host_steps` and the next.
+
+        It runs outside the graph and on every rank, so it may read from the device and branch. It must still change
+        tensors in place, and nothing else that an iteration reads.
+        """
+
+    def sync_targets(self) -> None:  # noqa: B027
+        """Copy the policy's weights to any target networks. `init_from` calls this once it has loaded the policy."""
+
     def diagnostics(self) -> dict[str, str]:
         """Return warnings about learning, by topic. It is called when logs are written, and may wait for the device."""
         return {}
@@ -67,7 +78,8 @@ class Agent(ABC):
 
         Replays are left out. The trainer saves them, since they are large and `checkpoint.replay` can omit them.
         """
-        states = {name: _state_of(part) for name, part in self.named_parts().items() if not isinstance(part, Replay)}
+        replays = [name for name, storage in self.named_parts(Storage).items() if storage.is_replay]
+        states = {name: _state_of(part) for name, part in self.named_parts().items() if name not in replays}
         return {name: state for name, state in states.items() if state is not None}
 
     @torch.no_grad()

@@ -1,8 +1,9 @@
-"""What an agent is told of its run, and the parts that it can ask for."""
+"""An agent's view of its run: spaces, counts, settings, and factories for its parts."""
 
 import copy
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
+from functools import partial
 from typing import Any
 
 import torch
@@ -11,7 +12,7 @@ from torch import Tensor, nn
 from rl.agents.updater import Updater
 from rl.config.sections import LearnerConfig, NetworkConfig, OptimizerConfig, ReplayConfig
 from rl.config.types import Schedule
-from rl.device.distributed import Ranks
+from rl.device.distributed import ALONE, Ranks
 from rl.device.memory import require_memory
 from rl.errors import UserError
 from rl.maths.schedules import exponential_schedule, linear_schedule
@@ -25,21 +26,37 @@ from rl.storage.transition import RecurrentState
 class Context:
     spaces: Spaces
     num_envs: int  # Of this rank.
-    truncation_gap: int
+    truncation_gap: int = 1
     steps: Tensor  # int64 [], of all ranks so far.
     total_steps: int
-    ranks: Ranks
-    network: NetworkConfig
-    optimizer: OptimizerConfig
-    replay: ReplayConfig | None
+    ranks: Ranks = ALONE
+    _network: NetworkConfig
+    _optimizer: OptimizerConfig
+    _replay: ReplayConfig | None
     learner: LearnerConfig
     storage_device: torch.device  # `meta` when only the policy is wanted.
-    accelerated: list[nn.Module] = field(default_factory=list)
+    used: set[str] = field(default_factory=set)  # The sections that the agent took. Settings in others are refused.
+    updaters: list[Updater] = field(default_factory=list)
     actors: list[tuple[nn.Module, nn.Module]] = field(default_factory=list)  # Each module, and its actor's copy.
     generator: torch.Generator | None = None  # What `act` must draw from. None is torch's global one.
-    # For `act`, of the observation that it is given. The next step overwrites them.
+    # These belong to the observation that `act` is given. The next step overwrites them.
     action_mask: Tensor | None = None  # bool [N, A], if the env has masks.
     recall: RecurrentState | None = None  # If the network is recurrent. The trainer clears and saves it.
+
+    @property
+    def network(self) -> NetworkConfig:
+        self.used.add("network")
+        return self._network
+
+    @property
+    def optimizer(self) -> OptimizerConfig:
+        self.used.add("optimizer")
+        return self._optimizer
+
+    @property
+    def replay(self) -> ReplayConfig | None:
+        self.used.add("replay")
+        return self._replay
 
     @property
     def device(self) -> torch.device:
@@ -56,13 +73,15 @@ class Context:
         return shape(self.steps, start=schedule.start, end=schedule.end, duration=duration)
 
     def require_memory(self, needed: int, what: str) -> None:
-        """Refuse at the start what an update would not find room for."""
+        """Refuse at the start if an update, which takes `needed` bytes, would not fit in memory."""
         require_memory(needed, self.storage_device, what=f"An update with {what}", remedy="Lower that.")
 
     def make_updater(self, module: nn.Module) -> Updater:
-        """Return what trains `module` with the `optimizer` settings."""
-        parameters = list(module.to(self.device).parameters())
-        return Updater(parameters, self.optimizer, lambda: self.scheduled(self.optimizer.rate_factor), self.ranks)
+        """Return an `Updater` that trains `module` with the `optimizer` settings."""
+        # Through a copy, or this and its updaters would form a cycle that keeps their memory until it is collected.
+        rate_factor = partial(replace(self, updaters=[]).scheduled, self.optimizer.rate_factor)
+        self.updaters.append(Updater(module.to(self.device), self.optimizer, rate_factor, self.ranks))
+        return self.updaters[-1]
 
     def make_replay(self, *, discount: float, n_step: int = 1) -> Replay:
         """Return this rank's share of a replay with the `replay` settings."""
@@ -78,14 +97,14 @@ class Context:
         )
 
     def make_rollout(self, steps: int, *, groups: int = 1, notes: Sequence[str] = ()) -> Rollout:
-        """Return room for so many steps of every env.
+        """Return a rollout that holds `steps` steps of every env.
 
-        groups: so many groups of envs take turns to give their steps to an update.
+        groups: how many groups of envs take turns to give their steps to an update.
         notes: the names of the numbers that `observe` is given, if there are several.
         """
         spaces = self.spaces._replace(device=self.storage_device)
         shape: dict[str, Any] = {"steps": steps, "num_envs": self.num_envs, "truncation_gap": self.truncation_gap}
-        shape |= {"notes": notes, "state_size": self.network.state_size}
+        shape |= {"notes": notes, "state_size": self._network.state_size}
         rollout = Rollout(spaces, **shape) if groups == 1 else StaggeredRollout(spaces, **shape, groups=groups)
         rollout.lags = self.learner.overlap
         return rollout
@@ -98,8 +117,8 @@ class Context:
         return self.accelerate(actor)
 
     def accelerate(self, module: nn.Module) -> Callable[..., Any]:
-        """Return `module` as a function, with the `learner` settings. Evaluation goes on using the plain module."""
-        self.accelerated.append(module)
+        """Return `module` as a function, with the `learner` settings. Evaluation still uses the plain module."""
+        self.used.add("learner")
         wrapped: Any = torch.compile(module, dynamic=False) if self.learner.compile else module
         # Not the module itself, which would be saved as one more of the agent's parts.
         forward = wrapped.__call__

@@ -1,16 +1,53 @@
-"""What the agents that learn from rollouts share."""
+"""The base class and the helpers of the agents that learn from rollouts."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
 from typing import Any
 
 import torch
 from torch import Tensor
 
 from envs.observations import Obs, map_obs
-from rl.agents.updater import Updater
+from rl.agents.built_in import BuiltInAgent
 from rl.device.distributed import Ranks
+from rl.networks.encoders import Features
 from rl.storage.rollout import Rollout
-from rl.storage.transition import RecurrentState
+from rl.storage.transition import RecurrentState, Transition
+
+
+@dataclass(frozen=True)
+class Loss:
+    """What an on-policy agent's `loss` returns. It unpacks as `loss, logs`, and an override may return such a pair."""
+
+    loss: Tensor  # [], to minimise.
+    logs: dict[str, Tensor]
+    features: Features | None = None  # The encoder's, of the batch's observations, with their gradients.
+
+    def __iter__(self) -> Iterator[Any]:
+        return iter((self.loss, self.logs))
+
+    def __getitem__(self, index: int) -> Any:
+        return tuple(self)[index]
+
+
+class OnPolicyAgent(BuiltInAgent):
+    rollout: Rollout
+
+    def store(self, transition: Transition) -> None:
+        self.rollout.add(transition)
+
+    def _learn_in_epochs(
+        self, loss: Callable[[Any, Tensor, RecurrentState | None], Loss], data: Obs, *, epochs: int, batches: int
+    ) -> dict[str, Tensor]:
+        """Pass over `data`, a tree of [T, N, ...] tensors, in shuffled batches. Returns the updates' logs."""
+        updates, data = [], flat(data)
+        for _ in range(epochs):
+            for rows, recall in self.rollout.shuffled(batches):
+                batch = map_obs(lambda x, rows=rows: x if x is None else x.index_select(0, rows), data)
+                value, logs = loss(batch, rows, recall)
+                updates.append({"loss": value.detach(), **logs, "grad_norm": self.updater.update(value)})
+        stacked = {name: torch.stack([update[name] for update in updates]) for name in updates[0]}
+        return stacked | {"learning_rate": self.updater.rate}
 
 
 def flat(tree: Obs) -> Obs:
@@ -29,23 +66,3 @@ def standardized(x: Tensor, valid: Tensor, ranks: Ranks, *, correction: int = 0)
     centred = x - total / count
     freedom = (count - correction).clamp(min=1) if correction else count
     return centred / ((ranks.sum((centred.square() * valid).sum()) / freedom).sqrt() + 1e-8)
-
-
-def descend_in_epochs(
-    loss: Callable[[Any, RecurrentState | None], tuple[Tensor, dict[str, Tensor]]],
-    data: Obs,
-    *,
-    rollout: Rollout,
-    updater: Updater,
-    epochs: int,
-    batches: int,
-) -> dict[str, Tensor]:
-    """Pass over `data`, a tree of the rollout's [T, N, ...] tensors, in shuffled batches. Returns the updates' logs."""
-    updates, data = [], flat(data)
-    for _ in range(epochs):
-        for rows, recall in rollout.shuffled(batches):
-            batch = map_obs(lambda x, rows=rows: x if x is None else x.index_select(0, rows), data)
-            value, logs = loss(batch, recall)
-            updates.append({"loss": value.detach(), **logs, "grad_norm": updater.update(value)})
-    stacked = {name: torch.stack([update[name] for update in updates]) for name in updates[0]}
-    return stacked | {"learning_rate": updater.rate}

@@ -7,9 +7,9 @@ import torch
 from torch import Tensor
 
 from envs.observations import Obs
-from rl.agents.base import Agent
+from rl.agents import built_in
 from rl.agents.context import Context
-from rl.agents.on_policy import descend_in_epochs, flat, log_prob, standardized
+from rl.agents.on_policy import Loss, OnPolicyAgent, flat, log_prob, standardized
 from rl.config.types import Count, Length, NonNegative, Positive, Probability, Small
 from rl.errors import UserError
 from rl.maths.losses import clipped_policy_loss, clipped_value_loss
@@ -17,7 +17,7 @@ from rl.maths.masks import mask_scores
 from rl.maths.returns import generalized_advantages
 from rl.networks.acting import sample_actions
 from rl.networks.policies import ActorCritic
-from rl.storage.transition import RecurrentState, Transition
+from rl.storage.transition import RecurrentState
 
 
 class PPOBatch(NamedTuple):
@@ -29,12 +29,13 @@ class PPOBatch(NamedTuple):
     advantage: Tensor  # [B], not normalised.
     mask: Tensor | None  # bool [B, A].
     recall: RecurrentState | None = None
+    rows: Tensor | None = None  # int64 [B], of the rollout's steps flattened from [T, N].
+    returns: Tensor | None = None  # [B], the critic's target. None is `advantage + value`.
 
 
-class PPOAgent(Agent):
+class PPOAgent(OnPolicyAgent):
     @dataclass(frozen=True, kw_only=True)
-    class Settings:
-        discount: Probability
+    class Settings(built_in.Settings):
         rollout_steps: Length
         gae_lambda: Probability
         epochs: Small
@@ -46,15 +47,11 @@ class PPOAgent(Agent):
         normalize_advantages: bool
         warmup_steps: Count
 
-        def unused(self) -> dict[str, str]:
-            return {}
-
     defaults = "ppo"
     can_be_recurrent = True
     policy: ActorCritic
 
     def __init__(self, context: Context, **settings: Any) -> None:
-        super().__init__(context)
         self.settings = own = PPOAgent.Settings(**settings)
         batch_size = own.rollout_steps * context.num_envs // own.batches
         context.require_memory(batch_size * 5 * context.spaces.obs_bytes, f"agent.rollout_steps={own.rollout_steps}")
@@ -62,12 +59,12 @@ class PPOAgent(Agent):
         self.rollout.require_equal_batches(own.batches)
         if own.normalize_advantages and batch_size * context.ranks.size == 1:
             raise UserError("A batch of one step cannot have its advantage normalised. Lower agent.batches.")
-        self.policy = ActorCritic(context.network, context.spaces)
-        self.updater = context.make_updater(self.policy)
-        self._outputs = context.accelerate(self.policy.body)
-        self._actor = context.make_actor(self.policy.body)
+        super().__init__(context)
         self.vector_steps = own.rollout_steps
         self.warmup_steps = own.warmup_steps
+
+    def build_networks(self) -> None:
+        self.policy = ActorCritic(self.context.network, self.context.spaces)
 
     def act(self, obs: Obs) -> Tensor:
         logits, value = self._actor(self.policy.scaler(obs), self.context.recall)
@@ -76,31 +73,19 @@ class PPOAgent(Agent):
         self.rollout.observe(obs, notes={"log_prob": log_prob(logits, action), "value": value})
         return action
 
-    def store(self, transition: Transition) -> None:
-        self.rollout.add(transition)
-
     def learn(self) -> dict[str, Tensor]:
-        def loss(batch: tuple[Any, ...], recall: RecurrentState | None) -> tuple[Tensor, dict[str, Tensor]]:
-            return self.loss(PPOBatch(*batch)._replace(recall=recall))
+        def loss(batch: tuple[Any, ...], rows: Tensor, recall: RecurrentState | None) -> Loss:
+            return self.loss(PPOBatch(*batch)._replace(recall=recall, rows=rows))
 
-        rollout, own, notes = self.rollout, self.settings, self.rollout.notes
-        data = PPOBatch(
-            rollout.obs,
-            rollout.action,
-            rollout.valid,
-            notes["log_prob"],
-            notes["value"],
-            self._advantages(),
-            rollout.mask,
-        )
-        return descend_in_epochs(
-            loss, data, rollout=rollout, updater=self.updater, epochs=own.epochs, batches=own.batches
-        )
+        rollout, notes, advantage = self.rollout, self.rollout.notes, self.advantages()
+        data = (rollout.obs, rollout.action, rollout.valid, notes["log_prob"], notes["value"], advantage, rollout.mask)
+        return self._learn_in_epochs(loss, data, epochs=self.settings.epochs, batches=self.settings.batches)
 
-    def loss(self, batch: PPOBatch) -> tuple[Tensor, dict[str, Tensor]]:
-        """Return the loss to descend on a batch, and what to log beside it."""
-        own, advantage, returns = self.settings, batch.advantage, batch.advantage + batch.value
-        logits, value = self._outputs(self.policy.scaler(batch.obs), batch.recall)
+    def loss(self, batch: PPOBatch) -> Loss:
+        """Return a batch's loss. Override this to add a term, or to change the batch first."""
+        own, advantage = self.settings, batch.advantage
+        returns = advantage + batch.value if batch.returns is None else batch.returns
+        logits, value, features = self._outputs(self.policy.scaler(batch.obs), batch.recall, with_features=True)
         log_probs = mask_scores(logits, batch.mask).log_softmax(dim=1)
         log_ratio = log_probs.gather(1, batch.action.unsqueeze(1)).squeeze(1) - batch.log_prob
         ratio = log_ratio.exp()
@@ -117,10 +102,11 @@ class PPOAgent(Agent):
         means = (torch.stack(list(terms.values())) * batch.valid).mean(dim=1)
         policy_loss, value_loss, entropy = means[:3]
         loss = policy_loss + own.value_weight * value_loss - own.entropy_weight * entropy
-        return loss, dict(zip(terms, means.detach(), strict=True))
+        return Loss(loss, dict(zip(terms, means.detach(), strict=True)), features)
 
     @torch.no_grad()
-    def _advantages(self) -> Tensor:
+    def advantages(self) -> Tensor:
+        """Return the rollout's [T, N] advantages. It is called once, before the epochs."""
         rollout, value = self.rollout, self.rollout.notes["value"]
         _, bootstrap = self._outputs(self.policy.scaler(flat(rollout.bootstrap_obs)), rollout.bootstrap_recall)
         return generalized_advantages(

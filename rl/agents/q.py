@@ -7,18 +7,18 @@ fixed quantiles of QR-DQN (Dabney et al., 2018) and the augmentation of DrQ (Kos
 import copy
 import math
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from fractions import Fraction
 from functools import partial
-from typing import Annotated, Any, NamedTuple
+from typing import Annotated, Any
 
 import torch
 from torch import Tensor
 
 from envs.device.streams import Branches
 from envs.observations import Obs
-from rl.agents.augmentation import Augmentation, AugmentationSettings
-from rl.agents.base import Agent
+from rl.agents.augmentation import AugmentationSettings, augment
+from rl.agents.built_in import BuiltInAgent
 from rl.agents.context import Context
 from rl.agents.updater import copy_if
 from rl.config.schema import Rule
@@ -27,6 +27,7 @@ from rl.errors import UserError
 from rl.maths.losses import munchausen_terms
 from rl.maths.masks import mask_scores
 from rl.networks.acting import mix_in_random
+from rl.networks.encoders import Features
 from rl.networks.noise import BatchNoise, Noise, draw_for_batches, draw_for_rows
 from rl.networks.policies import QNetwork
 from rl.networks.spectral import SpectralWeights
@@ -35,21 +36,32 @@ from rl.storage.replay import Batch
 from rl.storage.transition import Transition
 
 _LONGEST_ITERATION = 2**16
-# Of so many transitions, spread evenly over the replay, so many must aim beyond the support to be worth a warning.
+# How many transitions `diagnostics` reviews, and how many of their targets must lie beyond the support for a warning.
 _REVIEWED, _BEYOND_SUPPORT = 128, 3
 
 
-class QLoss(NamedTuple):
-    loss: Tensor  # [], to descend.
+@dataclass(frozen=True)
+class QLoss:
+    """What `QAgent.loss` returns. It unpacks as `loss, error, q_values, logs`, and `_replace` makes a changed copy."""
+
+    loss: Tensor  # [], to minimise.
     error: Tensor  # [B], unweighted. It sets the new priorities.
     q_values: Tensor  # [B], of the actions taken, with their gradient.
     logs: dict[str, Tensor]  # More to log.
+    features: Features | None = None  # The online encoder's, of `batch.obs`, with their gradients.
+
+    _replace = replace
+
+    def __iter__(self) -> Iterator[Any]:
+        return iter((self.loss, self.error, self.q_values, self.logs))
+
+    def __getitem__(self, index: int) -> Any:
+        return tuple(self)[index]
 
 
-class QAgent(Agent):
+class QAgent(BuiltInAgent):
     @dataclass(frozen=True, kw_only=True)
     class Settings(AugmentationSettings):
-        discount: Probability
         batch_size: BatchSize
         samples_per_insert: Positive
         target_period_updates: PositiveCount
@@ -96,39 +108,30 @@ class QAgent(Agent):
                     reasons["agent.distributional is false"] = support
             if not self.munchausen:
                 reasons["agent.munchausen is false"] = [name for name in vars(self) if name.startswith("munchausen_")]
-            found = {name: reason for reason, names in reasons.items() for name in names}
             # Turning off what is absent anyway misleads nobody.
-            in_force = [name for name in found if getattr(self, name) is not False and getattr(self, name) is not None]
-            return super().unused() | {f"agent.{name}": found[name] for name in in_force}
+            off = [name for name, value in vars(self).items() if value is False or value is None]
+            found = {f"agent.{name}": why for why, names in reasons.items() for name in names if name not in off}
+            return super().unused() | found
 
     defaults = "rainbow"
     needs_replay = True
     policy: QNetwork
 
     def __init__(self, context: Context, **settings: Any) -> None:
-        super().__init__(context)
         self.settings = own = QAgent.Settings(**settings)
         self._batch_size = context.ranks.share(own.batch_size, "agent.batch_size")
         # Both observations as bytes and as floats, and the loss's table of each output against each.
         row_bytes = 10 * context.spaces.obs_bytes + 16 * _value(own).size ** 2
         context.require_memory(self._batch_size * row_bytes, f"agent.batch_size={own.batch_size}")
-        noise_scale = own.noise_scale if own.noisy else None
-        self.policy = QNetwork(
-            context.network, context.spaces, _value(own), dueling=own.dueling, noise_scale=noise_scale
-        )
+        super().__init__(context)
         self.target = copy.deepcopy(self.policy.body).requires_grad_(False).eval()
-        self.updater = context.make_updater(self.policy)
         self.replay = context.make_replay(n_step=own.n_step, discount=own.discount)
         assert context.replay is not None  # Or there would be no replay.
         self._replay_settings = context.replay
-        self._augment = Augmentation(own, context.spaces)
-        self._online_outputs = context.accelerate(self.policy.body)
-        self._actor = context.make_actor(self.policy.body)
         self._target_outputs = context.accelerate(self.target)
         self._online_weights, self._target_weights = SpectralWeights(self.policy), SpectralWeights(self.target)
         # A user's encoder may change buffers in one pass that another reads, as batch norm does.
         self._passes = Branches(context.device, 1 if context.network.encoder else 4)
-        self._drawn_ahead: list[Iterator[BatchNoise | Noise]] = []  # For `loss`, while the batch is sampled.
         self._beside_update = Branches(context.device, 2)
         # The shortest iteration that comes close to the configured ratio.
         per_vector_step = Fraction(own.samples_per_insert) * context.total_envs / own.batch_size
@@ -140,6 +143,14 @@ class QAgent(Agent):
                 f"for {self.vector_steps:,} step(s) of the envs, and neither may exceed {_LONGEST_ITERATION:,}. "
                 "Bring it nearer to agent.batch_size / env.num_envs."
             )
+
+    def build_networks(self) -> None:
+        own, network, spaces = self.settings, self.context.network, self.context.spaces
+        noise_scale = own.noise_scale if own.noisy else None
+        self.policy = QNetwork(network, spaces, _value(own), dueling=own.dueling, noise_scale=noise_scale)
+
+    def sync_targets(self) -> None:
+        self.target.load_state_dict(self.policy.body.state_dict())
 
     def act(self, obs: Obs) -> Tensor:
         value, layers = self.policy.value, self.policy.body.noisy_layers
@@ -154,20 +165,28 @@ class QAgent(Agent):
         self.replay.add(transition)
 
     def learn(self) -> dict[str, Tensor]:
-        batch, noises = self._passes.run([self._sample, self._draw_noises])
-        self._drawn_ahead.append(noises)
+        batch = self.sample()
         loss, error, q_values, logs = self.loss(batch)
-        self._drawn_ahead.clear()
 
-        def keep_books() -> dict[str, Tensor]:
+        def prioritize_and_log() -> dict[str, Tensor]:
             if self._replay_settings.prioritized:
                 self.replay.update_priorities(batch.slot, error)
             return {"q_value": q_values.detach().mean(), "epsilon": self.epsilon()}
 
-        books, grad_norm = self._beside_update.run([keep_books, partial(self.updater.update, loss)])
+        statistics, grad_norm = self._beside_update.run([prioritize_and_log, partial(self.updater.update, loss)])
         is_due = self.updater.count % self.settings.target_period_updates == 0
         copy_if(is_due, self.policy.body, to=self.target, tau=self.settings.target_tau)
-        return {"loss": loss, **books, "grad_norm": grad_norm, "learning_rate": self.updater.rate, **logs}
+        return {"loss": loss, **statistics, "grad_norm": grad_norm, "learning_rate": self.updater.rate, **logs}
+
+    def sample(self, **options: Any) -> Batch:
+        """Return an update's batch, augmented. `options`, such as `n_step` and `discount`, go to `Replay.sample`."""
+        exponent = self.context.scheduled(self._replay_settings.importance_exponent)
+        batch = self.replay.sample(self._batch_size, **{"importance_exponent": exponent} | options)
+        return batch._replace(obs=self.augment(batch.obs), next_obs=self.augment(batch.next_obs))
+
+    def augment(self, obs: Obs) -> Obs:
+        """Return raw observations with DrQ's random changes to their images, if `agent.augment` is set."""
+        return augment(obs, self.settings, self.context.spaces)
 
     def epsilon(self) -> Tensor:
         """Return the share of actions that are random at the present step."""
@@ -180,33 +199,33 @@ class QAgent(Agent):
         return context.scheduled(own.epsilon) * (context.steps < end)
 
     def loss(self, batch: Batch) -> QLoss:
-        """Override this to add a term, or to change the batch first."""
+        """Return a batch's loss. Override this to add a term, or to change the batch first."""
         own, value, rows = self.settings, self.policy.value, len(batch.action)
         scalings = [partial(self.policy.scaler, obs) for obs in (batch.obs, batch.next_obs)]
-        inputs, next_inputs = self._passes.run(scalings)
-        noises = self._drawn_ahead.pop() if self._drawn_ahead else self._draw_noises()
+        inputs, next_inputs, noises = self._passes.run([*scalings, self._draw_noises])
         next_fractions = self._fractions(rows)
         passes = {"next": partial(self._target_outputs, next_inputs, next(noises), next_fractions)}
         if own.double:  # Van Hasselt et al. (2016): one network chooses the action, and the other values it.
-            passes["choosing"] = partial(self._online_outputs, next_inputs, next(noises), next_fractions)
+            passes["choosing"] = partial(self._outputs, next_inputs, next(noises), next_fractions)
         if own.munchausen:
-            network = self._online_outputs if own.munchausen_online else self._target_outputs
+            network = self._outputs if own.munchausen_online else self._target_outputs
             reward_fractions = self._fractions(rows)
             passes["rewarding"] = partial(network, inputs, next(noises), reward_fractions)
         fractions, noise = self._fractions(rows), next(noises)
 
-        def learning() -> tuple[Tensor, Tensor]:
-            taken = _select(self._online_outputs(inputs, noise, fractions), batch.action)
-            return taken, value.expectation(taken)
+        def learning() -> tuple[Tensor, Tensor, Features]:
+            outputs, features = self._outputs(inputs, noise, fractions, with_features=True)
+            taken = _select(outputs, batch.action)
+            return taken, value.expectation(taken), features
 
         with self._online_weights.normalized(), self._target_weights.normalized():
-            *outputs, (taken, q_values) = self._passes.run([*map(torch.no_grad(), passes.values()), learning])
+            *outputs, (taken, q_values, features) = self._passes.run([*map(torch.no_grad(), passes.values()), learning])
 
         reward, following = self._bootstrap(batch, dict(zip(passes, outputs, strict=True)))
         losses, error = value.loss(
             taken, following=following, reward=reward, discount=batch.discount, fractions=fractions
         )
-        return QLoss((batch.weight * losses).mean(), error, q_values, {})
+        return QLoss((batch.weight * losses).mean(), error, q_values, {}, features)
 
     @torch.no_grad()
     def diagnostics(self) -> dict[str, str]:
@@ -227,11 +246,6 @@ class QAgent(Agent):
             f"{own.value_min:g} to {own.value_max:g}, and are cut off there; one is {worst:.4g}. Widen "
             "agent.value_min and agent.value_max, or lower agent.reward_scale."
         }
-
-    def _sample(self) -> Batch:
-        exponent = self.context.scheduled(self._replay_settings.importance_exponent)
-        batch = self.replay.sample(self._batch_size, importance_exponent=exponent)
-        return batch._replace(obs=self._augment(batch.obs), next_obs=self._augment(batch.next_obs))
 
     def _bootstrap(self, batch: Batch, outputs: dict[str, Tensor]) -> tuple[Tensor, Tensor]:
         """Return the reward, [B], and the outputs to bootstrap from, [B, size]."""

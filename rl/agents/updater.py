@@ -1,26 +1,27 @@
 """Gradient steps and target copies, with everything that changes kept on the device."""
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable
 from functools import partial
 from typing import Any
 
 import torch
 from torch import Tensor, nn
+from torch.optim import Optimizer
 
 from rl.config.sections import OptimizerConfig
 from rl.device.distributed import Ranks
+from rl.errors import UserError
 
 
-class RMSprop(torch.optim.Optimizer):
+class RMSprop(Optimizer):
     """RMSprop with epsilon inside the square root, the form for which DQN and A2C were tuned. Torch adds it outside."""
-
-    def __init__(self, params: Iterable[Tensor], *, lr: Tensor, decay: float, eps: float, centered: bool) -> None:
-        super().__init__(params, {"lr": lr, "decay": decay, "eps": eps, "centered": centered})
 
     @torch.no_grad()
     def step(self) -> None:  # type: ignore[override]
         for group in self.param_groups:
             params = [param for param in group["params"] if param.grad is not None]
+            if not params:
+                continue
             grads = [param.grad for param in params]
             squares = self._averages("square_average", params)
             torch._foreach_mul_(squares, group["decay"])
@@ -44,71 +45,116 @@ class RMSprop(torch.optim.Optimizer):
 
 
 class Updater:
-    """Backpropagates a loss, averages the gradient over the ranks, clips it and steps at the scheduled rate."""
+    """Backpropagates a loss, averages the gradient over the ranks, clips it, and steps the optimizer.
+
+    `count` is the number of updates, `rate` the scheduled learning rate, and `optimizer` the torch optimizer.
+    """
 
     def __init__(
-        self, parameters: list[nn.Parameter], config: OptimizerConfig, rate_factor: Callable[[], Tensor], ranks: Ranks
+        self, module: nn.Module, config: OptimizerConfig, rate_factor: Callable[[], Tensor], ranks: Ranks
     ) -> None:
-        self._params, self._config, self._ranks = parameters, config, ranks
-        self._rate_factor = None if config.rate_factor.start == config.rate_factor.end == 1 else rate_factor
-        device = self._params[0].device
+        self._config, self._rate_factor, self._ranks = config, rate_factor, ranks
+        device = next(module.parameters()).device
         self.count = torch.zeros((), dtype=torch.int64, device=device)
         self.rate = torch.full((), config.learning_rate, device=device)
-        self._optimizer: torch.optim.Optimizer
-        adams: dict[str, Callable[..., torch.optim.Optimizer]] = {
-            "adam": partial(torch.optim.Adam, fused=True),
-            "adamw": partial(torch.optim.AdamW, fused=True, weight_decay=config.weight_decay),
-            "radam": torch.optim.RAdam,
-        }
-        if config.name in adams:
-            self._optimizer = adams[config.name](
-                self._params,
-                lr=config.learning_rate,
-                betas=(0.9, config.square_decay),
-                eps=config.epsilon,
-                capturable=device.type != "cpu",
+        # Each parameter's learning rate. A checkpoint names a parameter by its position here.
+        self.parameters: dict[Tensor, float] = {}
+        self._rates = {config.learning_rate: self.rate}  # What each learning rate has become under the schedule.
+        self.reached: set[Tensor] = set()  # The parameters that the first loss depended on.
+        self.add(module)
+
+    def add(self, module: nn.Module | Tensor, *, learning_rate: float | None = None) -> None:
+        """Train `module` too, or give a part of the network a learning rate of its own. Call it in the constructor.
+
+        learning_rate: in place of `optimizer.learning_rate`. `optimizer.rate_factor` multiplies it too.
+        """
+        if self.reached:
+            raise UserError(
+                "Updater.add cannot follow an update, which a graph may have captured. Call it in __init__."
             )
-        else:
-            centered = config.name == "centered_rmsprop"
-            self._optimizer = RMSprop(
-                self._params, lr=self.rate, decay=config.square_decay, eps=config.epsilon, centered=centered
-            )
-        self._attach_rate()
+        if learning_rate is None:
+            learning_rate = self._config.learning_rate
+        elif not learning_rate >= 0:
+            raise UserError(f"Updater.add needs a learning_rate of 0 or more, not {learning_rate}.")
+        parameters = [module] if isinstance(module, Tensor) else module.to(self.rate.device).parameters()
+        self.parameters |= dict.fromkeys(parameters, learning_rate)
+        self._rates.setdefault(learning_rate, torch.full_like(self.rate, learning_rate))
+        groups = [[each for each, rate in self.parameters.items() if rate == base] for base in self._rates]
+        self.optimizer = _make_optimizer([{"params": group} for group in groups], self._config, self.rate.device)
+        self._attach_rates()
 
     def update(self, loss: Tensor) -> Tensor:
-        """Descend `loss`. Returns the gradient's norm before clipping."""
-        if self._rate_factor:
-            torch.mul(self._rate_factor(), self._config.learning_rate, out=self.rate)
-        self._optimizer.zero_grad()
+        """Take a gradient step on `loss`. Returns the gradient's norm before clipping."""
+        self.reached = self.reached or _parameters_of(loss)
+        if not self._config.rate_factor.start == self._config.rate_factor.end == 1:
+            factor = self._rate_factor()
+            for base, rate in self._rates.items():
+                torch.mul(factor, base, out=rate)
+        self.optimizer.zero_grad()
         loss.backward()
-        grads = [param.grad for param in self._params if param.grad is not None]
+        grads = [param.grad for param in self.parameters if param.grad is not None]
         self._ranks.average(grads)
         norm = nn.utils.get_total_norm(grads)
         if self._config.max_grad_norm is not None:
             torch._foreach_div_(grads, (norm / self._config.max_grad_norm).clamp_(min=1))
-        self._optimizer.step()
+        self.optimizer.step()
         self.count += 1
         return norm
 
+    def reset(self, module: nn.Module | None = None) -> None:
+        """Clear the optimizer's moments and step counts for `module`, or for all. `count` and the weights stay.
+
+        It works in place, so a captured graph stays valid. `rl.reset_weights` does the same for the weights.
+        """
+        for param in self.parameters if module is None else module.parameters():
+            for tensor in self.optimizer.state.get(param, {}).values():
+                tensor.zero_()
+
     def state_dict(self) -> dict[str, Any]:
-        return {"count": self.count, "moments": self._optimizer.state_dict()["state"]}
+        state = self.optimizer.state
+        moments = {index: state[param] for index, param in enumerate(self.parameters) if param in state}
+        return {"count": self.count, "moments": moments}
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
         """Restore a state from any device. The moments move to new tensors, so do this before graph capture."""
         self.count.copy_(state["count"])
         # The groups stay ours: they hold this run's settings and this device's flags.
-        groups = self._optimizer.state_dict()["param_groups"]
-        self._optimizer.load_state_dict({"state": state["moments"], "param_groups": groups})
-        match_layouts(self._optimizer)
-        self._attach_rate()
+        index = {param: index for index, param in enumerate(self.parameters)}
+        groups = [each | {"params": [index[p] for p in each["params"]]} for each in self.optimizer.param_groups]
+        self.optimizer.load_state_dict({"state": state["moments"], "param_groups": groups})
+        match_layouts(self.optimizer)
+        self._attach_rates()
 
-    def _attach_rate(self) -> None:
-        for group in self._optimizer.param_groups:
-            group["lr"] = self.rate
+    def _attach_rates(self) -> None:
+        for group, rate in zip(self.optimizer.param_groups, self._rates.values(), strict=True):
+            group["lr"] = rate
 
 
-def match_layouts(optimizer: torch.optim.Optimizer) -> None:
-    """Lay loaded moments out as their weights are. A fused optimizer pairs them by their place in memory."""
+def _make_optimizer(groups: list[dict[str, Any]], config: OptimizerConfig, device: torch.device) -> Optimizer:
+    if "rmsprop" in config.name:
+        centered = config.name == "centered_rmsprop"
+        return RMSprop(groups, {"decay": config.square_decay, "eps": config.epsilon, "centered": centered})
+    adams: dict[str, Callable[..., Optimizer]] = {
+        "adam": partial(torch.optim.Adam, fused=True),
+        "adamw": partial(torch.optim.AdamW, fused=True, weight_decay=config.weight_decay),
+        "radam": torch.optim.RAdam,
+    }
+    betas = (0.9, config.square_decay)
+    return adams[config.name](groups, betas=betas, eps=config.epsilon, capturable=device.type != "cpu")
+
+
+def _parameters_of(loss: Tensor) -> set[Tensor]:
+    """Return the parameters in the autograd graph of `loss`."""
+    nodes: set[Any] = set()
+    newest = {loss.grad_fn}
+    while newest := newest - nodes - {None}:
+        nodes |= newest
+        newest = {parent for node in newest if node for parent, _ in node.next_functions}
+    return {node.variable for node in nodes if isinstance(getattr(node, "variable", None), nn.Parameter)}
+
+
+def match_layouts(optimizer: Optimizer) -> None:
+    """Give loaded moments the memory layout of their weights. A fused optimizer pairs their elements by address."""
     for param, state in optimizer.state.items():
         for name, moment in state.items():
             if isinstance(moment, Tensor) and moment.shape == param.shape and moment.stride() != param.stride():
@@ -135,7 +181,7 @@ def copy_if(condition: Tensor, source: nn.Module, *, to: nn.Module, tau: float =
 
 
 def _blend(olds: tuple[Tensor, ...], news: tuple[Tensor, ...], *, weight: Tensor) -> None:
-    """Both ways are exact at weights of 0 and 1."""
+    """Move `olds` towards `news` by `weight`. Both branches are exact at weights of 0 and 1."""
     if weight.is_cpu:
         torch._foreach_lerp_(olds, news, [weight] * len(olds))
     else:

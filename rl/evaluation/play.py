@@ -25,7 +25,7 @@ from rl.evaluation.scoreboard import Scoreboard
 from rl.maths.digits import format_score
 from rl.networks.acting import Policy
 from rl.storage.transition import Transition
-from rl.training.finite import FiniteCheck, may_mend_observations
+from rl.training.finite import FiniteCheck, accepts_nan
 from rl.training.masks import ActionMasks
 
 # Asking whether all games are over makes the host wait for the device.
@@ -106,7 +106,7 @@ class Play:
         self._clip: list[Image.Image] = []
         self._screens: list[torch.Tensor] = []  # Of the clip, and still on the device.
         self._clip_steps = config.eval.clip_steps if env.render_mode == "rgb_array" else 0
-        self._is_strict = not may_mend_observations(policy)
+        self._is_strict = not accepts_nan(policy)
         self._stream.fork()
         with self._playing():
             shape = {"games": config.eval.episodes, "tasks": len(self._tasks) or 1}

@@ -112,7 +112,7 @@ class OwnTrunk(nn.Module):
                 f"network.encoder._target_={name} must make an nn.Module, not {type(self.module).__name__}."
             )
         with torch.no_grad():
-            output = self.to(spaces.device)(zeros(spaces.obs, 2, device=spaces.device))
+            output = self.to(spaces.device)(zeros(spaces.obs, 2, device=spaces.device)).flat
         if not isinstance(output, Tensor) or output.ndim != 2 or len(output) != 2:
             found = f"shape {list(output.shape)}" if isinstance(output, Tensor) else f"a {type(output).__name__}"
             raise UserError(f"{name} must return a tensor [batch, features], and gave {found} for a batch of 2.")

@@ -1,6 +1,6 @@
 """A run's checkpoints: one directory each, holding `state.pt` and the replay's rows in parts.
 
-With several ranks those are rank 0's, and each other rank has the same in a directory `rank_N` within.
+With several ranks those files are rank 0's. Each other rank has its own in a subdirectory `rank_N`.
 """
 
 import logging
@@ -13,13 +13,14 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from rl.agents.base import Agent
 from rl.device.distributed import Ranks
 from rl.device.memory import return_freed_host_memory
 from rl.errors import EnvError, UserError
 from rl.files import DamagedFileError, load_tensors, publish, save_tensors, verify_tensors
 from rl.training.trainer import Trainer
 
-FORMAT = 3
+FORMAT = 4
 # Saving and loading hold a few parts in memory, whatever the size of the replay.
 _PART_BYTES = 2**24
 # An empty file, in a checkpoint whose replay could not be written.
@@ -40,7 +41,7 @@ def has_lost_replay(checkpoint: Path) -> bool:
 def save_checkpoint(directory: Path, trainer: Trainer, *, in_a_hurry: bool = False) -> Path:
     """Write a checkpoint of the present step. Older ones are removed only once it is whole.
 
-    If its replay cannot be written, or there is no time for that, the rest is kept, and so are the older ones.
+    If the replay cannot be written, or `in_a_hurry`, the checkpoint lacks it, and the older ones are kept.
     """
     config, ranks = trainer.config.checkpoint, trainer.ranks
     path, scratch = directory / f"step_{trainer.steps:012d}", directory / "partial"
@@ -55,7 +56,8 @@ def save_checkpoint(directory: Path, trainer: Trainer, *, in_a_hurry: bool = Fal
         state = {"trainer": trainer.state_dict(with_replay=config.replay), "replay_parts": len(_part_starts(rows))}
         save_tensors(own / "state.pt", {"format": FORMAT, "ranks": ranks.size, **state})
         try:
-            _write_rows(own, {} if in_a_hurry else rows)
+            if not in_a_hurry:
+                _write_rows(own, rows)
         except (OSError, KeyboardInterrupt) as error:
             failure = error
         if lacks_replay := ranks.any(bool(rows) and (in_a_hurry or failure is not None)):
@@ -70,9 +72,10 @@ def save_checkpoint(directory: Path, trainer: Trainer, *, in_a_hurry: bool = Fal
             shutil.rmtree(scratch, ignore_errors=True)
     if failure:
         raise failure
-    for old in list_checkpoints(directory)[: -config.keep] if ranks.leads and not lacks_replay else ():
-        # Renamed first, so that a kill cannot leave half a checkpoint under a real name.
-        shutil.rmtree(old.replace(scratch))
+    if ranks.leads and not lacks_replay:
+        for old in list_checkpoints(directory)[: -config.keep]:
+            # Renamed first, so that a kill cannot leave half a checkpoint under a real name.
+            shutil.rmtree(old.replace(scratch))
     return path
 
 
@@ -83,29 +86,32 @@ def restore_checkpoint(directory: Path, trainer: Trainer) -> Path | None:
     for path in reversed(ranks.broadcast(list_checkpoints(directory))):
         own, saved = _own_part(path, ranks), None
         try:
-            if (count := ranks.broadcast(_count_ranks(path) if ranks.leads else None)) not in (None, ranks.size):
-                raise UserError(
-                    f"{path} holds the envs and replay of {count} rank(s), and there are {ranks.size} now. "
-                    f"Resume it with {count}: torchrun --nproc-per-node={count} train.py resume=..."
-                )
             saved = _open(own)
         except DamagedFileError as error:
-            _log.warning("Checkpoint %s is damaged: %s.", path.name, error)
+            damage = error
+        if (count := ranks.broadcast(saved["ranks"] if saved else None)) not in (None, ranks.size):
+            raise UserError(
+                f"{path} holds the envs and replay of {count} rank(s), and there are {ranks.size} now. "
+                f"Resume it with {count}: torchrun --nproc-per-node={count} train.py resume=..."
+            )
+        if saved is None:
+            _log.warning("Checkpoint %s is damaged: %s.", path.name, damage)
         if ranks.any(saved is None) or saved is None:
             damaged.append(path)
             continue
         try:
-            trainer.load_state_dict(_migrated(saved), partial(_read_rows, _part_paths(own, saved)))
+            trainer.load_state_dict(_migrated(saved, trainer.agent), partial(_read_rows, _part_paths(own, saved)))
         except (KeyError, ValueError, RuntimeError, DamagedFileError) as error:
             if isinstance(error, torch.OutOfMemoryError | EnvError):
                 raise
             raise UserError(
                 f"{path} does not fit the run's config.yaml. If that was edited, undo the edit. The cause: {error}"
             ) from error
-        for bad in damaged if ranks.leads else ():
-            # Kept for inspection, under a name that frees the step for a new checkpoint.
-            shutil.rmtree(bad.with_suffix(".damaged"), ignore_errors=True)
-            bad.replace(bad.with_suffix(".damaged"))
+        if ranks.leads:
+            for bad in damaged:
+                # Kept for inspection, under a name that frees the step for a new checkpoint.
+                shutil.rmtree(bad.with_suffix(".damaged"), ignore_errors=True)
+                bad.replace(bad.with_suffix(".damaged"))
         return path
     if damaged:
         raise UserError(f"Every checkpoint in {directory} is damaged. Restore one from a backup, or start a new run.")
@@ -116,17 +122,14 @@ def _own_part(checkpoint: Path, ranks: Ranks) -> Path:
     return checkpoint if ranks.leads else checkpoint / f"rank_{ranks.rank}"
 
 
-def _count_ranks(checkpoint: Path) -> int | None:
-    """Return how many ranks wrote a checkpoint, or None if it is too damaged to tell."""
-    try:
-        return _open_state(checkpoint)["ranks"]
-    except DamagedFileError:
-        return None
-
-
 def _open(path: Path) -> dict[str, Any]:
     """Return the contents of `state.pt`, once every file of the checkpoint has passed its checksums."""
-    saved = _open_state(path)
+    verify_tensors(path / "state.pt")
+    saved = load_tensors(path / "state.pt")
+    if not isinstance(saved, dict) or "format" not in saved:
+        raise DamagedFileError(f"{path / 'state.pt'} is some other file")
+    if (found := saved["format"]) not in range(1, FORMAT + 1):
+        raise UserError(f"{path} has format {found}, and this version reads 1 to {FORMAT}. Upgrade resident-rl.")
     if has_lost_replay(path):
         saved["replay_parts"], saved["trainer"]["replays"] = 0, {}
     for part in _part_paths(path, saved):
@@ -134,30 +137,26 @@ def _open(path: Path) -> dict[str, Any]:
     return saved
 
 
-def _open_state(path: Path) -> dict[str, Any]:
-    verify_tensors(path / "state.pt")
-    saved = load_tensors(path / "state.pt")
-    if not isinstance(saved, dict) or "format" not in saved:
-        raise DamagedFileError(f"{path / 'state.pt'} is some other file")
-    if (found := saved["format"]) not in range(1, FORMAT + 1):
-        raise UserError(f"{path} has format {found}, and this version reads 1 to {FORMAT}. Upgrade resident-rl.")
-    return saved
-
-
-def _migrated(saved: dict[str, Any]) -> dict[str, Any]:
-    """Return the trainer's state in this version's format, in which an agent's parts have their attributes' names."""
+def _migrated(saved: dict[str, Any], agent: Agent) -> dict[str, Any]:
+    """Return the trainer's state in this version's format."""
     state = saved["trainer"]
     if saved["format"] == 1:
-        agent = state["agent"]
-        agent["policy"] = agent.pop("network")
-        if ring := agent.pop("ring", None):
+        state["agent"]["policy"] = state["agent"].pop("network")
+        if ring := state["agent"].pop("ring", None):
             ring["notes"] = ring.pop("log_prob")
-            agent["rollout"] = ring
+            state["agent"]["rollout"] = ring
         replay = state.pop("replay")
         state["replays"] = {} if replay is None else {"replay": replay}
     if saved["format"] < 3:
         state["host_random"], state["collector"]["wrappers"] = None, []
         state["measures_input"] = True
+    if saved["format"] < 4:
+        # These formats left out helper objects, and ignored an agent's own `state_dict`.
+        fresh = Agent.state_dict(agent)
+        if missing := sorted(fresh.keys() - state["agent"].keys()):
+            _log.warning("The checkpoint is too old to hold the agent's %s, which start afresh.", ", ".join(missing))
+        Agent.load_state_dict(agent, fresh | state["agent"])
+        state["agent"], state["host_work_done"] = agent.state_dict(), state["steps"] - 1
     return state
 
 

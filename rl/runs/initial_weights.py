@@ -9,20 +9,22 @@ import torch
 from torch import Tensor, nn
 
 from envs.bridge._carrying import write_wrappers
+from rl.agents.base import Agent
+from rl.agents.q import QAgent
 from rl.config.schema import flatten
 from rl.errors import UserError
 from rl.networks.scaling import BoxScaler
 from rl.runs.run_dir import RunDir
 from rl.training.trainer import Trainer
 
-# These change what the same weights compute.
+# Network settings that change what the same weights compute.
 _MEANING = ("activation", "still_gain", "normalize_input")
 
 _log = logging.getLogger(__name__)
 
 
 def start_from(source: RunDir, trainer: Trainer) -> None:
-    """Give the policy, and its copies such as a target network, each layer that has the same name and shapes there."""
+    """Load into the policy each layer of `source` that has the same name and shapes, and sync the agent's targets."""
     try:
         settings, weights, record = source.read_config(), source.read_policy(), source.read_env()
     except UserError as error:
@@ -37,10 +39,14 @@ def start_from(source: RunDir, trainer: Trainer) -> None:
     # Another game has another background, which the warm-up is about to measure.
     measures_anew = trainer.config.network.normalize_input and not (is_same_task and scalers <= fitting)
     taken = fitting - scalers if measures_anew else fitting
-    copies = _copies_of(policy, trainer)
+    copies = _copies_of_policy(trainer.agent)
     policy.load_state_dict({key: value for name in taken for key, value in theirs[name].items()}, strict=False)
-    for original, copy in copies:
-        copy.load_state_dict(original.state_dict())
+    trainer.agent.sync_targets()
+    if stale := [name for name, (copy, original) in copies.items() if not torch.equal(copy, original)]:
+        raise UserError(
+            f"init_from would leave {stale[0]}, a copy of the policy's, with random weights. Give "
+            f"{type(trainer.agent).__qualname__} a method sync_targets(self) that loads the policy's state into it."
+        )
     trainer.measures_input = measures_anew
     if record and is_same_task and record["spaces"] == trainer.collector.spaces.outline:
         write_wrappers(trainer.env, record["wrappers"], frozen=False)
@@ -48,7 +54,7 @@ def start_from(source: RunDir, trainer: Trainer) -> None:
     if not trainer.ranks.leads:
         return
     counts = len(fitting - scalers), len(ours.keys() - scalers)
-    scaling = ". The input's scale is measured anew" * measures_anew
+    scaling = ". The input's scale is measured anew" if measures_anew else ""
     _log.info("Starting from the weights of %s: %d of %d layers fit%s", source.path, *counts, scaling)
     if misfits := [
         f"{name} ({_misfit(ours[name], theirs.get(name))})" for name in ours if name not in fitting | scalers
@@ -84,17 +90,18 @@ def _misfit(ours: dict[str, Tensor], theirs: dict[str, Tensor] | None) -> str:
     return f"{list(theirs[key].shape)} there, {list(ours[key].shape)} here"
 
 
-def _copies_of(policy: nn.Module, trainer: Trainer) -> list[tuple[nn.Module, nn.Module]]:
-    """Return each of the agent's other modules that equals a part of the new policy, after that part."""
+def _copies_of_policy(agent: Agent) -> dict[str, tuple[Tensor, Tensor]]:
+    """Return by name each weight that is a copy of one of a new policy's random ones, with that original.
 
-    def equal(first: nn.Module, second: nn.Module) -> bool:
-        ours, theirs = dict(first.named_parameters()), dict(second.named_parameters())
-        return ours.keys() == theirs.keys() and all(torch.equal(ours[key], theirs[key]) for key in ours)
-
-    others = [module for module in trainer.agent.named_parts(nn.Module).values() if module is not policy]
-    return [
-        (part, other)
-        for other in others
-        for part in policy.modules()
-        if type(part) is type(other) and equal(part, other)
-    ]
+    It serves only to refuse an agent that forgets a target. One with a `sync_targets` of its own is trusted.
+    """
+    if type(agent).sync_targets not in (Agent.sync_targets, QAgent.sync_targets):
+        return {}
+    originals = [each for each in agent.policy.parameters() if each.min() < each.max()]
+    return {
+        name: (copy, original)
+        for prefix, module in agent.named_parts(nn.Module).items()
+        for name, copy in module.named_parameters(prefix)
+        for original in originals
+        if copy is not original and torch.equal(copy, original)
+    }

@@ -1,48 +1,41 @@
-"""Make the agent that a config names."""
+"""Build and validate the agent that a config names."""
 
 import dataclasses
+import io
+from collections.abc import Sequence
+from itertools import pairwise
+from typing import Any
 
 import torch
 from torch import Tensor, nn
-from torch.optim import Optimizer
-from torch.utils._pytree import tree_leaves
+from torch.utils._pytree import tree_leaves, tree_map_only
 
 from rl.agents.base import Agent
+from rl.agents.built_in import BuiltInAgent
 from rl.agents.context import Context
 from rl.config.sections import Config
-from rl.device.distributed import ALONE, Ranks
+from rl.device.distributed import Ranks
 from rl.errors import UserError
 from rl.networks.acting import Policy
-from rl.storage.rollout import Rollout
+from rl.storage.protocol import Storage
 from rl.storage.spaces import Spaces
-from rl.training.collector import Collector
+from rl.training.gradients import adopt_parameters
 
 
-def make_context(
-    config: Config, spaces: Spaces, *, num_envs: int, steps: Tensor, truncation_gap: int = 1, ranks: Ranks = ALONE
-) -> Context:
+def make_context(config: Config, spaces: Spaces, **facts: Any) -> Context:
+    """Return an agent's context. `facts` are the fields of `Context` that neither the config nor `spaces` gives."""
     return Context(
         spaces=spaces,
-        num_envs=num_envs,
-        truncation_gap=truncation_gap,
-        steps=steps,
         total_steps=config.total_steps,
-        ranks=ranks,
-        network=config.network,
-        optimizer=config.optimizer,
-        replay=config.replay,
+        _network=config.network,
+        _optimizer=config.optimizer,
+        _replay=config.replay,
         learner=config.learner,
         storage_device=spaces.device,
         # On a GPU one thread queues both branches, in a fixed order, so they can share a generator.
         generator=torch.Generator() if config.learner.overlap and spaces.device.type == "cpu" else None,
+        **facts,
     )
-
-
-def context_of(config: Config, collector: Collector, ranks: Ranks) -> Context:
-    shape = {"num_envs": collector.env.num_envs, "truncation_gap": collector.env.truncation_gap}
-    context = make_context(config, collector.spaces, steps=collector.steps, ranks=ranks, **shape)
-    mask = collector.masks.present if collector.masks else None
-    return dataclasses.replace(context, action_mask=mask, recall=collector.recall)
 
 
 def build_agent(config: Config, context: Context) -> Agent:
@@ -54,17 +47,19 @@ def build_agent(config: Config, context: Context) -> Agent:
     for name in ("vector_steps", "updates_per_iteration"):
         if type(count := getattr(agent, name)) is not int or count < 1:
             raise UserError(f"{title}.{name} is {count!r}. Make it an int, 1 or more.")
-    for name, rollout in agent.named_parts(Rollout).items():
-        if agent.vector_steps % rollout.steps_per_batch:
-            raise UserError(f"{title}.{name} fills in {rollout.steps_per_batch} steps. Set self.vector_steps to that.")
-
-    for module in agent.named_parts(nn.Module).values():
-        module.to(context.device)
-    for name, tensor in agent.named_parts(Tensor).items():
-        if tensor.device not in (context.device, context.storage_device):
-            raise UserError(f"{title}.{name} is on {tensor.device}. Make it with device=context.device.")
-    for optimizer in agent.named_parts(Optimizer).values():
-        _average_gradients_first(optimizer, context.ranks)
+    if not isinstance(agent.host_steps, Sequence) or not all(a < b for a, b in pairwise(agent.host_steps)):
+        raise UserError(f"{title}.host_steps must be a range or a list of steps in rising order.")
+    for name, part in agent.named_parts().items():
+        if isinstance(part, nn.Module):
+            part.to(context.device)
+        elif isinstance(part, Storage) and agent.vector_steps % part.steps_per_batch:
+            raise UserError(f"{title}.{name} fills in {part.steps_per_batch} steps. Set self.vector_steps to that.")
+        elif isinstance(part, Tensor) and part.device not in (context.device, context.storage_device):
+            raise UserError(f"{title}.{name} is on {part.device}. Make it with device=context.device.")
+        elif hasattr(part, "state_dict") and not hasattr(part, "load_state_dict"):
+            raise UserError(f"{title}.{name} has a state_dict, so a resume needs its load_state_dict. Add that.")
+    if isinstance(agent, BuiltInAgent):
+        adopt_parameters(agent)
     return agent
 
 
@@ -76,21 +71,20 @@ def build_policy(config: Config, spaces: Spaces) -> Policy:
     return build_agent(config, dataclasses.replace(context, learner=plain, storage_device=torch.device("meta"))).policy
 
 
+def require_loadable(state: Any, title: str) -> None:
+    """Refuse state that a checkpoint could hold but not load, since loading runs no code."""
+    torch.save(tree_map_only(Tensor, lambda _: None, state), file := io.BytesIO())
+    if classes := torch.serialization.get_unsafe_globals_in_checkpoint(io.BytesIO(file.getvalue())):
+        raise UserError(
+            f"The state of {title} holds {', '.join(sorted(classes))}, which a checkpoint cannot load. "
+            "Make each state_dict return only tensors, numbers, text, lists, tuples and dicts."
+        )
+
+
 def share_state(agent: Agent, ranks: Ranks) -> None:
     """Give every rank the tensors of rank 0's agent. Generators and storage stay each rank's own."""
     if ranks.size > 1:
-        state, own = agent.state_dict(), agent.named_parts(torch.Generator | Rollout)
+        state, own = agent.state_dict(), agent.named_parts(torch.Generator | Storage)
         shared = tree_leaves([value for name, value in state.items() if name not in own])
         ranks.broadcast_tensors(leaf for leaf in shared if isinstance(leaf, Tensor))
         agent.load_state_dict(state)  # A helper's `state_dict` may have returned copies.
-
-
-def _average_gradients_first(optimizer: Optimizer, ranks: Ranks) -> None:
-    """An `Updater` does this itself."""
-
-    def average(*_: object) -> None:
-        parameters = (parameter for group in optimizer.param_groups for parameter in group["params"])
-        ranks.average([parameter.grad for parameter in parameters if parameter.grad is not None])
-
-    if ranks.size > 1:
-        optimizer.register_step_pre_hook(average)

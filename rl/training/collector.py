@@ -1,4 +1,4 @@
-"""The training envs, as the trainer steps them."""
+"""Collect experience from live envs."""
 
 from contextlib import suppress
 from typing import Any
@@ -10,6 +10,7 @@ from envs.bridge._carrying import Learned, bridge_of, read_wrappers, write_wrapp
 from envs.bridge.worker.layers import title_of
 from envs.observations import map_obs
 from envs.protocol import DeviceEnv, Step
+from rl.agents.base import Agent
 from rl.device.distributed import ALONE, Ranks
 from rl.errors import EnvError, wrapping_env_errors
 from rl.storage.spaces import Spaces
@@ -17,10 +18,11 @@ from rl.storage.transition import RecurrentState, Transition, require_device
 from rl.training.episodes import EpisodeStatistics
 from rl.training.finite import FiniteCheck
 from rl.training.masks import ActionMasks
+from rl.training.source import Report, Source
 
 
-class Collector:
-    """Steps the envs, counts steps, keeps whole-game raw scores, and gives the learner its own view of each step."""
+class Collector(Source):
+    """Steps the envs, logs their raw scores, and turns each step into the `Transition` that the agent learns from."""
 
     def __init__(
         self,
@@ -37,20 +39,19 @@ class Collector:
         self.env = env
         self._clip_rewards, self._reward_scale = clip_rewards, reward_scale
         self._terminal_on_life_loss = terminal_on_life_loss
-        self.total_envs = env.num_envs * ranks.size
+        self.capturable, self.truncation_gap = env.capturable, env.truncation_gap
         self._title = title_of(env)
         with wrapping_env_errors(self._title):
             obs, info = env.reset(seed=seed)
             self.masks = ActionMasks.of(env, obs, info) if action_masks else None
         require_device(env.device, obs=obs)
         self.obs = map_obs(torch.clone, obs)
-        self.spaces = Spaces.of(env)._replace(masked=self.masks is not None)
-        # A recurrent network's state as it was when `obs` came, and as acting overwrites it.
+        super().__init__(Spaces.of(env)._replace(masked=self.masks is not None), env.num_envs, ranks)
+        self.action_mask = self.masks.present if self.masks else None
+        # The recurrent state before `act`, and the one that `act` overwrites.
         self._states = torch.zeros(2, env.num_envs, state_size, device=env.device)
         self.recall = RecurrentState(self._states[1]) if state_size else None
-        self.steps = torch.zeros((), dtype=torch.int64, device=env.device)  # Of all ranks.
         self.statistics = EpisodeStatistics(env)
-        self.has_lives = False
         self.needs_finite_obs = True
         self._finite = FiniteCheck(self._title, obs, env.device)
         self._finite.note(obs)
@@ -59,16 +60,16 @@ class Collector:
         if self.masks and not self.steps.is_meta:
             self.masks.require_actions()
 
+    def feed(self, agent: Agent) -> None:
+        agent.store(self.step(agent.act(self.obs)))
+
     def step(self, action: Tensor) -> Transition:
         transition = self.play(action)
-        self.count(1)
+        self.steps += self.total_envs
         return transition
 
-    def count(self, vector_steps: int) -> None:
-        self.steps += vector_steps * self.total_envs
-
     def play(self, action: Tensor) -> Transition:
-        """Play `action` from `obs`, which is then overwritten with the next observation."""
+        """Play `action` from `obs`, which the next observation overwrites. The caller counts the step."""
         with wrapping_env_errors(self._title):
             obs, reward, terminated, truncated, info = result = self.env.step(action)
         require_device(self.steps.device, obs=obs, reward=reward, terminated=terminated, truncated=truncated)
@@ -82,20 +83,34 @@ class Collector:
             self._states.copy_(after.masked_fill(step.reset.unsqueeze(1), 0))
         map_obs(Tensor.copy_, self.obs, obs)
         self.statistics.add(Step(*result), step.reset)
-        self.has_lives = "life_lost" in info
-        if self._terminal_on_life_loss and self.has_lives:
+        self.has_lives |= "life_lost" in info
+        if self._terminal_on_life_loss and "life_lost" in info:
             step = step._replace(terminal=step.terminal | info["life_lost"])
         reward = reward.clamp(-1, 1) if self._clip_rewards else reward
         return step._replace(reward=reward if self._reward_scale == 1 else self._reward_scale * reward)
 
+    def report(self) -> Report:
+        self.require_finite()
+        if self.masks:
+            self.masks.require_actions()
+        report = self.statistics.report(self.ranks)
+        self.env.raise_if_faulted()
+        return report
+
+    def diagnostics(self) -> dict[str, str]:
+        if self.masks and self.masks.were_broken():
+            return {
+                "masks": "The agent's act chose an action that the env forbids. Make it respect context.action_mask."
+            }
+        return {}
+
     def require_finite(self, *, has_diverged: bool = False) -> None:
-        """Raise `EnvError` if a value that is not finite has reached the agent. This waits for the device."""
         self._finite.require_rewards(torch.cat([self.statistics.tally.score, self.statistics.overall.totals]))
         if self.needs_finite_obs or has_diverged:
             self._finite.raise_if_noted()
 
     def learned_by_wrappers(self) -> Learned:
-        """An env that has failed may not answer. Its last answer then stands."""
+        """Return the statistics of the env's normalising wrappers, or the last known ones if the env has failed."""
         with suppress(EnvError), wrapping_env_errors(self._title):
             self._learned = read_wrappers(self.env)
         return self._learned
@@ -107,7 +122,6 @@ class Collector:
         return {"spaces": self.spaces.outline, "wrappers": self.learned_by_wrappers(), "masked": self.spaces.masked}
 
     def restart(self, *, seed: int) -> None:
-        """Abandon the episodes under way."""
         with wrapping_env_errors(self._title):
             obs, info = self.env.reset(seed=seed)
             if self.masks:
@@ -117,21 +131,21 @@ class Collector:
         self.statistics.tally.clear()
 
     def abandon_iteration(self, *, steps: int) -> None:
-        """Go back to the count `steps`, and save no more of the env: it has failed, or is ahead of the agent."""
-        self.steps.fill_(steps)
-        self._env_failed = True
+        super().abandon_iteration(steps=steps)
+        self._env_failed = True  # Or it is ahead of the agent. Either way its state is not saved again.
 
     def state_dict(self) -> dict[str, Any]:
         env = {} if self._env_failed else self.env.state_dict()
         return {"env": env, "wrappers": self.learned_by_wrappers(), **self._tensors()}
 
-    def load_state_dict(self, state: dict[str, Any]) -> None:
+    def load_state_dict(self, state: dict[str, Any]) -> bool:
         if state["env"]:
             self.env.load_state_dict(state["env"])
         self._learned = state["wrappers"]
         write_wrappers(self.env, self._learned, frozen=False)
         for name, tensor in self._tensors().items():
             map_obs(Tensor.copy_, tensor, state[name])
+        return bool(state["env"])
 
     def _masked(self, step: Transition, masks: ActionMasks, result: Step) -> Transition:
         with wrapping_env_errors(self._title):
@@ -144,7 +158,7 @@ class Collector:
         self._finite.note(step.next_obs)
         if self.env.capturable or self.steps.is_meta:
             return
-        # The host waits for such an env anyway. Found now, the value spoils nothing, and the run can be saved.
+        # The host waits for such an env anyway. Caught before it is stored, a bad value leaves the run fit to save.
         if step.final_obs is not step.next_obs:
             self._finite.note(step.final_obs)
         if self.needs_finite_obs:

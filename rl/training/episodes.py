@@ -1,10 +1,12 @@
-"""Statistics of the games that end in training, kept on the device."""
+"""Statistics of the episodes that end in training, kept on the device."""
 
 import torch
 
 from envs._episode_returns import EpisodeReturns
 from envs.protocol import DeviceEnv, Step
-from rl.device.metrics import Means
+from rl.device.distributed import Ranks
+from rl.device.metrics import Means, drain
+from rl.training.source import Report
 
 _TAGS = ("episode/return", "episode/length")
 
@@ -20,7 +22,7 @@ class EpisodeStatistics:
             Means([f"{tag}/{task}" for tag in _TAGS], env.device, totals=totals)
             for task, totals in zip(env.tasks, self._by_task, strict=True)
         ]
-        self.groups = [self.overall, self._successes, *tasks]
+        self._groups = [self.overall, self._successes, *tasks]
 
     def add(self, step: Step, ended: torch.Tensor) -> None:
         finished = self.tally.add(step, ended)
@@ -32,13 +34,13 @@ class EpisodeStatistics:
             self._successes.add([(step.info["is_success"] * finished).sum()])
         self.tally.clear(finished)
 
-    def summarize(self, drained: list[tuple[dict[str, float], int]]) -> tuple[dict[str, float], int]:
-        """Return the scalars to log and the number of games, given what was drained from `groups`."""
-        (scalars, games), (successes, steps), *tasks = drained
+    def report(self, ranks: Ranks) -> Report:
+        """Return the means since the last call, over all ranks. This waits for the device."""
+        (scalars, games), (successes, steps), *tasks = drain(*self._groups, ranks=ranks)
         for means, _ in tasks:
             scalars |= means
         # Some envs mention `is_success` only when it is true.
         self._has_successes |= steps > 0
         if self._has_successes and games:
             scalars["episode/success_rate"] = round(successes.get("successes", 0) * steps) / games
-        return scalars, games
+        return Report(scalars, games)

@@ -1,4 +1,4 @@
-"""Blame an env for the values that it gives and that are not finite, before they show as a diverged network."""
+"""Detect NaN and infinity from an env, so that they are not mistaken for a diverged network."""
 
 import torch
 from torch import Tensor, nn
@@ -8,13 +8,13 @@ from rl.errors import EnvError
 from rl.networks.encoders import OwnTrunk
 
 
-def may_mend_observations(policy: nn.Module) -> bool:
-    """A user's own encoder may expect such values, as from a sensor that sees nothing."""
+def accepts_nan(policy: nn.Module) -> bool:
+    """Whether the policy has a user's own encoder, which may expect NaN, as from a sensor that sees nothing."""
     return any(isinstance(module, OwnTrunk) for module in policy.modules())
 
 
 class FiniteCheck:
-    """Notes the fields that held such a value, without waiting for the device."""
+    """Records which fields of the observation held such a value, without waiting for the device."""
 
     def __init__(self, title: str, obs: Obs, device: torch.device) -> None:
         self._title = title

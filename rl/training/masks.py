@@ -1,4 +1,4 @@
-"""Follow a `DeviceEnv`'s action masks, on its device."""
+"""Track a `DeviceEnv`'s action masks, on its device."""
 
 from collections.abc import Mapping
 from typing import Any, Self
@@ -15,7 +15,7 @@ from rl.errors import EnvError
 
 
 class ActionMasks:
-    """`present`, bool [N, A], is of the envs' last observations. A row that allows nothing is noted, and allows all."""
+    """`present`, bool [N, A], holds the current masks. An empty row is recorded as an error, and allows all."""
 
     def __init__(self, env: Any) -> None:
         self._method, self._title = mask_method(env), title_of(env)
@@ -26,7 +26,7 @@ class ActionMasks:
 
     @classmethod
     def of(cls, env: Any, obs: Obs, info: Mapping[str, Any]) -> Self | None:
-        """Return those of an env that has just been reset, if it has any."""
+        """Return the masks of an env that has just been reset, or None if it has none."""
         bridge = bridge_of(env)
         if (mask_among(info, obs) is None and not mask_method(env)) or (bridge and not bridge.reads_masks):
             return None
@@ -51,7 +51,7 @@ class ActionMasks:
         return before, self.present & ~ended if final is None else self._fitted(final).where(ended, self.present)
 
     def require_actions(self) -> None:
-        """This waits for the device, as `were_broken` does."""
+        """Raise if a mask allowed no action. This waits for the device, as `were_broken` does."""
         if rows := self._was_empty.nonzero().flatten().tolist():
             self._was_empty.zero_()
             raise EnvError(

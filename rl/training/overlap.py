@@ -17,10 +17,10 @@ from rl.training.collector import Collector
 
 
 class Overlap:
-    """While both halves work, they share only what neither changes.
+    """Runs env collection and the learner's updates concurrently, with a result that does not depend on their timing.
 
-    The actor has a copy of the weights and, on a CPU, a generator of its own. Its transitions are stored, and its steps
-    counted, once both are done. So the result is the same however the two are interleaved.
+    Neither writes what the other reads: the actor has a copy of the weights and, on a CPU, a generator of its own. Its
+    transitions are stored, and its steps counted, once both are done.
     """
 
     def __init__(self, agent: Agent, collector: Collector) -> None:
@@ -35,7 +35,7 @@ class Overlap:
         self._calls = 0
 
     def iterate(self, learn: Callable[[], None] | None) -> None:
-        """learn: None in the warm-up."""
+        """Run one iteration. `learn` is None in the warm-up."""
         self._refresh_actors()
         transitions: list[Transition] = []
         if learn:
@@ -45,7 +45,7 @@ class Overlap:
         with torch.no_grad():
             for transition in transitions:
                 self._agent.store(transition)
-        self._collector.count(len(transitions))
+        self._collector.steps += len(transitions) * self._collector.total_envs
 
     def _side_by_side(self, learn: Callable[[], None], play: Callable[[], None]) -> None:
         self._calls += 1

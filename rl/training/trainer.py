@@ -1,16 +1,17 @@
-"""An agent in its envs: iterations, their statistics, and the state that continues them exactly."""
+"""The training loop: iterations, their statistics, and the state that resumes them exactly."""
 
 import logging
 import math
+from bisect import bisect_right
 from collections.abc import Callable, Mapping
 from contextlib import suppress
-from typing import Any, NamedTuple
+from typing import Any
 
 import torch
 from torch import Tensor, nn
+from torch.utils._pytree import tree_leaves
 
 from envs.protocol import DeviceEnv
-from rl.agents.updater import Updater
 from rl.config.sections import Config
 from rl.device.distributed import ALONE, Ranks
 from rl.device.graph import EAGER_CALLS, Graphed
@@ -27,69 +28,62 @@ from rl.device.seeds import (
 from rl.errors import UserError
 from rl.networks.acting import Policy
 from rl.networks.scaling import Scaler
-from rl.storage.replay import Replay
-from rl.storage.rollout import Rollout
-from rl.training.building import build_agent, context_of, share_state
+from rl.storage.protocol import Storage
+from rl.training.building import build_agent, make_context, require_loadable, share_state
 from rl.training.collector import Collector
-from rl.training.finite import may_mend_observations
+from rl.training.finite import accepts_nan
+from rl.training.gradients import run_with_optimizers
 from rl.training.overlap import Overlap
-from rl.training.unused import warn_after_first_update, warn_of_unused
+from rl.training.source import Report, Source
+from rl.training.unused import refuse_unused, unused_once_built, unused_once_learning
 
 _log = logging.getLogger(__name__)
 
 
-class Report(NamedTuple):
-    scalars: dict[str, float]  # Means since the last report, by TensorBoard tag.
-    episodes: int  # How many ended in that time.
-
-
 class Trainer:
-    """Training without files. While it works, the global generators are its own: several trainers can take turns."""
+    """Trains an agent, and writes no files. Each trainer has its own state of the global generators.
 
-    def __init__(self, config: Config, env: DeviceEnv, ranks: Ranks = ALONE) -> None:
-        self.config, self.env, self.device, self.ranks = config, env, env.device, ranks
-        self._owner = RngScope(self.device)
+    `env` is a live env, or a `Source` that stands in for its collector. Only the first gives it `env` and `collector`.
+    """
+
+    def __init__(self, config: Config, env: DeviceEnv | Source, ranks: Ranks = ALONE) -> None:
+        self.config, self.device, self.ranks = config, env.device, ranks
+        self._rng_scope = RngScope(self.device)
         self.activate()
-        seed_generators(self._seed("first episodes"), self.device)
-        self.collector = collector = Collector(
-            env,
-            seed=self._seed("envs"),
-            ranks=ranks,
-            clip_rewards=config.agent.clip_rewards,
-            reward_scale=config.agent.reward_scale,
-            terminal_on_life_loss=config.agent.terminal_on_life_loss,
-            action_masks=bool(config.agent.action_masks),
-            state_size=config.network.state_size,
-        )
+        self._source = source = env if isinstance(env, Source) else self._make_collector(env)
         seed_generators(self._seed("torch"), self.device)
-        context = context_of(config, collector, ranks)
+        facts = ("num_envs", "truncation_gap", "steps", "action_mask", "recall")
+        context = make_context(config, source.spaces, ranks=ranks, **{name: getattr(source, name) for name in facts})
         # Ranks may share memory, so each must see what the others have left of it.
         with ranks.in_turn():
             self.agent = build_agent(config, context)
+        refuse_unused(config, unused_once_built(config, self.agent))
         share_state(self.agent, ranks)
-        self.replays = self.agent.named_parts(Replay)
-        collector.needs_finite_obs = not may_mend_observations(self.policy)
+        self._storage: dict[str, Storage] = self.agent.named_parts(Storage)
+        self.replays = {name: storage for name, storage in self._storage.items() if storage.is_replay}
         self._begin_episodes()
+        self._agent_state(with_replay=True)  # Refuses now what could not be saved later.
 
-        self._overlap = Overlap(self.agent, collector) if config.learner.overlap else None
-        self._acting_generator = context.generator
+        if config.learner.overlap and not isinstance(source, Collector):
+            raise UserError("learner.overlap=true needs a live env to step beside the updates. Set it to false.")
+        self._overlap = Overlap(self.agent, self.collector) if config.learner.overlap else None
         if context.generator:
             context.generator.manual_seed(self._seed("acting"))
-        self.steps_per_iteration = self.agent.vector_steps * collector.total_envs
-        self.warmup_steps = self._warmup_steps()
+        self.steps_per_iteration = self.agent.vector_steps * source.total_envs
+        self.warmup_steps = self._learning_starts = self._warmup_steps()
         self.seconds = 0.0  # Of the run so far, kept by whoever drives it.
-        # The host's copy of the collector's count, so that it never has to ask the device.
-        self.steps = 0
-        self._learning_starts = self.warmup_steps
+        self.steps = 0  # The host's copy of the source's count, so that it never has to ask the device.
+        self._host_work_done = -1  # `run_on_host` has been called for all host steps up to this one.
         self._scalers = self._find_scalers() if config.network.normalize_input else []
         self.measures_input = True  # False if its scale came with another run's weights.
         self._metrics: Means | None = None  # The first update names them.
         self._updating_iterations = 0  # Of this process.
         self._warned: set[str] = set()
-        warn_of_unused(config, self.agent)
         self._graphed = self._new_graph()
-        if isinstance(env.unwrapped, DeviceEnv):
-            env.unwrapped.expect_steps(None if self.is_one_graph else config.total_steps // collector.total_envs)
+        if isinstance(source, Collector):
+            source.needs_finite_obs = not accepts_nan(self.policy)
+            if isinstance(inner := source.env.unwrapped, DeviceEnv):
+                inner.expect_steps(None if self.is_one_graph else config.total_steps // source.total_envs)
 
     @property
     def policy(self) -> Policy:
@@ -102,7 +96,7 @@ class Trainer:
         return self.steps >= self._learning_starts
 
     def learns_by(self, total_steps: int) -> bool:
-        """Whether an iteration that begins before that step updates the network."""
+        """Whether the warm-up ends in time for an update before `total_steps`."""
         warmup_iterations = max(0, -(-(self._learning_starts - self.steps) // self.steps_per_iteration))
         return self.steps + warmup_iterations * self.steps_per_iteration < total_steps
 
@@ -119,29 +113,33 @@ class Trainer:
     @property
     def is_one_graph(self) -> bool:
         """Whether a whole iteration is, or will be, one CUDA graph. The host is then free to queue other work."""
-        return self._graphed is not None and self.env.capturable
+        return self._graphed is not None and self._source.capturable
 
     def activate(self) -> None:
         """Take over the global generators from whichever trainer has them."""
-        self._owner.activate()
+        self._rng_scope.activate()
 
     def iterate(self) -> None:
         """Queue one iteration on the device, without waiting for it."""
         self.activate()
-        was_learning = self.learning
+        learns = self.learning
+        is_first_update = learns and not self._updating_iterations
         try:
             with self.ranks.watching(), chosen_kernels(self.config.learner, self.device):
-                self._iterate()
+                if is_first_update or self.ranks.size > 1:
+                    run_with_optimizers(self._iterate, self.agent, checks=is_first_update)
+                else:
+                    self._iterate()
         except BaseException:
             with suppress(RuntimeError):  # The device itself may have failed.
-                self.collector.abandon_iteration(steps=self.steps)
-            for rollout in self.agent.named_parts(Rollout).values():
-                rollout.rewind()
+                self._source.abandon_iteration(steps=self.steps)
+            for storage in self._storage.values():
+                storage.rewind()
             raise
         self.steps += self.steps_per_iteration
-        self._updating_iterations += was_learning
-        if was_learning and self._updating_iterations == 1:
-            warn_after_first_update(self.config, list(self.replays.values()), has_lives=self.collector.has_lives)
+        self._updating_iterations += learns
+        if is_first_update:
+            refuse_unused(self.config, unused_once_learning(self.config, self.agent, has_lives=self._source.has_lives))
 
     @torch.no_grad()
     def collect(self) -> None:
@@ -150,7 +148,7 @@ class Trainer:
             self._overlap.iterate(None)
             return
         for _ in range(self.agent.vector_steps):
-            self.agent.store(self.collector.step(self.agent.act(self.collector.obs)))
+            self._source.feed(self.agent)
 
     def learn(self) -> None:
         """Make an iteration's updates."""
@@ -160,35 +158,24 @@ class Trainer:
     def report(self) -> Report:
         """Wait for the device and fetch the statistics. Raises `FloatingPointError` if training has diverged."""
         with self.ranks.watching():
-            return self._report()
-
-    def _report(self) -> Report:
-        collector = self.collector
-        collector.require_finite()
-        if collector.masks:
-            collector.masks.require_actions()
-        groups = (self._metrics or Means([], self.device), *collector.statistics.groups)
-        (learned, _), *drained = drain(*groups, ranks=self.ranks)
-        played, episodes = collector.statistics.summarize(drained)
-        self.env.raise_if_faulted()
-        self._require_finite({tag: math.isfinite(value) for tag, value in learned.items()})
-        for replay in self.replays.values():
-            replay.raise_if_faulted()
-        for topic, concern in self.diagnostics().items() if learned and self.ranks.leads else ():
-            if topic not in self._warned:
-                self._warned.add(topic)
-                _log.warning(concern)
+            played, episodes = self._source.report()
+            [(learned, _)] = drain(self._metrics or Means([], self.device), ranks=self.ranks)
+            self._require_finite({tag: math.isfinite(value) for tag, value in learned.items()})
+            for storage in self._storage.values():
+                storage.raise_if_faulted()
+            if learned and self.ranks.leads:
+                self._warn_once(self.agent.diagnostics() | self._source.diagnostics())
         return Report(learned | played, episodes)
 
     def require_sound(self) -> None:
         """Raise if the state is not worth saving. The last update can spoil the weights before any loss shows it."""
         with self.ranks.watching():
-            self.collector.require_finite()
+            self._source.require_finite()
         self._require_finite({"a weight": all(each.isfinite().all() for each in self.policy.state_dict().values())})
 
     def count_updates(self) -> int | None:
-        """Return the gradient steps so far, if the agent's updaters count them. This waits for the device."""
-        updaters = self.agent.named_parts(Updater).values()
+        """Return the gradient steps so far, or None if the agent has no `Updater`. This waits for the device."""
+        updaters = self.agent.context.updaters
         return sum(int(updater.count) for updater in updaters) if updaters else None
 
     def weights(self) -> dict[str, Tensor]:
@@ -204,84 +191,114 @@ class Trainer:
         }
 
     def state_dict(self, *, with_replay: bool) -> dict[str, Any]:
-        """Return all state but `replay_rows`. Most of the tensors are live: save them before the next iteration."""
+        """Return all state but `replay_rows`. Its tensors are not copies, so save them before the next iteration."""
         self.activate()
-        return {
+        acting = self.agent.context.generator
+        return self._agent_state(with_replay=with_replay) | {
             "steps": self.steps,
             "seconds": self.seconds,
             "learning_starts": self._learning_starts,
+            "host_work_done": self._host_work_done,
             "measures_input": self.measures_input,
-            "agent": self.agent.state_dict(),
-            "collector": self.collector.state_dict(),
-            "replays": {name: replay.state_dict() for name, replay in self.replays.items() if with_replay},
+            "collector": self._source.state_dict(),
             "device_type": self.device.type,
             "random": default_generator(self.device).get_state(),
-            "acting_random": self._acting_generator and self._acting_generator.get_state(),
+            "acting_random": acting and acting.get_state(),
             "host_random": storable_host_states(),
         }
 
     def load_state_dict(self, state: dict[str, Any], read_rows: Callable[[dict[str, Tensor]], None]) -> None:
-        """Continue a new trainer from `state`. `read_rows` fills the tensors it is given with the `replay_rows`."""
+        """Resume a new trainer from `state`. `read_rows` fills the tensors it is given with the `replay_rows`."""
         self.activate()
         self.steps, self.seconds, self._learning_starts = state["steps"], state["seconds"], state["learning_starts"]
-        self.measures_input = state["measures_input"]
+        self.measures_input, self._host_work_done = state["measures_input"], state["host_work_done"]
         self.agent.load_state_dict(state["agent"])
-        self.collector.load_state_dict(state["collector"])
+        episodes_continue = self._source.load_state_dict(state["collector"])
 
-        lost_replay = bool(self.replays) and not state["replays"]
-        if lost_replay:
-            self._learning_starts = self.steps + self.warmup_steps
-            _log.warning("The checkpoint has no replay. Learning goes on after %d steps.", self.warmup_steps)
+        if self.replays and not state["replays"]:
+            self._learning_starts, episodes_continue = self.steps + self.warmup_steps, False
+            _log.warning("The checkpoint has no replay. Learning resumes after %d steps.", self.warmup_steps)
         elif self.replays:
             for name, replay in self.replays.items():
                 replay.load_state_dict(state["replays"][name])
             read_rows(self.replay_rows())
             for replay in self.replays.values():
                 replay.rebuild()
-        seed_generators(self._seed(f"torch at {self.steps}"), self.device)
+        seed_generators(seed := self._seed(f"torch at {self.steps}"), self.device)
         if state["host_random"]:
             restore_host_states(state["host_random"])
-        if lost_replay or not state["collector"]["env"]:
+        if not episodes_continue:
             _log.warning("The episodes that were under way start again.")
-            self.collector.restart(seed=self._seed(f"envs at {self.steps}"))
+            self._source.restart(seed=self._seed(f"envs at {self.steps}"))
             self._begin_episodes()
 
-        if state["device_type"] != self.device.type:
-            _log.warning("The checkpoint is from %s, so torch's random streams are seeded anew.", state["device_type"])
-            default_generator(self.device).manual_seed(self._seed(f"torch at {self.steps}"))
-        else:
+        if state["device_type"] == self.device.type:
             default_generator(self.device).set_state(state["random"])
-        if self._acting_generator:
-            self._acting_generator.manual_seed(self._seed(f"acting at {self.steps}"))
+        else:
+            _log.warning("The checkpoint is from %s, so torch's random streams are seeded anew.", state["device_type"])
+            default_generator(self.device).manual_seed(seed)
+        if acting := self.agent.context.generator:
+            acting.manual_seed(self._seed(f"acting at {self.steps}"))
             if state["acting_random"] is not None:
-                self._acting_generator.set_state(state["acting_random"])
-        # An earlier graph would go on using the optimizer's old tensors.
-        self._graphed = self._new_graph()
+                acting.set_state(state["acting_random"])
+        self._graphed = self._new_graph()  # An earlier graph would still use the optimizer's old tensors.
 
-    def diagnostics(self) -> dict[str, str]:
-        concerns = self.agent.diagnostics()
-        if self.collector.masks and self.collector.masks.were_broken():
-            title = type(self.agent).__qualname__
-            concerns["masks"] = f"{title}.act chose an action that the env forbids. Make it heed context.action_mask."
-        return concerns
+    def _agent_state(self, *, with_replay: bool) -> dict[str, Any]:
+        replays = {name: replay.state_dict() for name, replay in self.replays.items()} if with_replay else {}
+        state = {"agent": self.agent.state_dict(), "replays": replays}
+        require_loadable(state, type(self.agent).__qualname__)
+        return state
+
+    def _make_collector(self, env: DeviceEnv) -> Collector:
+        seed_generators(self._seed("first episodes"), self.device)
+        agent = self.config.agent
+        self.env = env
+        self.collector = Collector(
+            env,
+            seed=self._seed("envs"),
+            ranks=self.ranks,
+            clip_rewards=agent.clip_rewards,
+            reward_scale=agent.reward_scale,
+            terminal_on_life_loss=agent.terminal_on_life_loss,
+            action_masks=bool(agent.action_masks),
+            state_size=self.config.network.state_size,
+        )
+        return self.collector
+
+    def _warn_once(self, warnings: dict[str, str]) -> None:
+        for topic in sorted(warnings.keys() - self._warned):
+            self._warned.add(topic)
+            _log.warning(warnings[topic])
 
     def _require_finite(self, checks: dict[str, bool]) -> None:
         for what, is_finite in checks.items():
             if not is_finite:
-                self.collector.require_finite(has_diverged=True)
+                self._source.require_finite(has_diverged=True)
                 raise FloatingPointError(f"{what} is not finite")
 
+    def _run_on_host(self) -> None:
+        """Run the host work that is due. It precedes an iteration, so evaluations and checkpoints come before it."""
+        agent, steps = self.agent, self.agent.host_steps
+        for step in steps[bisect_right(steps, self._host_work_done) : bisect_right(steps, self.steps)]:
+            agent.run_on_host(step)
+            # Each rank has its own data and random stream, and so may have come to another result.
+            weights = [each for module in agent.named_parts(nn.Module).values() for each in module.parameters()]
+            updated = [[*updater.parameters, updater.state_dict()] for updater in agent.context.updaters]
+            self.ranks.broadcast_tensors([*weights, *tree_leaves(updated)])
+        self._host_work_done = self.steps
+
     def _iterate(self) -> None:
+        self._run_on_host()
         if not self.learning:
             if self.measures_input and self.steps < self.warmup_steps:
                 for scaler in self._scalers:
-                    scaler.calibrate(self.collector.obs, self.ranks.concatenate)
+                    scaler.calibrate(self._source.obs, self.ranks.concatenate)
             self.collect()
         elif (graphed := self._graphed) is None:
             self._collect_and_learn(self.learn)
         else:
             was_captured = graphed.captured
-            if self.env.capturable:
+            if self._source.capturable:
                 graphed(lambda: self._collect_and_learn(self.learn))
             else:
                 self._collect_and_learn(lambda: graphed(self.learn))
@@ -308,15 +325,13 @@ class Trainer:
 
     @torch.no_grad()
     def _begin_episodes(self) -> None:
-        """Let nothing that is stored run on into the episodes that the collector has just begun."""
-        for replay in self.replays.values():
-            replay.begin(self.collector.obs)
-        for rollout in self.agent.named_parts(Rollout).values():
-            rollout.begin(self.collector.obs)
-        self.agent.begin(self.collector.obs)
+        """Tell the storage and the agent that every env has started a new episode."""
+        for storage in self._storage.values():
+            storage.begin(self._source.obs)
+        self.agent.begin(self._source.obs)
 
     def _warmup_steps(self) -> int:
-        needs = [replay.n_step * self.collector.total_envs for replay in self.replays.values()]
+        needs = [storage.warmup_vector_steps * self._source.total_envs for storage in self._storage.values()]
         if self.replays and self.config.replay:
             needs.append(self.config.replay.min_size)
         if self._overlap:  # The first update has only what was collected before its iteration.
@@ -326,11 +341,12 @@ class Trainer:
     def _find_scalers(self) -> list[Scaler]:
         modules = [inner for module in self.agent.named_parts(nn.Module).values() for inner in module.modules()]
         scalers = list(dict.fromkeys(module for module in modules if isinstance(module, Scaler)))
-        if not scalers or not self.warmup_steps:
-            lack = (
-                "observations to measure. Give the agent warm-up steps" if scalers else "one of our networks. Use one"
+        if not scalers:
+            raise UserError("network.normalize_input=true needs one of our networks. Use one, or set it to false.")
+        if not self.warmup_steps:
+            raise UserError(
+                "network.normalize_input=true needs warm-up steps to measure. Give some, or set it to false."
             )
-            raise UserError(f"network.normalize_input=true needs {lack}, or set network.normalize_input=false.")
         return scalers
 
     def _seed(self, purpose: str) -> int:
@@ -339,4 +355,4 @@ class Trainer:
     def _new_graph(self) -> Graphed | None:
         if self.device.type != "cuda" or not self.config.learner.cuda_graph:
             return None
-        return Graphed(self.device, "iteration" if self.env.capturable else "learner")
+        return Graphed(self.device, "iteration" if self._source.capturable else "learner")

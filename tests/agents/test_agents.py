@@ -132,7 +132,7 @@ def test_a2c_returns_bootstrap_from_the_final_observation_and_nothing_leaks_back
     agent.policy.body.forward = lambda x: (torch.zeros(len(x[0]), 2), 4 * x[0][:, 0])
     trainer.collect()
     value = 4 * agent.rollout.obs[:, :, 0]
-    assert (agent._advantages(agent.rollout, None, value) + value).flatten().tolist() == expected
+    assert (agent.advantages(agent.rollout, None, value) + value).flatten().tolist() == expected
 
 
 def test_the_learner_sees_clipped_scaled_rewards_and_lost_lives_while_the_log_sees_one_whole_game():

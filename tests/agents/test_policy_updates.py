@@ -149,8 +149,8 @@ def test_ppos_update(ending, changes):
     behaviour = copy_of(trainer.policy.body)
     trainer.iterate()
     trainer.collect()
-    advantages = trainer.agent._advantages()
-    trainer.agent._advantages = lambda: advantages
+    advantages = trainer.agent.advantages()
+    trainer.agent.advantages = lambda: advantages
     shake(trainer.policy, seed=2)
     weights = copy_of(trainer.policy.body)
     trainer.learn()

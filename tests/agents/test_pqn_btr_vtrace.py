@@ -100,7 +100,7 @@ def test_pqn_targets_mix_the_best_next_value_with_the_next_return(ending, expect
     trainer.collect()
     agent.rollout.reward[2] = 100
     # Observations 0, 1, (2), 0, 1 are worth 0, 4, (8), 0, 4. The first target is 1 + 0.5 * (4 + the second) / 2.
-    assert agent._targets().flatten().tolist() == expected
+    assert agent.targets().flatten().tolist() == expected
 
 
 @pytest.mark.parametrize("network", [[], ["network=nature"]])

@@ -13,6 +13,7 @@ from rl.networks.initializers import reset_weights
 from rl.runs.wiring import make_env, set_up_device
 from rl.storage.replay import Batch
 from rl.training.trainer import Trainer
+from tests.agents import researcher
 from tests.agents.own_agents import OwnOptimizer
 from tests.helpers import same_weights, small, warmed_up
 
@@ -31,6 +32,26 @@ def check_own_optimizer(ranks, device):
     for tensor in shared_tensors(warmed_up(trainer, 5).agent):
         assert torch.equal(*ranks.concatenate(tensor[None]))
     assert not same_weights(before, trainer.weights())
+
+
+def check_researchers(ranks, device):
+    """A late head, a helper's own optimizer, and host work that draws from each rank's own stream."""
+
+    class Shaking(researcher.Resetting):
+        def run_on_host(self, step):
+            super().run_on_host(step)
+            self.model.weight.detach().add_(torch.rand_like(self.model.weight))
+
+    short = {Shaking: {"replay.min_size": 32, "agent.batch_size": 8}, researcher.Curious: {"agent.warmup_steps": 16}}
+    for kind, settings in short.items():
+        config = build_config({"agent": kind, "env": "cartpole", "learner.cuda_graph": False} | settings)
+        trainer = warmed_up(Trainer(config, make_env(config, device, num_envs=2), ranks), 2)
+        agent = trainer.agent
+        assert kind is not Shaking or agent.last_reset == 40
+        modules = [agent.model] if kind is Shaking else [agent.bonus_head, agent.novelty.predictor]
+        for module in (agent.policy, *modules):
+            for parameter in module.parameters():
+                assert torch.equal(*ranks.concatenate(parameter.detach()[None])) and parameter.grad is not None
 
 
 def check_images(ranks, device):
@@ -92,4 +113,5 @@ if __name__ == "__main__":
             check(ranks, device, small(agent, "agent.batches=1", "agent.epochs=1", env="masked"))
         check_images(ranks, device)
         check_own_optimizer(ranks, device)
+        check_researchers(ranks, device)
     print("checked", flush=True)

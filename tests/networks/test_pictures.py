@@ -90,7 +90,7 @@ def test_drqs_update_through_the_hadamax_encoder():
     shake(agent.policy, seed=1)
     shake(agent.target, seed=2)
     online, target = copy_of(agent.policy.body), copy_of(agent.target)
-    agent.replay.sample, agent._augment = recording(agent.replay.sample, sampled), recording(agent._augment, changed)
+    agent.replay.sample, agent.augment = recording(agent.replay.sample, sampled), recording(agent.augment, changed)
     trainer.learn()
 
     def q(weights, picture):

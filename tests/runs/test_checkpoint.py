@@ -77,9 +77,9 @@ def test_a_stored_run_of_format_1_resumes(tmp_path):
 
 def test_a_later_format_is_refused_and_left_alone(tmp_path, monkeypatch):
     with monkeypatch.context() as patch:
-        patch.setattr(checkpoint, "FORMAT", 4)
+        patch.setattr(checkpoint, "FORMAT", 99)
         paths, _ = two_checkpoints(tmp_path)
-    with pytest.raises(UserError, match=r"has format 4.*Upgrade"):
+    with pytest.raises(UserError, match=r"has format 99.*Upgrade"):
         restored(tmp_path, small("dqn"))
     assert list_checkpoints(tmp_path) == paths
 

@@ -1,12 +1,19 @@
 """Starting from another run's weights."""
 
+import copy
 import shutil
 
 import pytest
 import torch
+from torch import nn
 
+import rl
+from envs.cartpole import CartPoleEnv
+from examples.own_agent import MellowAgent
 from rl.errors import UserError
 from rl.runs.checkpoint import list_checkpoints
+from rl.runs.initial_weights import start_from
+from rl.runs.run_dir import RunDir
 from tests.helpers import run_here, same_weights, saved_weights, small
 
 STILL = ["optimizer.learning_rate=0", "total_steps=64", "seed=1"]
@@ -56,3 +63,35 @@ def test_across_agents_the_encoder_is_taken_and_with_no_layer_in_common_it_is_re
     with pytest.raises(UserError, match="none of its layers fits"):
         run_here(*small("a2c", "network.vector_units=[3]"), source, f"run_dir={tmp_path / 'other'}")
     assert not (tmp_path / "other").exists()
+
+
+def started_from(folder, agent):
+    settings = {"network.layer_norm": True, "network.hidden_units": 8, "network.vector_units": [8]}
+    trainer = rl.make_trainer(CartPoleEnv(2), agent, settings)
+    start_from(RunDir(folder), trainer)
+    return trainer.agent
+
+
+def test_an_unrelated_layer_norm_is_untouched_and_a_forgotten_target_is_refused(tmp_path):
+    class Normed(rl.QAgent):
+        def build_networks(self):
+            super().build_networks()
+            self.norm = nn.LayerNorm(8)
+
+    class SecondTarget(Normed):
+        def __init__(self, context, **settings):
+            super().__init__(context, **settings)
+            self.slow = copy.deepcopy(self.policy.body.encoder).requires_grad_(False)
+
+    class Released(MellowAgent):
+        sync_targets = rl.Agent.sync_targets
+
+    for agent in ("rainbow", "mellow"):
+        run_here(*small(agent, "total_steps=64", "network.layer_norm=true"), f"run_dir={tmp_path / agent}")
+    agent = started_from(tmp_path / "rainbow", Normed)
+    assert agent.policy.body.encoder.trunk.vectors[1].bias.any()
+    assert same_weights(agent.norm.state_dict(), nn.LayerNorm(8).state_dict())
+    with pytest.raises(UserError, match=r"leave slow\..*sync_targets"):
+        started_from(tmp_path / "rainbow", SecondTarget)
+    with pytest.raises(UserError, match=r"leave target\..*Give .*Released a method sync_targets"):
+        started_from(tmp_path / "mellow", Released)
