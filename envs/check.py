@@ -10,7 +10,6 @@ import torch
 from gymnasium.spaces import Discrete
 from torch import Tensor
 
-from envs.bridge.worker.masks import FINAL_KEY, KEY
 from envs.device.trace import Trace
 from envs.observations import leaves, map_obs, require_supported, zeros
 from envs.protocol import DeviceEnv
@@ -73,15 +72,15 @@ class _Check:
                 yield "step must return (obs, reward, terminated, truncated, info), with a dict as info."
                 return
             found = dict(zip(("obs", "reward", "terminated", "truncated"), step, strict=False)) | step[4]
-            expected = {"obs": obs, "final_obs": obs, "reward": number, KEY: mask, FINAL_KEY: mask}
+            expected = {"obs": obs, "final_obs": obs, "reward": number, "action_mask": mask, "final_action_mask": mask}
             expected |= dict.fromkeys(("terminated", "truncated", "valid", "life_lost"), number.bool())
             for name in found.keys() & expected.keys():
                 yield from _unlike(name, found[name], expected[name])
             for name, value in leaves(step[4], "info").items():
                 if not isinstance(value, Tensor):
                     yield f"{name} is a {type(value).__name__}. All of info must be tensors."
-            if (KEY in step[4]) != (KEY in result[1]):
-                yield f"{KEY} must be in the info of both reset and step."
+            if ("action_mask" in step[4]) != ("action_mask" in result[1]):
+                yield "action_mask must be in the info of both reset and step."
             keys.add(frozenset(step[4]))
         if len(keys) > 1 and env.capturable:
             yield "info must have the same keys on every step."
@@ -139,7 +138,7 @@ class _Check:
             yield "Play differs after load_state_dict. state_dict must hold all that decides the future."
 
     def _capture(self) -> Iterator[str]:
-        remedy = "Mend that, or set capturable = False."
+        remedy = "Fix that, or set capturable = False."
         traces: list[Trace] = []
         held = self._actions()[0]
         for actions in self._actions():

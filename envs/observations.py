@@ -47,12 +47,10 @@ def as_space(tree: Obs) -> spaces.Space[Any]:
 def require_supported(space: spaces.Space[Any]) -> None:
     found = leaves(space)
     for name, leaf in found.items() or {"obs": space}.items():
-        if type(leaf).__module__.startswith("gym."):
-            raise ValueError(f"{name} has a space of old gym. Use the same class of gymnasium.spaces.")
         if not isinstance(leaf, _LEAF_SPACES):
             raise ValueError(
-                f"{name} has the space {type(leaf).__name__}, which is not supported. Use Box, Discrete, MultiDiscrete "
-                "and MultiBinary, alone or in Dict and Tuple. A wrapper such as FilterObservation can drop a key."
+                f"{name} has the space {type(leaf).__name__}, which is not supported. Use Gymnasium's Box, Discrete, "
+                "MultiDiscrete and MultiBinary, alone or in Dict and Tuple. FilterObservation can drop a key."
             )
 
 

@@ -243,7 +243,7 @@ class Transform(Wrapper):
             x = x.permute(0, *(axis + (axis >= 0) for axis in self._permute))
         if self._resize is not None:
             if (axes := image_axes(x.shape[1:], stacked=False)) is None:
-                raise IndexError("only a picture can be resized")
+                raise IndexError("only an image can be resized")
             places = tuple(axis + 1 for axis in axes)
             planes = x.movedim(places, (-2, -1))
             small = torch.nn.functional.adaptive_avg_pool2d(planes.flatten(0, -3).float(), list(self._resize))  # type: ignore[arg-type]

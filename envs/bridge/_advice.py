@@ -1,4 +1,4 @@
-"""Warn of whatever makes a bridged env other than its user would expect."""
+"""Warnings about arguments of `from_gymnasium` that have no effect, and wrappers that change scores or speed."""
 
 import warnings
 from collections.abc import Iterator
@@ -16,14 +16,14 @@ from envs.protocol import DeviceEnv
 _CHANGE_REWARDS = (gymnasium.RewardWrapper, VectorRewardWrapper, NormalizeReward, vector.NormalizeReward)
 
 
-def advise(env: Any, maker: EnvFactory, *, num_envs: int, vectorization: str) -> None:
-    for advice in (*_on_arguments(env, maker, num_envs, vectorization), *_on_wrappers(env, maker)):
+def advise(env: Any, factory: EnvFactory, *, num_envs: int, vectorization: str) -> None:
+    for advice in (*_on_arguments(env, factory, num_envs, vectorization), *_on_wrappers(env, factory)):
         warnings.warn(advice, stacklevel=3)
 
 
-def _on_arguments(env: Any, maker: EnvFactory, num_envs: int, vectorization: str) -> Iterator[str]:
-    if maker.kwargs and not isinstance(maker.source, str) and not callable(maker.source):
-        yield f"The kwargs {list(maker.kwargs)} have no effect on an env that is already made."
+def _on_arguments(env: Any, factory: EnvFactory, num_envs: int, vectorization: str) -> Iterator[str]:
+    if factory.kwargs and not isinstance(factory.source, str) and not callable(factory.source):
+        yield f"The kwargs {list(factory.kwargs)} have no effect on an env that is already made."
     if isinstance(env, VectorEnv) and num_envs not in (1, env.num_envs):
         yield (
             f"num_envs={num_envs} has no effect: this is a vector env of {env.num_envs}. "
@@ -33,7 +33,7 @@ def _on_arguments(env: Any, maker: EnvFactory, num_envs: int, vectorization: str
         yield "vectorization=async has no effect on a vector env."
 
 
-def _on_wrappers(env: Any, maker: EnvFactory) -> Iterator[str]:
+def _on_wrappers(env: Any, factory: EnvFactory) -> Iterator[str]:
     *wrappers, inner = layers(env)
     if isinstance(inner, DeviceEnv) and not isinstance(env, DeviceEnv):
         foreign = next(type(layer).__name__ for layer in wrappers if not isinstance(layer, DeviceEnv))
@@ -43,10 +43,10 @@ def _on_wrappers(env: Any, maker: EnvFactory) -> Iterator[str]:
         )
     if type(inner).__module__.startswith("envs.atari") and isinstance(inner, gymnasium.Env):
         yield "Single Atari envs go through NumPy one by one. env=atari, or AtariEnv, is many times faster."
-    if type(inner).__name__ == "AtariVectorEnv" and isinstance(maker.source, str):
-        if maker.kwargs.get("reward_clipping", True):
+    if type(inner).__name__ == "AtariVectorEnv" and isinstance(factory.source, str):
+        if factory.kwargs.get("reward_clipping", True):
             yield "ALE's vector env clips its rewards, and so the scores. Give it reward_clipping=false."
-        if maker.kwargs.get("episodic_life"):
+        if factory.kwargs.get("episodic_life"):
             yield "With episodic_life, scores are of single lives."
     for layer in reversed(all_layers(env)):
         if is_recorder(layer):

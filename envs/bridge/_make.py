@@ -9,6 +9,7 @@ import torch
 
 from envs.bridge._advice import advise
 from envs.bridge._base import Bridge
+from envs.bridge._carrying import read_wrappers
 from envs.bridge._single import SingleEnvs
 from envs.bridge._vector import VectorBridge
 from envs.bridge._workers import Workers
@@ -49,12 +50,12 @@ def from_gymnasium(
     if isinstance(source, gymnasium.Env) and not is_made_batch and (num_envs, vectorization) != (1, "sync"):
         raise ValueError("An env that is already made can only run alone. Pass its id, or a function that makes one.")
     device = torch.empty(0, device=device).device
-    maker = EnvFactory(source, kwargs or {}, wrappers, max_episode_steps, action_masks)
+    factory = EnvFactory(source, kwargs or {}, wrappers, max_episode_steps, action_masks)
     is_batch = vectorization == "vector" or is_made_batch
     with ExitStack() as on_failure:
-        first = maker.vector(num_envs, device) if is_batch else maker.single()
+        first = factory.vector(num_envs, device) if is_batch else factory.single()
         on_failure.callback(first.close)
-        advise(first, maker, num_envs=num_envs, vectorization=vectorization)
+        advise(first, factory, num_envs=num_envs, vectorization=vectorization)
         if is_batch or isinstance(first, gymnasium.vector.VectorEnv):
             if max_episode_steps is not None:
                 raise ValueError("max_episode_steps cannot apply to a vector env. Give it a limit through its kwargs.")
@@ -64,14 +65,16 @@ def from_gymnasium(
                 raise ValueError(f"The env is on {env.device}, not {device}. Pass it the device through its kwargs.")
         elif vectorization == "async":
             on_failure.close()
-            env = Workers(maker, num_envs, device)
+            env = Workers(factory, num_envs, device)
             vars(env)["_title"] = title_of(first)
         else:
             others = []
             for _ in range(num_envs - 1):
-                others.append(maker.single())
+                others.append(factory.single())
                 on_failure.callback(others[-1].close)
             env = SingleEnvs([first, *others], device, reads_masks=action_masks)
+        on_failure.callback(env.close)
+        read_wrappers(env)  # Refuses now a state that a checkpoint could not hold.
         on_failure.pop_all()
     if isinstance(env, Bridge):
         env.reads_masks = action_masks

@@ -10,7 +10,7 @@ from torch import Tensor
 from envs.bridge._arrays import HOST_VALUES, Column, as_tensor
 from envs.bridge.worker.masks import as_rows
 
-_REMEDY = "Mend it, or set agent.action_masks=false."
+_REMEDY = "Fix it, or set agent.action_masks=false."
 
 
 class MaskColumn:

@@ -1,4 +1,4 @@
-"""Vector envs of either autoreset mode."""
+"""Bridge an env that is already a batch."""
 
 from collections.abc import Callable, Mapping
 from typing import Any
@@ -12,16 +12,17 @@ from torch import Tensor
 from envs.bridge._arrays import as_numpy
 from envs.bridge._base import ALL, Bridge
 from envs.bridge.worker.episode_info import is_recorder
-from envs.bridge.worker.hints import explaining_old_api, require_reset_result
 from envs.bridge.worker.layers import all_layers, layers, switch_off_checks, title_of
 from envs.bridge.worker.masks import FINAL_KEY, KEY, mask_among, mask_method
-from envs.bridge.worker.seeding import is_envpool, pool_maker, repeatable_entropy, seed_extras
+from envs.bridge.worker.seeding import seed_spaces
 from envs.bridge.worker.wrapper_state import State, WrapperState
 from envs.observations import Obs
 from envs.protocol import FIRST_RESET, RESET_MASK, DeviceEnv, Step, envs_to_reset
 
 
 class VectorBridge(Bridge):
+    """The bridge for a Gymnasium vector env or an EnvPool, with next-step or same-step autoreset."""
+
     def __init__(self, env: Any, device: torch.device) -> None:
         if not hasattr(env, "single_observation_space"):
             raise ValueError(f"{type(env).__name__} is not a vector env. Use vectorization=sync or async.")
@@ -37,9 +38,10 @@ class VectorBridge(Bridge):
         self._env, self._next_step = env, AutoresetMode(mode) is AutoresetMode.NEXT_STEP
         self._ended = torch.zeros(self.num_envs, dtype=torch.bool, device=device)
         self.render_mode, self._title = getattr(env, "render_mode", None), title_of(env)
-        self._wrappers = WrapperState(env)
+        self._wrappers = WrapperState([layer for layer in all_layers(env) if not isinstance(layer, DeviceEnv)])
         self._reports_scores = any(map(is_recorder, all_layers(env)))
-        self._make_pool = pool_maker(inner) if is_envpool(inner) else None
+        is_envpool = any(kind.__module__.startswith("envpool.") for kind in type(inner).__mro__)
+        self._pool_spec = inner.spec if is_envpool else None
         self._mask_method = self._find_mask_method()
         self._latest_mask: Tensor | None = None
 
@@ -47,32 +49,29 @@ class VectorBridge(Bridge):
         chosen = envs_to_reset(options, self.num_envs, self.device)
         if options and RESET_MASK in options:
             options = self._partial_reset_options(options, chosen)
-        if seed is not None and self._make_pool:
-            self._replace_pool(self._make_pool(seed))
+        if seed is not None and self._pool_spec:
+            self._reseed_pool(self._pool_spec, seed)
             seed = None
         elif seed is not None:
-            seed_extras(self._env, seed)
-        with repeatable_entropy(), explaining_old_api():
-            obs, info = require_reset_result(self._env.reset(seed=seed, options=options))
+            seed_spaces(self._env, seed)
+        obs, info = self._env.reset(seed=seed, options=options)
         self._obs.put(ALL, obs)
         self._put_mask(ALL, self._mask_of(obs, info))
         self._ended &= ~chosen
         masks = self._masks_info()
         if masks and self._latest_mask is not None:  # `info` has none for the envs that were left alone.
             masks[KEY] = masks[KEY].where(chosen.unsqueeze(1), self._latest_mask)
-        self._remember(masks)
+        self._latest_mask = masks[KEY].clone() if masks else None
         return self._obs.take(), masks
 
     def step(self, actions: Tensor) -> Step:
-        with repeatable_entropy(), explaining_old_api():
-            obs, rewards, terminations, truncations, info = self._env.step(self._translate(actions))
+        obs, rewards, terminations, truncations, info = self._env.step(self._translate(actions))
         self._obs.put(ALL, obs)
         self._put_mask(ALL, self._mask_of(obs, info))
         for column, value in zip(self._outcome, (rewards, terminations, truncations), strict=True):
             column.put(ALL, value)
         obs, (reward, terminated, truncated) = self._obs.take(), (column.take() for column in self._outcome)
         ours = {"final_obs": obs} | self._masks_info()
-        self._remember(ours)
         if self._next_step:
             ours["valid"], self._ended = ~self._ended, terminated | truncated
         elif "final_obs" not in info:
@@ -82,6 +81,7 @@ class VectorBridge(Bridge):
             ours["final_obs"] = self._final(info["final_obs"])
             self._put_final_masks(info)
         if self._has_masks:
+            self._latest_mask = ours[KEY].clone()
             ours[FINAL_KEY] = ours[KEY] if self._next_step else self._final_masks.take()
         return Step(obs, reward, terminated, truncated, ours | self._scoring_info(info, terminated))
 
@@ -102,12 +102,9 @@ class VectorBridge(Bridge):
         if not chosen.all():
             if self._has_masks is None:
                 raise ResetNeeded(FIRST_RESET)
-            if self._make_pool:
+            if self._pool_spec:
                 raise ValueError(f"EnvPool returns only the envs that it resets. Leave {RESET_MASK} out, to reset all.")
         return options | {RESET_MASK: as_numpy(chosen)}
-
-    def _remember(self, info: dict[str, Any]) -> None:
-        self._latest_mask = info[KEY].clone() if KEY in info else None
 
     def _final(self, final: Any) -> Obs:
         if isinstance(final, np.ndarray) and final.dtype == object:
@@ -134,10 +131,11 @@ class VectorBridge(Bridge):
             self._put_mask(ALL, mask, final=True)
 
     def _scoring_info(self, info: Any, terminated: Tensor) -> dict[str, Tensor]:
+        """Return those keys of our `info` that bear on scores."""
         if not isinstance(info, Mapping):
             return {}
         # Those of our own keys that a wrapped device env gives, and EnvPool's words for two of them.
-        names = {"reward": "raw_reward", "terminated": "game_over"} if self._make_pool else {}
+        names = {"reward": "raw_reward", "terminated": "game_over"} if self._pool_spec else {}
         if isinstance(layers(self._env)[-1], DeviceEnv):
             names = {name: name for name in ("life_lost", "raw_reward", "game_over")}
         kept = {
@@ -167,8 +165,12 @@ class VectorBridge(Bridge):
             game_over[:] = ~np.isnan(score)
         return endings
 
-    def _replace_pool(self, pool: Any) -> None:
+    def _reseed_pool(self, spec: Any, seed: int) -> None:
+        """Make the EnvPool anew, since it takes no seed later. `seed` is added to those of its first `spec`."""
         *wrappers, old = layers(self._env)
+        first, *each = ((own + seed) % 2**30 for own in (spec.config.seed, *spec.config.env_seed))
+        pool = type(old)(type(spec)(spec.config._replace(seed=first, env_seed=each)))
+        vars(pool).update({name: value for name, value in vars(old).items() if name.startswith("_render")})
         old.close()
         if wrappers:
             wrappers[-1].env = pool

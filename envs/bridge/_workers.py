@@ -24,10 +24,12 @@ _SECONDS_TO_CLOSE = 5
 
 
 class Workers(VectorBridge):
-    def __init__(self, maker: EnvFactory, num_envs: int, device: torch.device) -> None:
-        makers = [partial(maker.in_worker, number, random.getrandbits(31), os.getpid()) for number in range(num_envs)]
+    """The bridge for `vectorization="async"`."""
+
+    def __init__(self, factory: EnvFactory, num_envs: int, device: torch.device) -> None:
+        makers = [partial(factory.in_worker, number, random.getrandbits(31), os.getpid()) for number in range(num_envs)]
         # A forked child would inherit CUDA's and OpenMP's state, and could use neither.
-        with _a_start_method_that_children_know():
+        with _spawn_by_default():
             self._env = AsyncVectorEnv(makers, copy=False, context="spawn", autoreset_mode=AutoresetMode.SAME_STEP)
         self._broken = False
         try:
@@ -39,19 +41,19 @@ class Workers(VectorBridge):
             raise
 
     def reset(self, *, seed: int | None = None, options: dict[str, Any] | None = None) -> tuple[Obs, dict[str, Any]]:
-        with self._noticing_deaths():
+        with self._reporting_deaths():
             return super().reset(seed=seed, options=options)
 
     def step(self, actions: Tensor) -> Step:
-        with self._noticing_deaths():
+        with self._reporting_deaths():
             return super().step(actions)
 
     def read_wrappers(self) -> list[State]:
-        with self._noticing_deaths():
+        with self._reporting_deaths():
             return list(self._env.call("read_wrappers"))
 
     def write_wrappers(self, states: list[State], *, frozen: bool) -> None:
-        with self._noticing_deaths():
+        with self._reporting_deaths():
             self._env.call("write_wrappers", states, frozen)
 
     def _find_mask_method(self) -> None:
@@ -75,7 +77,8 @@ class Workers(VectorBridge):
         self._env.closed = True
 
     @contextlib.contextmanager
-    def _noticing_deaths(self) -> Iterator[None]:
+    def _reporting_deaths(self) -> Iterator[None]:
+        """Turn a broken pipe into an error that names the worker that died."""
         self._broken = True
         try:
             with warnings.catch_warnings():
@@ -91,8 +94,8 @@ class Workers(VectorBridge):
 
 
 @contextlib.contextmanager
-def _a_start_method_that_children_know() -> Iterator[None]:
-    """A new process is told its parent's default, which in a worker of joblib is one that Python lacks."""
+def _spawn_by_default() -> Iterator[None]:
+    """Make spawn the default start method. A child is told its parent's, and fails on that of a joblib worker."""
     default = multiprocessing.get_start_method(allow_none=True)
     multiprocessing.set_start_method("spawn", force=True)
     try:

@@ -1,6 +1,5 @@
 """Collect experience from live envs."""
 
-from contextlib import suppress
 from typing import Any
 
 import torch
@@ -110,9 +109,14 @@ class Collector(Source):
             self._finite.raise_if_noted()
 
     def learned_by_wrappers(self) -> Learned:
-        """Return the statistics of the env's normalising wrappers, or the last known ones if the env has failed."""
-        with suppress(EnvError), wrapping_env_errors(self._title):
-            self._learned = read_wrappers(self.env)
+        """Return the state of a bridged env's wrappers. For an env that has failed, the last one read stands."""
+        try:
+            with wrapping_env_errors(self._title):
+                self._learned = read_wrappers(self.env)
+        except EnvError:
+            if not self._env_failed:
+                self._env_failed = True
+                raise
         return self._learned
 
     def env_record(self) -> dict[str, Any] | None:

@@ -1,4 +1,4 @@
-"""The wrapper that goes around each of a user's single envs, in this process or in a worker."""
+"""The outermost wrapper of each single env, in this process or in a worker."""
 
 import copy
 import math
@@ -9,17 +9,16 @@ from typing import Any, NamedTuple
 import gymnasium
 import numpy as np
 
-from envs.bridge.worker.hints import explaining_old_api, require_reset_result
 from envs.bridge.worker.layers import layers
 from envs.bridge.worker.masks import KEY, mask_among, mask_method
-from envs.bridge.worker.seeding import repeatable_entropy, seed_extras, seed_process
+from envs.bridge.worker.seeding import seed_process, seed_spaces
 from envs.bridge.worker.wrapper_state import State, WrapperState
 
 _DLPACK_CPU = 1
 
 
 class Ending(NamedTuple):
-    """What is known of an episode that has ended. NaN is unknown."""
+    """How an episode ended. NaN means that the env did not say."""
 
     game_over: float = 1.0  # 0 if only a life was lost.
     score: float = math.nan
@@ -27,52 +26,51 @@ class Ending(NamedTuple):
 
 
 class EpisodeInfoWrapper(gymnasium.Wrapper):
-    """The `info` of the reset that follows an episode has its `Ending`: only then is it known if the game goes on.
+    """Replaces an env's `info` with its action mask, wherever the env keeps that, and each episode's `Ending`.
 
-    Its `info` has the action mask too, wherever the env keeps that.
+    The `Ending` comes with the next reset, since only then is it known whether the whole game is over.
+    number: the env's place in its batch.
     """
 
-    def __init__(self, env: gymnasium.Env[Any, Any], *, reads_masks: bool = True) -> None:
+    def __init__(self, env: gymnasium.Env[Any, Any], number: int = 0, *, reads_masks: bool = True) -> None:
         super().__init__(env)
-        self._reads_masks, self._mask_method = reads_masks, mask_method(env)
-        self._state = WrapperState(env)
+        self._number, self._reads_masks, self._mask_method = number, reads_masks, mask_method(env)
+        self._state = WrapperState(layers(env))
         self._recorder = next((_Recorder(layer) for layer in reversed(layers(env)) if is_recorder(layer)), None)
         # The `EpisodicLifeEnv` of OpenAI Baselines, which Stable-Baselines3 and CleanRL have too.
         self._lives: Any = next((layer for layer in layers(env) if hasattr(layer, "was_real_done")), None)
-        self._last: tuple[bool, Mapping[str, Any]] | None = None
+        self._last: tuple[bool, Mapping[str, Any]] | None = None  # `truncated` and `info` of an episode's last step.
 
     def reset(self, *, seed: int | None = None, options: dict[str, Any] | None = None) -> tuple[Any, dict[str, Any]]:
         last, self._last = self._last, None
         if seed is not None:
-            seed_extras(self.env, seed)
+            seed_spaces(self.env, seed)
         if self._lives and (seed is not None or (last and last[0])):
             self._lives.was_real_done = True  # Or it would play on with the old game.
         game_over = self._lives is None or self._lives.was_real_done
         recorded, mark = self._recorder.progress() if self._recorder else (math.nan, None)
-        with explaining_old_api():
-            obs, first_info = require_reset_result(self.env.reset(seed=seed, options=options))
+        obs, first_info = self.env.reset(seed=seed, options=options)
         mask = self._mask_info(obs, first_info)
         if last is None:
             return obs, mask
         truncated, info = last
         if self._recorder:
             game_over = truncated or self._recorder.progress()[1] is not mark
-        if not math.isnan(reported := reported_score(info)):
+        if not math.isnan(reported := _reported_score(info)):
             game_over, recorded = True, reported
         success = float(np.asarray(info.get("is_success", math.nan), float).item())
         return obs, {"ending": np.array(Ending(1.0, recorded, success) if game_over else Ending(0.0)), **mask}
 
     def step(self, action: Any) -> tuple[Any, Any, bool, bool, dict[str, Any]]:
-        with explaining_old_api():
-            obs, reward, terminated, truncated, info = self.env.step(action)
+        obs, reward, terminated, truncated, info = self.env.step(action)
         self._last = (truncated, info) if terminated or truncated else None
         return obs, reward, terminated, truncated, {} if terminated else self._mask_info(obs, info)
 
     def read_wrappers(self) -> State:
         return self._state.read()
 
-    def write_wrappers(self, states: list[State], frozen: bool, number: int) -> None:
-        self._state.write(states[number % len(states)], frozen=frozen)
+    def write_wrappers(self, states: list[State], frozen: bool) -> None:
+        self._state.write(states[self._number % len(states)], frozen=frozen)
 
     def _mask_info(self, obs: Any, info: Any) -> dict[str, Any]:
         if not self._reads_masks:
@@ -84,9 +82,7 @@ class EpisodeInfoWrapper(gymnasium.Wrapper):
 
 
 class InWorker(EpisodeInfoWrapper):
-    def __init__(self, env: gymnasium.Env[Any, Any], number: int = 0, *, reads_masks: bool = True) -> None:
-        super().__init__(env, reads_masks=reads_masks)
-        self._number = number
+    """Also seeds the worker's process, and makes each result safe to send to the parent."""
 
     def reset(self, *, seed: int | None = None, options: dict[str, Any] | None = None) -> tuple[Any, dict[str, Any]]:
         if seed is not None:
@@ -94,18 +90,12 @@ class InWorker(EpisodeInfoWrapper):
             for number in (signal.SIGINT, signal.SIGHUP, signal.SIGQUIT):
                 signal.signal(number, signal.SIG_IGN)
             seed_process(seed)
-        with repeatable_entropy():
-            obs, info = super().reset(seed=seed, options=options)
+        obs, info = super().reset(seed=seed, options=options)
         return self.sendable(obs), self.sendable(info)
 
     def step(self, action: Any) -> tuple[Any, Any, bool, bool, dict[str, Any]]:
-        with repeatable_entropy():
-            obs, reward, terminated, truncated, info = super().step(action)
+        obs, reward, terminated, truncated, info = super().step(action)
         return self.sendable(obs), reward, terminated, truncated, self.sendable(info)
-
-    def write_wrappers(self, states: list[State], frozen: bool, number: int = 0) -> None:
-        """All workers get the same call."""
-        super().write_wrappers(states, frozen, self._number)
 
     def sendable(self, obs: Any) -> Any:
         _require_host(obs)
@@ -118,12 +108,14 @@ def is_recorder(layer: Any) -> bool:
     return "episode_returns" in vars(layer) and bool({"episode_count", "rewards"} & vars(layer).keys())
 
 
-def reported_score(info: Mapping[str, Any]) -> float:
+def _reported_score(info: Mapping[str, Any]) -> float:
     episode = info.get("episode")
     return float(np.asarray(episode["r"]).item()) if isinstance(episode, Mapping) and "r" in episode else math.nan
 
 
 class _Recorder(NamedTuple):
+    """The innermost wrapper that records episode statistics."""
+
     layer: Any
 
     def progress(self) -> tuple[float, object]:

@@ -1,9 +1,12 @@
-"""Make one Gymnasium env from a description. Workers import this file, so it does without torch."""
+"""Make a Gymnasium env, with its wrappers, from what a user names."""
 
+import difflib
+import importlib.util
+import inspect
 import os
+import re
 import warnings
-from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -12,11 +15,19 @@ from gymnasium.vector import VectorEnv
 from gymnasium.wrappers import TimeLimit
 
 from envs._names import accepts, resolve, split_file_name, target_and_options
-from envs.bridge.worker import hints
 from envs.bridge.worker.episode_info import InWorker
 from envs.bridge.worker.layers import layers, switch_off_checks
-from envs.bridge.worker.seeding import repeatable_entropy, seed_process
+from envs.bridge.worker.seeding import seed_process
 
+# Packages that register their ids when imported.
+_PACKAGES = {
+    r"ALE/|\w+(NoFrameskip)?-v[04]$": "ale_py",
+    r"MiniGrid-|BabyAI-": "minigrid",
+    r"MiniWorld-": "miniworld",
+    r"(highway|merge|roundabout|intersection|two-way|u-turn)\b": "highway_env",
+    r"FlappyBird-": "flappy_bird_gymnasium",
+    r"popgym-": "popgym",
+}
 # Without any limit, a policy that stands still would make an evaluation hang.
 DEFAULT_STEP_LIMIT = 27_000
 
@@ -25,6 +36,8 @@ Wrapper = str | Mapping[str, Any] | Callable[[Any], Any]
 
 @dataclass(frozen=True)
 class EnvFactory:
+    """Makes the envs of one `from_gymnasium` call. It is pickled to each worker."""
+
     given: Any  # An id, a factory, a factory's file and name, or an env.
     kwargs: Mapping[str, Any]
     wrappers: Sequence[Wrapper]
@@ -33,38 +46,35 @@ class EnvFactory:
 
     @property
     def source(self) -> Any:
-        """Each worker imports a factory's file itself: what is in it has no name that pickle could send."""
+        """`given`, with a factory's file imported. Each worker does that itself: pickle cannot name what is in it."""
         return resolve(self.given) if isinstance(self.given, str) and split_file_name(self.given) else self.given
 
     def single(self) -> Any:
-        """Return one env. A factory may turn out to give a vector env."""
-        with repeatable_entropy():
-            if isinstance(self.source, str):
-                own = {"disable_env_checker": True} | ({"max_episode_steps": -1} if self.max_episode_steps else {})
-                with self._explaining_id():
-                    env = gymnasium.make(self.source, **{**own, **self.kwargs})
-            else:
-                env = self.source(**self.kwargs) if callable(self.source) else self.source
-            env = wrapped(env, self.wrappers)
+        """Return one env with a time limit, or a vector env if the user's factory gives one."""
+        env = self.source
+        if isinstance(env, str):
+            own = {"disable_env_checker": True} | ({"max_episode_steps": -1} if self.max_episode_steps else {})
+            env = _make_by_id(gymnasium.make, env, {**own, **self.kwargs})
+        elif callable(env):
+            env = env(**self.kwargs)
+        env = wrapped(env, self.wrappers)
         if isinstance(env, VectorEnv):
             return env
         switch_off_checks(env)
         return self._limited(env)
 
     def vector(self, num_envs: int, device: object) -> Any:
-        with repeatable_entropy():
-            if isinstance(self.source, str):
-                with self._explaining_id():
-                    env = gymnasium.make_vec(self.source, num_envs, **self.kwargs)
-            elif callable(self.source):
-                place = {"device": device} if accepts(self.source, "device") else {}
-                env = self.source(num_envs=num_envs, **{**place, **self.kwargs})
-            else:
-                env = self.source
-            return wrapped(env, self.wrappers)
+        """Return the id's own vector env, or the one that the user's factory makes."""
+        env = self.source
+        if isinstance(env, str):
+            env = _make_by_id(gymnasium.make_vec, env, {"num_envs": num_envs, **self.kwargs})
+        elif callable(env):
+            place = {"device": device} if accepts(env, "device") else {}
+            env = env(num_envs=num_envs, **{**place, **self.kwargs})
+        return wrapped(env, self.wrappers)
 
     def in_worker(self, number: int, seed: int, parent: int) -> gymnasium.Env[Any, Any]:
-        """Gymnasium also calls this once in the process `parent`, to learn the spaces."""
+        """Return a worker's env. Gymnasium also calls this once in the process `parent`, to learn the spaces."""
         if os.getpid() != parent:
             seed_process(seed)
         return InWorker(self.single(), number, reads_masks=self.reads_masks)
@@ -83,21 +93,13 @@ class EnvFactory:
             )
         return TimeLimit(env, self.max_episode_steps)
 
-    @contextmanager
-    def _explaining_id(self) -> Iterator[None]:
-        hints.require_todays_arguments(self.kwargs)
-        hints.register_package_of(self.source)
-        try:
-            yield
-        except gymnasium.error.UnregisteredEnv as error:
-            raise type(error)(f"{error} {hints.id_advice(self.source)}") from error
-        except TypeError as error:
-            if "must inherit from the gymnasium.Env" in str(error) or "Gym is incompatible" in str(error):
-                raise ValueError(hints.OLD_API) from error
-            raise
+
+class DefaultLimit(TimeLimit):
+    """The time limit that we give an env that has none."""
 
 
 def wrapped(env: Any, wrappers: Sequence[Wrapper]) -> Any:
+    """Return `env` under `wrappers`, of which the first is innermost."""
     _require_env(env)
     for wrapper in wrappers:
         target, options = target_and_options(wrapper, "wrapper")
@@ -107,31 +109,46 @@ def wrapped(env: Any, wrappers: Sequence[Wrapper]) -> Any:
     return env
 
 
-class DefaultLimit(TimeLimit):
-    """The limit of an env that has none."""
+def _make_by_id(make: Callable[..., Any], env_id: str, kwargs: Mapping[str, Any]) -> Any:
+    """Call one of Gymnasium's `make` functions, after importing the package of a well-known id."""
+    package = next((package for pattern, package in _PACKAGES.items() if re.match(pattern, env_id)), None)
+    is_missing = package and not importlib.util.find_spec(package)
+    if package and not is_missing and env_id not in gymnasium.registry:
+        importlib.import_module(package)
+    try:
+        return make(env_id, **kwargs)
+    except gymnasium.error.UnregisteredEnv as error:
+        bare = env_id.rpartition(":")[2]
+        advice = f"If a package registers it, write its module first, as in my_package:{bare}."
+        if is_missing:
+            advice = f"It comes with the package {package}, which is not installed."
+        elif bare.startswith("Resident/"):
+            advice = f"Our own emulator is env=atari env.game={bare}."
+        elif bare.startswith("MinAtar/"):
+            advice = "MinAtar is env.factory=minatar.gym.BaseEnv, with env.kwargs.game=breakout, say."
+        raise type(error)(f"{error} {advice}") from error
 
 
 def _require_env(env: Any) -> None:
     if isinstance(env, gymnasium.Env | VectorEnv) or hasattr(env, "single_observation_space"):
         return
+    kind = type(env).__name__
     if hasattr(env, "num_envs"):
-        raise ValueError(
-            f"{type(env).__name__} is not a Gymnasium vector env. Name what makes one of its envs instead."
-        )
-    advice = hints.OLD_API if hasattr(env, "step") else "A factory or a wrapper must return the env."
-    raise ValueError(f"{type(env).__name__} is not a Gymnasium env. {advice}")
+        raise ValueError(f"{kind} is not a Gymnasium vector env. Name what makes one of its envs instead.")
+    if hasattr(env, "step"):
+        raise ValueError(f"{kind} is not a Gymnasium env. Subclass gymnasium.Env, or convert it with Shimmy.")
+    raise ValueError(f"{kind} is not a Gymnasium env. A factory or a wrapper must return the env.")
 
 
 def _find_wrapper(name: str) -> Any:
     try:
-        found = resolve(name)
+        return resolve(name)
     except ValueError as error:
-        if advice := hints.wrapper_advice(name):
-            raise ValueError(f"There is no wrapper {name}. {advice}") from error
+        module, _, bare = name.replace(":", ".").rpartition(".")
+        nearest = difflib.get_close_matches(bare, gymnasium.wrappers.__all__, n=1)
+        if nearest and module.partition(".")[0] in ("", "gymnasium"):
+            raise ValueError(f"There is no wrapper {name}. Did you mean gymnasium.wrappers.{nearest[0]}?") from error
         raise
-    if getattr(found, "__module__", "").startswith("gym.") and (advice := hints.wrapper_advice(name)):
-        raise ValueError(f"{name} is old gym's. {advice}")
-    return found
 
 
 def _wrap(env: Any, wrapper: Any, options: dict[str, Any]) -> Any:
@@ -141,10 +158,10 @@ def _wrap(env: Any, wrapper: Any, options: dict[str, Any]) -> Any:
         raise ValueError(f"{name} wraps single envs. Use vectorization=sync, or one of gymnasium.wrappers.vector.")
     if is_class and issubclass(wrapper, VectorEnv) and not isinstance(env, VectorEnv):
         raise ValueError(f"{name} wraps vector envs. Use vectorization=vector, or a wrapper of single envs.")
-    if getattr(wrapper, "__module__", "").startswith("gymnasium."):
-        # YAML has no tuples, and Gymnasium insists on them for a shape.
-        options |= {key: tuple(options[key]) for key in options.keys() & {"shape"} if isinstance(options[key], list)}
+    if getattr(wrapper, "__module__", "").startswith("gymnasium.") and isinstance(options.get("shape"), list):
+        options["shape"] = tuple(options["shape"])  # YAML has no tuples, and Gymnasium insists on one.
     try:
         return wrapper(env, **options)
     except (TypeError, AssertionError) as error:
-        raise ValueError(f"The wrapper {name} failed: {error!r}. {hints.argument_advice(wrapper, options)}") from error
+        arguments = ", ".join(list(inspect.signature(wrapper).parameters)[1:]) or "no arguments"
+        raise ValueError(f"The wrapper {name} failed: {error!r}. It takes {arguments}.") from error

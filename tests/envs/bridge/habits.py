@@ -69,32 +69,45 @@ class Spoilt(Pays):
 
 
 class Random(Pays):
-    """Shows draws from one source, among those that Gymnasium's seed does not reach."""
+    """Shows draws from one source of randomness."""
 
     def __init__(self, source):
         super().__init__(level=2)
-        self.source, self.numpy, self.legacy = source, np.random.default_rng(), np.random.RandomState()
-        self.python, self.action_space = random.Random(), Discrete(2)
-        self.made = np.random.rand() + np.random.default_rng().random() + self.np_random.random()
+        self.source, self.action_space = source, Discrete(2)
+        self.made = np.random.rand() + random.random()
 
-    def seed(self, seed):
-        self.old = random.Random(seed)
+    def reset(self, *, seed=None, options=None):
+        gymnasium.Env.reset(self, seed=seed)
+        return super().reset()
 
     def observe(self):
         draws = {
             "random": random.random,
             "np.random": np.random.rand,
             "torch": lambda: float(sys.modules["torch"].rand(())),
-            "default_rng": self.numpy.random,
-            "RandomState": self.legacy.rand,
-            "Random": self.python.random,
-            "a new generator": lambda: np.random.default_rng().random(),
             "its space": lambda: self.observation_space.sample()[0],
             "np_random": self.np_random.random,
-            "seed()": lambda: self.old.random(),
             "the constructor": lambda: self.made,
         }
         return np.array([sum(draws[each]() for each in self.source.split("+")), self.count], np.float32)
+
+
+class FixedLevels(Pays):
+    """Draws what it shows from a generator with a seed of its own."""
+
+    def __init__(self, own_seed):
+        super().__init__()
+        self.levels = np.random.default_rng(own_seed)
+
+    def observe(self):
+        return self.levels.random(1, np.float32)
+
+
+class HasTorch(Pays):
+    """Shows whether its process has imported torch."""
+
+    def observe(self):
+        return np.array(["torch" in sys.modules], np.float32)
 
 
 class Lives(gymnasium.Wrapper):
@@ -112,7 +125,7 @@ class Lives(gymnasium.Wrapper):
 
 
 class Centred(gymnasium.ObservationWrapper):
-    """A user's own running mean."""
+    """A user's own running mean, with no `state_dict`."""
 
     def __init__(self, env):
         super().__init__(env)
@@ -123,30 +136,16 @@ class Centred(gymnasium.ObservationWrapper):
         return obs - self.mean
 
 
-class OldReset(Pays):
-    def reset(self):
-        return super().reset()[0]
+class SavedCentred(Centred):
+    def state_dict(self):
+        return {"mean": self.mean}
+
+    def load_state_dict(self, state):
+        self.mean = state["mean"]
 
 
-class BareReset(Pays):
-    def reset(self, **_):
-        return super().reset()[0]
-
-
-class OldStep(Pays):
-    def step(self, action):
-        obs, reward, done, _, info = super().step(action)
-        return obs, reward, done, info
-
-
-class OldClass:
+class NotGymnasium:
     def step(self, action): ...
-
-
-class OwnBug(Pays):
-    def step(self, action):
-        first, second = 1, 2, 3
-        return first, second
 
 
 def endless(num_envs):

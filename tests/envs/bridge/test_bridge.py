@@ -314,7 +314,7 @@ def test_what_cannot_be_bridged_is_refused_by_name(make, message):
     [
         ({"image": np.zeros((3, 2), np.uint8)}, r"obs.image has shape \(3, 2\), but its space needs \(2, 3\)"),
         ({"image": np.zeros((2, 3))}, "obs.image is float64, but its space is torch.uint8"),
-        ({"picture": 0}, "lacks the structure.*KeyError"),
+        ({"other": 0}, "lacks the structure.*KeyError"),
         ({"image": "text"}, "obs.image is a str"),
     ],
 )

@@ -124,7 +124,7 @@ def test_workers_report_scores_and_successes_and_carry_their_wrappers():
         assert env.reset()[0] > 50
 
 
-@pytest.mark.parametrize("wrapper", ["gymnasium.wrappers.NormalizeObservation", f"{HABITS}.Centred"])
+@pytest.mark.parametrize("wrapper", ["gymnasium.wrappers.NormalizeObservation", f"{HABITS}.SavedCentred"])
 def test_evaluation_and_a_resumed_run_get_what_the_wrappers_learned(tmp_path, monkeypatch, wrapper):
     seen, act = [], rl.Policy.act
     monkeypatch.setattr(rl.Policy, "act", lambda self, obs, **rest: seen.append(obs.item()) or act(self, obs, **rest))

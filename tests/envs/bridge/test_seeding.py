@@ -1,4 +1,4 @@
-"""A seed decides the whole run, whatever an env draws from."""
+"""A seed reaches `reset(seed=)`, the spaces and the global generators, and nothing else."""
 
 import random
 from contextlib import closing
@@ -6,14 +6,15 @@ from contextlib import closing
 import numpy as np
 import pytest
 import torch
+from gymnasium.vector import SyncVectorEnv
 
 import rl
 from envs.bridge import from_gymnasium
-from tests.envs.bridge.habits import Random
+from tests.envs.bridge.habits import FixedLevels, Random
 from tests.helpers import make_trainer, run_here, same_weights, saved_weights, small, warmed_up
 
 GLOBAL = ["random", "np.random", "torch"]
-LATER = [*GLOBAL, "default_rng", "RandomState", "a new generator", "its space", "np_random", "seed()"]
+LATER = [*GLOBAL, "its space", "np_random"]
 
 
 def arguments(source, *overrides):
@@ -29,7 +30,7 @@ def seen(trainer):
     return trainer.agent.rollout.obs[..., 0].tolist()
 
 
-@pytest.mark.parametrize("source", [*LATER, "Random", "the constructor"])
+@pytest.mark.parametrize("source", [*LATER, "the constructor"])
 def test_the_command_repeats_with_a_seed_and_differs_with_another(source):
     first, again, other = (seen(make_trainer(arguments(source, f"seed={seed}"))) for seed in (0, 0, 1))
     assert first == again != other
@@ -45,7 +46,20 @@ def test_so_does_a_trainer_of_envs_that_were_made_before_it(source):
     assert first == again != other
 
 
-def test_so_do_workers():
+@pytest.mark.parametrize("vectorization", ["sync", "vector"])
+def test_an_envs_own_128_bit_seed_stands(vectorization):
+    own_seed = 0x9E3779B97F4A7C15F39CC0605CEDC835
+
+    def make(**batch):
+        return SyncVectorEnv([lambda: FixedLevels(own_seed)]) if batch else FixedLevels(own_seed)
+
+    for seed in (0, 1):
+        env = from_gymnasium(make, vectorization=vectorization)
+        shown = [env.reset(seed=seed)[0].item(), env.step(torch.tensor([0])).obs.item()]
+        assert shown == np.random.default_rng(own_seed).random(2, np.float32).tolist()
+
+
+def test_workers_repeat_with_a_seed():
     settings = arguments("np.random+the constructor", "env.vectorization=async", "env.num_envs=1")
     assert seen(make_trainer(settings)) == seen(make_trainer(settings))
 

@@ -54,7 +54,7 @@ def test_transforms_equal_numpy_and_leave_other_leaves_alone(device):
     [
         ({"key": "camer"}, "names no Box.*'camera'"),
         ({"key": "camera", "permute": [0, 1]}, "does not fit obs.camera"),
-        ({"key": "rest.2.far", "resize": [2, 2]}, "only a picture"),
+        ({"key": "rest.2.far", "resize": [2, 2]}, "only an image"),
         ({"key": "camera", "std": 0}, "more than 0"),
     ],
 )

@@ -1,4 +1,4 @@
-"""What older tutorials write either works, or is answered with today's spelling."""
+"""A wrong id, wrapper or limit is answered with its remedy."""
 
 import pytest
 
@@ -20,26 +20,15 @@ def wrapped(wrapper):
 @pytest.mark.parametrize(
     ("overrides", "message"),
     [
-        *(
-            (f"env.factory={HABITS}.{name}", "old gym's API.*shimmy")
-            for name in ("OldReset", "BareReset", "OldStep", "OldClass")
-        ),
-        (f"env.factory={HABITS}.OwnBug", "The env OwnBug failed with ValueError: too many values"),
-        ("env.id=PongDeterministic-v4", "Today it is env.id=ALE/Pong-v5 env.kwargs.repeat_action_probability=0"),
-        ("env.id=Pong-ram-v4", "Today it is env.id=ALE/Pong-v5 env.kwargs.obs_type=ram"),
-        ("env.id=ALE/Pong-ram-v5", "Today it is env.id=ALE/Pong-v5 env.kwargs.obs_type=ram"),
+        (f"env.factory={HABITS}.NotGymnasium", "NotGymnasium is not a Gymnasium env.*Shimmy"),
         ("env.id=LunarLander-v2", "LunarLander-v3"),
         ("env.id=MiniWorld-Hallway-v0", "package miniworld, which is not installed"),
         ("env.id=MinAtar/Breakout-v1", "env.factory=minatar.gym.BaseEnv"),
         ("env.id=Mine-v0", "my_package:Mine-v0"),
-        ("env.id=CartPole-v1 env.kwargs.new_step_api=true", "no longer has the argument new_step_api"),
-        (wrapped("gym.wrappers.FrameStack"), "gymnasium.wrappers.FrameStackObservation. It takes stack_size"),
-        (wrapped("gymnasium.wrappers.FrameStack"), "gymnasium.wrappers.FrameStackObservation"),
-        (wrapped("gymnasium.wrappers.GrayScaleObservation"), "gymnasium.wrappers.GrayscaleObservation"),
-        (wrapped("gymnasium.wrappers.normalize.NormalizeReward"), "Today it is gymnasium.wrappers.NormalizeReward"),
-        (wrapped("gymnasium.experimental.wrappers.ClipRewardV0"), "Today it is gymnasium.wrappers.ClipReward"),
-        (wrapped("FlattenObservation"), "Today it is gymnasium.wrappers.FlattenObservation"),
-        (wrapped("{_target_:gymnasium.wrappers.FrameStackObservation,num_stack:4}"), "num_stack is now stack_size"),
+        ("env.id=json:Mine-v0", "my_package:Mine-v0"),
+        (wrapped("gymnasium.wrappers.GrayScaleObservation"), "Did you mean gymnasium.wrappers.GrayscaleObservation"),
+        (wrapped("FlattenObservation"), "Did you mean gymnasium.wrappers.FlattenObservation"),
+        (wrapped("{_target_:gymnasium.wrappers.FrameStackObservation,size:4}"), "It takes stack_size"),
         (wrapped("gymnasium.wrappers.GrayscaleObservation"), "The wrapper GrayscaleObservation failed|shape"),
         (wrapped("gymnasium.wrappers.vector.ClipReward"), "wraps vector envs"),
         (wrapped("gymnasium.wrappers.ClipReward") + " env.vectorization=vector", "wraps single envs"),
@@ -49,7 +38,7 @@ def wrapped(wrapper):
     ],
 )
 @pytest.mark.filterwarnings("ignore::DeprecationWarning")
-def test_the_message_gives_todays_spelling(overrides, message):
+def test_the_message_names_the_remedy(overrides, message):
     with pytest.raises((UserError, EnvError), match=message):
         start(overrides)
 
