@@ -1,5 +1,6 @@
 """Agents, their parts and the training loop. What `__all__` names is public; the modules may change in any release."""
 
+import ast
 import importlib
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -10,38 +11,7 @@ _place = next(iter(getattr(envs, "__path__", ())), str(envs.__file__))
 if not Path(_place, "atari/games/games.toml").exists():
     raise ImportError(f"{_place} hides Resident RL's package `envs`. Rename it, or move it into a package of your own.")
 
-_HOMES = {
-    "agents.a2c": ("A2CAgent",),
-    "agents.base": ("Agent",),
-    "agents.context": ("Context",),
-    "agents.on_policy": ("Loss",),
-    "agents.ppo": ("PPOAgent",),
-    "agents.pqn": ("PQNAgent",),
-    "agents.q": ("QAgent", "QLoss"),
-    "agents.updater": ("Updater", "copy_if"),
-    "config.types": ("Schedule",),
-    "maths.losses": ("actor_critic_losses", "categorical_kl", "project_distribution", "quantile_huber_loss"),
-    "maths.masks": ("mask_scores",),
-    "maths.returns": ("generalized_advantages", "q_lambda_returns", "vtrace"),
-    "networks.acting": ("Policy", "mix_in_random", "sample_actions"),
-    "networks.encoders": ("Features",),
-    "networks.initializers": ("reset_weights",),
-    "networks.noise": ("Noise",),
-    "networks.policies": ("ActorCritic", "QNetwork", "Torso"),
-    "networks.values": ("CategoricalValue", "FixedQuantileValue", "QuantileValue", "ScalarValue"),
-    "runs.callbacks": ("Callback", "Run"),
-    "runs.export": ("export_policy",),
-    "runs.library": ("train",),
-    "runs.policy": ("load_policy",),
-    "storage.protocol": ("Storage",),
-    "storage.replay": ("Batch", "Replay", "Sequences"),
-    "storage.rollout": ("Rollout",),
-    "storage.transition": ("Transition",),
-    "checks.agent": ("AgentError", "check_agent"),
-    "training.library": ("make_replay", "make_trainer"),
-}
-__all__ = sorted(name for names in _HOMES.values() for name in names)
-
+# The public names. `__getattr__` imports each on first use, since the commands set up OpenMP before torch loads.
 if TYPE_CHECKING:
     from rl.agents.a2c import A2CAgent as A2CAgent
     from rl.agents.base import Agent as Agent
@@ -90,12 +60,19 @@ if TYPE_CHECKING:
     from rl.storage.transition import Transition as Transition
     from rl.training.library import make_replay as make_replay, make_trainer as make_trainer
 
+_HOMES = {
+    alias.asname: str(node.module)
+    for node in ast.walk(ast.parse(Path(__file__).read_bytes()))
+    if isinstance(node, ast.ImportFrom)
+    for alias in node.names
+    if alias.asname
+}
+__all__ = sorted(_HOMES)
+
 
 def __getattr__(name: str) -> Any:
-    # Late, because the commands in `rl.cli` must set up OpenMP before torch loads.
-    for home, names in _HOMES.items():
-        if name in names:
-            return getattr(importlib.import_module(f"rl.{home}"), name)
+    if name in _HOMES:
+        return getattr(importlib.import_module(_HOMES[name]), name)
     raise AttributeError(f"module 'rl' has no attribute '{name}'")
 
 

@@ -10,10 +10,9 @@ import torch
 from torch import Tensor
 
 from envs.observations import Obs
-from rl.agents import built_in
 from rl.agents.context import Context
-from rl.agents.on_policy import Loss, OnPolicyAgent, flat, log_prob, standardized
-from rl.config.types import Count, Length, NonNegative, PositiveCount, Probability
+from rl.agents.on_policy import Loss, OnPolicyAgent, RolloutSettings, flat, log_prob, standardized
+from rl.config.types import NonNegative, PositiveCount, Probability
 from rl.errors import UserError
 from rl.maths.losses import actor_critic_losses
 from rl.maths.masks import mask_scores
@@ -25,15 +24,13 @@ from rl.storage.rollout import Rollout
 
 class A2CAgent(OnPolicyAgent):
     @dataclass(frozen=True, kw_only=True)
-    class Settings(built_in.Settings):
-        rollout_steps: Length
+    class Settings(RolloutSettings):
         gae_lambda: Probability
         value_weight: NonNegative
         entropy_weight: NonNegative
         normalize_advantages: bool
         vtrace: bool
         groups: PositiveCount
-        warmup_steps: Count
 
         def __post_init__(self) -> None:
             if self.rollout_steps % self.groups:
@@ -44,6 +41,7 @@ class A2CAgent(OnPolicyAgent):
                 raise UserError(f"agent.groups={self.groups} learns from older policies' steps. Set agent.vtrace=true.")
 
     defaults = "a2c"
+    settings: Settings
     policy: ActorCritic
 
     def __init__(self, context: Context, **settings: Any) -> None:
@@ -54,8 +52,6 @@ class A2CAgent(OnPolicyAgent):
         context.require_memory(batch_size * 5 * context.spaces.obs_bytes, f"agent.rollout_steps={own.rollout_steps}")
         self.rollout = context.make_rollout(own.rollout_steps, groups=own.groups)
         super().__init__(context)
-        self.vector_steps = own.rollout_steps // own.groups
-        self.warmup_steps = own.warmup_steps
 
     def build_networks(self) -> None:
         self.policy = ActorCritic(self.context.network, self.context.spaces)

@@ -8,11 +8,13 @@ import torch
 from torch import Tensor
 
 from envs.observations import Obs, map_obs
-from rl.agents.built_in import BuiltInAgent
+from rl.agents.built_in import BuiltInAgent, Settings
+from rl.agents.context import Context
+from rl.config.types import Count, Length
 from rl.device.distributed import Ranks
 from rl.networks.encoders import Features
 from rl.storage.rollout import Rollout
-from rl.storage.transition import RecurrentState, Transition
+from rl.storage.transition import Transition
 
 
 @dataclass(frozen=True)
@@ -30,19 +32,30 @@ class Loss:
         return tuple(self)[index]
 
 
+@dataclass(frozen=True, kw_only=True)
+class RolloutSettings(Settings):
+    rollout_steps: Length
+    warmup_steps: Count
+
+
 class OnPolicyAgent(BuiltInAgent):
+    """A subclass sets `settings` and `rollout` before it calls this constructor."""
+
+    settings: Any
     rollout: Rollout
+
+    def __init__(self, context: Context) -> None:
+        super().__init__(context)
+        self.vector_steps, self.warmup_steps = self.rollout.steps_per_batch, self.settings.warmup_steps
 
     def store(self, transition: Transition) -> None:
         self.rollout.add(transition)
 
-    def _learn_in_epochs(
-        self, loss: Callable[[Any, Tensor, RecurrentState | None], Loss], data: Obs, *, epochs: int, batches: int
-    ) -> dict[str, Tensor]:
-        """Pass over `data`, a tree of [T, N, ...] tensors, in shuffled batches. Returns the updates' logs."""
+    def _learn_in_epochs(self, loss: Callable[..., Loss], data: Obs) -> dict[str, Tensor]:
+        """Pass over `data`, a tree of [T, N, ...] tensors, in batches for `loss(batch, rows, recall)`. Returns logs."""
         updates, data = [], flat(data)
-        for _ in range(epochs):
-            for rows, recall in self.rollout.shuffled(batches):
+        for _ in range(self.settings.epochs):
+            for rows, recall in self.rollout.shuffled(self.settings.batches):
                 batch = map_obs(lambda x, rows=rows: x if x is None else x.index_select(0, rows), data)
                 value, logs = loss(batch, rows, recall)
                 updates.append({"loss": value.detach(), **logs, "grad_norm": self.updater.update(value)})

@@ -7,10 +7,9 @@ import torch
 from torch import Tensor
 
 from envs.observations import Obs
-from rl.agents import built_in
 from rl.agents.context import Context
-from rl.agents.on_policy import Loss, OnPolicyAgent, flat, log_prob, standardized
-from rl.config.types import Count, Length, NonNegative, Positive, Probability, Small
+from rl.agents.on_policy import Loss, OnPolicyAgent, RolloutSettings, flat, log_prob, standardized
+from rl.config.types import NonNegative, Positive, Probability, Small
 from rl.errors import UserError
 from rl.maths.losses import clipped_policy_loss, clipped_value_loss
 from rl.maths.masks import mask_scores
@@ -35,8 +34,7 @@ class PPOBatch(NamedTuple):
 
 class PPOAgent(OnPolicyAgent):
     @dataclass(frozen=True, kw_only=True)
-    class Settings(built_in.Settings):
-        rollout_steps: Length
+    class Settings(RolloutSettings):
         gae_lambda: Probability
         epochs: Small
         batches: Small
@@ -45,10 +43,10 @@ class PPOAgent(OnPolicyAgent):
         value_weight: NonNegative
         entropy_weight: NonNegative
         normalize_advantages: bool
-        warmup_steps: Count
 
     defaults = "ppo"
     can_be_recurrent = True
+    settings: Settings
     policy: ActorCritic
 
     def __init__(self, context: Context, **settings: Any) -> None:
@@ -60,8 +58,6 @@ class PPOAgent(OnPolicyAgent):
         if own.normalize_advantages and batch_size * context.ranks.size == 1:
             raise UserError("A batch of one step cannot have its advantage normalised. Lower agent.batches.")
         super().__init__(context)
-        self.vector_steps = own.rollout_steps
-        self.warmup_steps = own.warmup_steps
 
     def build_networks(self) -> None:
         self.policy = ActorCritic(self.context.network, self.context.spaces)
@@ -79,7 +75,7 @@ class PPOAgent(OnPolicyAgent):
 
         rollout, notes, advantage = self.rollout, self.rollout.notes, self.advantages()
         data = (rollout.obs, rollout.action, rollout.valid, notes["log_prob"], notes["value"], advantage, rollout.mask)
-        return self._learn_in_epochs(loss, data, epochs=self.settings.epochs, batches=self.settings.batches)
+        return self._learn_in_epochs(loss, data)
 
     def loss(self, batch: PPOBatch) -> Loss:
         """Return a batch's loss. Override this to add a term, or to change the batch first."""

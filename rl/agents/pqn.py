@@ -10,8 +10,8 @@ from torch import Tensor
 from envs.observations import Obs
 from rl.agents.augmentation import AugmentationSettings, augment
 from rl.agents.context import Context
-from rl.agents.on_policy import Loss, OnPolicyAgent, flat
-from rl.config.types import Count, Length, Probability, Schedule, Small
+from rl.agents.on_policy import Loss, OnPolicyAgent, RolloutSettings, flat
+from rl.config.types import Probability, Schedule, Small
 from rl.maths.masks import mask_scores
 from rl.maths.returns import q_lambda_returns
 from rl.networks.acting import mix_in_random
@@ -23,27 +23,24 @@ _log = logging.getLogger(__name__)
 
 class PQNAgent(OnPolicyAgent):
     @dataclass(frozen=True, kw_only=True)
-    class Settings(AugmentationSettings):
-        rollout_steps: Length
+    class Settings(RolloutSettings, AugmentationSettings):
         q_lambda: Probability
         epochs: Small
         batches: Small
         epsilon: Schedule
-        warmup_steps: Count
 
     defaults = "pqn"
     can_be_recurrent = True
+    settings: Settings
     policy: QNetwork
 
     def __init__(self, context: Context, **settings: Any) -> None:
         self.settings = own = PQNAgent.Settings(**settings)
         if not context.network.layer_norm:
             _log.warning("PQN needs layer norm to be stable, and this network has none. Set network.layer_norm=true.")
-        super().__init__(context)
         self.rollout = context.make_rollout(own.rollout_steps)
         self.rollout.require_equal_batches(own.batches)
-        self.vector_steps = own.rollout_steps
-        self.warmup_steps = own.warmup_steps
+        super().__init__(context)
 
     def build_networks(self) -> None:
         self.policy = QNetwork(self.context.network, self.context.spaces)
@@ -63,7 +60,7 @@ class PQNAgent(OnPolicyAgent):
 
         rollout, own = self.rollout, self.settings
         data = (rollout.obs, rollout.action, rollout.valid, self.targets())
-        logs = self._learn_in_epochs(loss, data, epochs=own.epochs, batches=own.batches)
+        logs = self._learn_in_epochs(loss, data)
         return logs | {"epsilon": self.context.scheduled(own.epsilon)}
 
     def augment(self, obs: Obs) -> Obs:

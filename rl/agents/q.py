@@ -132,6 +132,7 @@ class QAgent(BuiltInAgent):
         self._online_weights, self._target_weights = SpectralWeights(self.policy), SpectralWeights(self.target)
         # A user's encoder may change buffers in one pass that another reads, as batch norm does.
         self._passes = Branches(context.device, 1 if context.network.encoder else 4)
+        self._next_noises: Iterator[BatchNoise | Noise] | None = None
         self._beside_update = Branches(context.device, 2)
         # The shortest iteration that comes close to the configured ratio.
         per_vector_step = Fraction(own.samples_per_insert) * context.total_envs / own.batch_size
@@ -165,7 +166,8 @@ class QAgent(BuiltInAgent):
         self.replay.add(transition)
 
     def learn(self) -> dict[str, Tensor]:
-        batch = self.sample()
+        # Drawn beside the batch and not in `loss`, the noise adds nothing to the graph's longest chain.
+        batch, self._next_noises = self._passes.run([self.sample, self._draw_noises])
         loss, error, q_values, logs = self.loss(batch)
 
         def prioritize_and_log() -> dict[str, Tensor]:
@@ -202,7 +204,8 @@ class QAgent(BuiltInAgent):
         """Return a batch's loss. Override this to add a term, or to change the batch first."""
         own, value, rows = self.settings, self.policy.value, len(batch.action)
         scalings = [partial(self.policy.scaler, obs) for obs in (batch.obs, batch.next_obs)]
-        inputs, next_inputs, noises = self._passes.run([*scalings, self._draw_noises])
+        inputs, next_inputs = self._passes.run(scalings)
+        noises, self._next_noises = self._next_noises or self._draw_noises(), None
         next_fractions = self._fractions(rows)
         passes = {"next": partial(self._target_outputs, next_inputs, next(noises), next_fractions)}
         if own.double:  # Van Hasselt et al. (2016): one network chooses the action, and the other values it.

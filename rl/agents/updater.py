@@ -61,6 +61,7 @@ class Updater:
         self.parameters: dict[Tensor, float] = {}
         self._rates = {config.learning_rate: self.rate}  # What each learning rate has become under the schedule.
         self.reached: set[Tensor] = set()  # The parameters that the first loss depended on.
+        self.optimizer = _make_optimizer(config, device)
         self.add(module)
 
     def add(self, module: nn.Module | Tensor, *, learning_rate: float | None = None) -> None:
@@ -78,9 +79,11 @@ class Updater:
             raise UserError(f"Updater.add needs a learning_rate of 0 or more, not {learning_rate}.")
         parameters = [module] if isinstance(module, Tensor) else module.to(self.rate.device).parameters()
         self.parameters |= dict.fromkeys(parameters, learning_rate)
-        self._rates.setdefault(learning_rate, torch.full_like(self.rate, learning_rate))
-        groups = [[each for each, rate in self.parameters.items() if rate == base] for base in self._rates]
-        self.optimizer = _make_optimizer([{"params": group} for group in groups], self._config, self.rate.device)
+        if learning_rate not in self._rates:
+            self._rates[learning_rate] = torch.full_like(self.rate, learning_rate)
+            self.optimizer.add_param_group({"params": []})
+        for group, base in zip(self.optimizer.param_groups, self._rates, strict=True):
+            group["params"] = [param for param, rate in self.parameters.items() if rate == base]
         self._attach_rates()
 
     def update(self, loss: Tensor) -> Tensor:
@@ -130,7 +133,8 @@ class Updater:
             group["lr"] = rate
 
 
-def _make_optimizer(groups: list[dict[str, Any]], config: OptimizerConfig, device: torch.device) -> Optimizer:
+def _make_optimizer(config: OptimizerConfig, device: torch.device) -> Optimizer:
+    groups: list[dict[str, Any]] = [{"params": []}]
     if "rmsprop" in config.name:
         centered = config.name == "centered_rmsprop"
         return RMSprop(groups, {"decay": config.square_decay, "eps": config.epsilon, "centered": centered})

@@ -1,6 +1,7 @@
 """Refuse a setting that the user changed and that has no effect, where only the built agent and env can tell."""
 
 import dataclasses
+import logging
 from collections.abc import Iterator
 
 from torch import nn
@@ -22,6 +23,8 @@ from rl.storage.replay import Replay
 Reasons = Iterator[tuple[str, str]]
 _FOR_IMAGES = "network.convolutions network.impala_channels network.hadamax_blocks network.spectral_norm"
 _FOR_PRIORITIES = "replay.prioritized replay.priority_exponent replay.importance_exponent"
+
+_log = logging.getLogger(__name__)
 
 
 def refuse_unused(config: Config, reasons: Reasons) -> None:
@@ -52,6 +55,8 @@ def unused_once_built(config: Config, agent: Agent) -> Reasons:
     has_images = any(image_axes(leaf.shape, stacked=stacked) for leaf in leaves(context.spaces.obs).values())
     if not has_images and isinstance(agent, QAgent | PQNAgent):
         yield "agent.augment agent.augment_shift agent.augment_intensity", "the observation has no image"
+        if agent.settings.augment:
+            _log.warning("The agent's augmentation does nothing here: the observation has no image.")
     modules = [inner for module in agent.named_parts(nn.Module).values() for inner in module.modules()]
     if any(isinstance(module, FittedTrunk) for module in modules):
         if not has_images:
