@@ -25,6 +25,8 @@ class RealAle(VectorEnv):
     It starts with one no-op fewer than `AtariEnv`, and does not count no-ops towards the limit on frames.
     """
 
+    tasks, capturable = (), False
+
     def __init__(self, run: Config, device: torch.device) -> None:
         config, num_envs = run.env, min(run.eval.num_envs, run.eval.episodes)
         if not isinstance(config, AtariConfig):

@@ -1,7 +1,6 @@
-"""Score a policy on whole episodes."""
+"""Scores a policy on whole episodes."""
 
 import logging
-import math
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field
@@ -28,17 +27,19 @@ from rl.storage.transition import Transition
 from rl.training.finite import FiniteCheck, accepts_nan
 from rl.training.masks import ActionMasks
 
-# Asking whether all games are over makes the host wait for the device.
-_STEPS_BETWEEN_LOOKS = 32
+# Asking whether all episodes are over makes the host wait for the device.
+_STEPS_BETWEEN_POLLS = 32
 
 _log = logging.getLogger(__name__)
 
 
 @dataclass
 class Evaluation:
-    returns: list[float]  # Raw scores of whole games.
+    """The result of an evaluation."""
+
+    returns: list[float]  # Raw scores of whole episodes.
     clip: list[Image.Image]  # The start of the first env's first episode, one image a step.
-    truncated: int = 0  # How many of the games a limit cut short.
+    truncated: int = 0  # How many of the episodes a limit cut short.
     success_rate: float | None = None  # If the env gives `is_success`.
     tasks: dict[str, "Evaluation"] = field(default_factory=dict)  # Each one's own, if the env has several.
 
@@ -52,11 +53,11 @@ class Evaluation:
         count = len(self.returns)
         if count < 2:
             return None
-        # With t = sqrt(df) * tan(angle), the t density is proportional to cos(angle) ** (df - 1).
-        edges = np.linspace(0, math.pi / 2, 100_001)
-        mass = np.cumsum(np.cos((edges[:-1] + edges[1:]) / 2) ** (count - 2))
-        t = math.sqrt(count - 1) * math.tan(np.interp(0.95 * mass[-1], mass, edges[1:]))
-        return t * float(np.std(np.subtract(self.returns, self.returns[0]), ddof=1)) / math.sqrt(count)
+        from scipy.special import stdtrit  # Here, so that it does not delay a run's first step.
+
+        # Subtracting one score first makes equal scores give exactly 0.
+        deviation = np.std(np.subtract(self.returns, self.returns[0]), ddof=1)
+        return float(stdtrit(count - 1, 0.975) * deviation / np.sqrt(count))
 
     def scalars(self) -> dict[str, float]:
         """Return what is logged, by tag."""
@@ -86,7 +87,7 @@ class Play:
     It has a CUDA stream and random streams of its own, so work that is queued between calls of `advance` runs beside
     it. Between those calls the global generators and the policy are as they were.
 
-    env: gives tensors, and resets in the step that ends an episode.
+    env: a `DeviceEnv`, or a vector env that steps like one and has its `device`, `tasks` and `capturable`.
     step: how long the policy has trained, which can decide its epsilon.
     """
 
@@ -94,23 +95,19 @@ class Play:
         self.env, self.policy, self._learner = env, policy, config.learner
         self.result: Evaluation | None = None
         self.steps = 0  # Vector steps queued so far.
-        self._device, self._title = torch.device(getattr(env, "device", "cpu")), title_of(env)
-        self._tasks = getattr(env, "tasks", ())
+        self._device, self._title = env.device, title_of(env)
         self._stream = PrivateStream(self._device)
         self._random = RngScope(self._device, derive_seed(config.seed, "evaluation actions"))
         self._recurrent_state: torch.Tensor | None = None
-        is_capturable = getattr(env, "capturable", False)
-        self._steps_between_looks = _STEPS_BETWEEN_LOOKS if is_capturable else 1
-        has_graph = is_capturable and config.learner.cuda_graph and self._device.type == "cuda"
+        has_graph = env.capturable and config.learner.cuda_graph and self._device.type == "cuda"
         self._graphed = Graphed(self._device, "evaluation") if has_graph else None
         self._clip: list[Image.Image] = []
         self._screens: list[torch.Tensor] = []  # Of the clip, and still on the device.
         self._clip_steps = config.eval.clip_steps if env.render_mode == "rgb_array" else 0
-        self._is_strict = not accepts_nan(policy)
+        self._needs_finite_obs = not accepts_nan(policy)
         self._stream.fork()
         with self._playing():
-            shape = {"games": config.eval.episodes, "tasks": len(self._tasks) or 1}
-            self._board = Scoreboard(env.num_envs, self._device, limit=step_limit(config, env), **shape)
+            self._board = Scoreboard(env, episodes=config.eval.episodes, limit=step_limit(config, env))
             with wrapping_env_errors(self._title):
                 obs, info = env.reset(seed=derive_seed(config.seed, "evaluation envs"))
                 self._masks = ActionMasks.of(env, obs, info) if config.agent.action_masks else None
@@ -124,12 +121,12 @@ class Play:
             self._acting["mask"] = self._masks.present
 
     def advance(self) -> None:
-        """Wait for the steps queued so far. Set `result` if all games are over, and otherwise queue a few more."""
+        """Wait for the steps queued so far. Set `result` if all episodes are over, and otherwise queue a few more."""
         with self._playing():
-            if self.steps and self._look():
+            if self.steps and self._poll():
                 self.result = self._summarize()
                 return
-            for _ in range(self._steps_between_looks):
+            for _ in range(_STEPS_BETWEEN_POLLS if self.env.capturable else 1):
                 if self.steps < self._clip_steps:
                     self._screens.append(self._screen())
                 if self._graphed:
@@ -152,7 +149,7 @@ class Play:
         self._stream.join()
 
     def step(self) -> None:
-        """Like an iteration of training, this neither reads from the device nor moves its state."""
+        """Queue one vector step. So that it can be captured, it never reads from the device, and updates in place."""
         self._finite.note(self._obs)
         actions = self.policy.act(self._obs, **self._acting)
         with wrapping_env_errors(self._title):
@@ -166,6 +163,7 @@ class Play:
 
     @contextmanager
     def _playing(self) -> Iterator[None]:
+        """Switch to this evaluation's stream, generators and recurrent state, with the policy in eval mode."""
         policy = self.policy
         was_training, carried, policy._carried = policy.training, policy._carried, self._recurrent_state
         if was_training:
@@ -178,21 +176,25 @@ class Play:
             if was_training:
                 policy.train()
 
-    def _look(self) -> bool:
-        """Wait for the device, and return whether all games are over."""
+    def _poll(self) -> bool:
+        """Wait for the device, and return whether all episodes are over."""
         is_over, is_stuck, first_is_over = self._board.progress()
         self._clip += [Image.fromarray(np.asarray(screen.cpu())).quantize() for screen in self._screens]
         self._screens.clear()
         if first_is_over:
             self._clip_steps = 0
-        self._require_sound()
+        if self._masks:
+            self._masks.require_actions()
+        self._finite.require_rewards(self._board.scores)
+        if self._needs_finite_obs:
+            self._finite.raise_if_noted()
         if is_stuck and not is_over:
             self._restart()
         return is_over
 
     def _summarize(self) -> Evaluation:
         board = self._board
-        envs, scores, truncated, abandoned, successes = board.games()
+        envs, scores, truncated, abandoned, successes = board.episodes()
         if abandoned.any():
             _log.warning(
                 "%d of %d games had not ended after %s steps, and are scored as they stood. Set "
@@ -200,9 +202,11 @@ class Play:
                 *(abandoned.sum(), len(scores), f"{board.limit:,}"),
             )
         success_rate = float(successes.mean()) if board.has_successes else None
-        result = Evaluation(scores.tolist(), self._clip[: board.first_game_steps()], int(truncated.sum()), success_rate)
-        for number, task in enumerate(self._tasks):
-            own = envs // (self.env.num_envs // len(self._tasks)) == number
+        result = Evaluation(
+            scores.tolist(), self._clip[: board.first_episode_steps()], int(truncated.sum()), success_rate
+        )
+        for number, task in enumerate(self.env.tasks):
+            own = envs // (self.env.num_envs // len(self.env.tasks)) == number
             result.tasks[task] = Evaluation(scores[own].tolist(), [], int(truncated[own].sum()))
         return result
 
@@ -219,10 +223,3 @@ class Play:
         with wrapping_env_errors(self._title):
             screen = self.env.render()[0]
             return screen.clone() if isinstance(screen, torch.Tensor) else torch.from_numpy(np.array(screen))
-
-    def _require_sound(self) -> None:
-        if self._masks:
-            self._masks.require_actions()
-        self._finite.require_rewards(self._board.scores)
-        if self._is_strict:
-            self._finite.raise_if_noted()

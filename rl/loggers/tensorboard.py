@@ -1,4 +1,4 @@
-"""TensorBoard events."""
+"""Writes TensorBoard's event files."""
 
 import dataclasses
 import os
@@ -9,8 +9,8 @@ from typing import Any
 from PIL import Image
 from tensorboard.compat.proto.event_pb2 import Event, SessionLog
 from tensorboard.compat.proto.summary_pb2 import Summary
+from tensorboard.plugins.hparams.summary_v2 import hparams_pb
 from tensorboard.summary.writer.record_writer import RecordWriter
-from torch.utils.tensorboard.summary import hparams
 
 from rl.config.schema import flatten
 from rl.config.sections import Config
@@ -19,7 +19,7 @@ from rl.loggers.base import Logger, encode_gif
 
 
 class TensorBoardLogger(Logger):
-    """Carries a run's curves on from `step`, and hides what an earlier process logged after that.
+    """Continues a run's curves from `step`, and hides what an earlier process logged after that.
 
     Unlike `SummaryWriter` it writes at once, with no thread: a kill loses nothing, and a full disk is a plain error.
     """
@@ -42,9 +42,7 @@ class TensorBoardLogger(Logger):
             key: value if isinstance(value, int | float | str) else str(value)
             for key, value in flatten(dataclasses.asdict(config)).items()
         }
-        # Given the summary of an experiment, TensorBoard shows only the columns of the first run that has one.
-        _experiment, start, _end = hparams(settings, {})
-        self._write(summary=start)
+        self._write(summary=hparams_pb(settings, trial_id=""))
 
     def add_clip(self, tag: str, clip: list[Image.Image], step: int) -> None:
         width, height = clip[0].size

@@ -1,4 +1,4 @@
-"""Send a run's scalars to Weights & Biases."""
+"""Sends a run's scalars to Weights & Biases."""
 
 import dataclasses
 import importlib.util
@@ -19,12 +19,12 @@ def require_wandb(arguments: dict[str, Any]) -> None:
     import wandb
 
     known = inspect.signature(wandb.init).parameters
-    for name in arguments.keys() - known.keys():
+    if name := min(arguments.keys() - known.keys(), default=None):
         raise UserError(f"log.wandb.{name} is not an argument of wandb.init. {suggest(name, known)}")
 
 
 class WandbLogger(Logger):
-    """A resumed run goes on under the same id. Its steps may go back, so they are a metric and not wandb's `step`."""
+    """Logs to one W&B run, also after a resume. Steps may then go back, so they are a metric and not W&B's `step`."""
 
     def __init__(self, config: Config, directory: Path) -> None:
         import wandb

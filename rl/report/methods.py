@@ -1,4 +1,4 @@
-"""Which runs are of one method, and what that is called."""
+"""Groups runs into methods, and names those."""
 
 import re
 from collections.abc import Sequence
@@ -9,14 +9,22 @@ from typing import Any, NamedTuple
 from rl.config.identity import essential, is_within
 from rl.errors import UserError
 
+_MASKS = "agent.action_masks"
 # Runs that differ only in these and in bookkeeping are of one method.
-_NOT_METHOD = ("seed", "env.game", "env.id", "env.factory", "env.task")
+_NOT_METHOD = ("seed", "env.game", "env.id", "env.factory", "env.task", _MASKS)
 # Each stands for the many values that it sets.
 _GROUPS = ("recipe", "network.name", "env.name")
 # Among methods that differ in more settings than this, a name leaves out the values that most of them share.
 _MOST_SETTINGS_NAMED = 2
 _UNSET = "(unset)"
-_MASKS = "agent.action_masks"
+
+
+class SavedRun(NamedTuple):
+    name: str
+    path: Path
+    sources: set[Path]  # The resolved directories through which it was given.
+    settings: dict[str, Any]
+    summary: dict[str, Any]
 
 
 class Method(NamedTuple):
@@ -31,27 +39,14 @@ class Naming(NamedTuple):
     which: str
 
 
-def methods_of(runs: list[tuple[dict[str, Any], dict[str, Any]]]) -> list[Method]:
-    """runs: the settings and the summary of each."""
-    # Where no env gave masks, runs from before there were any are of one method with later ones.
-    masked_kinds = {settings["env"]["name"] for settings, summary in runs if summary.get("masked")}
-    methods = []
-    for settings, summary in runs:
-        own = {key: value for key, value in essential(settings).items() if not is_within(key, _NOT_METHOD)}
-        if settings["env"]["name"] in masked_kinds:
-            own[_MASKS] = bool(settings["agent"].get("action_masks"))
-        else:
-            own.pop(_MASKS, None)
-        methods.append(Method(own, summary["task"] if summary.get("games") else None))
-    return methods
-
-
-def name_runs(methods: list[Method], sources: list[set[Path]], namings: Sequence[Naming]) -> list[str]:
-    """Return the name of each run's method. sources: the resolved directories through which each run was given."""
-    automatic = describe(methods)
+def name_methods(runs: list[SavedRun], namings: Sequence[Naming]) -> tuple[list[str], dict[str, str]]:
+    """Return the name of each run's method, and those names in order, each with all the settings that tell it apart."""
+    masked_envs = {run.settings["env"]["name"] for run in runs if run.summary.get("masked")}
+    methods = [_method_of(run, masked_envs) for run in runs]
+    automatic = _describe(methods)
     chosen: dict[int, Naming] = {}
     for naming in namings:
-        for run in _picked(naming, methods, automatic, sources):
+        for run in _picked(naming, methods, automatic, runs):
             if (other := chosen.setdefault(run, naming)).name != naming.name:
                 raise UserError(
                     f"--name would call some runs of {automatic[run]} both {other.name!r} and {naming.name!r}. "
@@ -59,30 +54,34 @@ def name_runs(methods: list[Method], sources: list[set[Path]], namings: Sequence
                 )
     names = list(automatic)
     for name in {naming.name for naming in namings}:
-        runs = [run for run, naming in chosen.items() if naming.name == name]
-        for run, text in zip(runs, _tell_apart(name, [methods[run] for run in runs]), strict=True):
+        named = [run for run, naming in chosen.items() if naming.name == name]
+        for run, text in zip(named, _tell_apart(name, [methods[run] for run in named]), strict=True):
             names[run] = text
     seen: dict[str, Method] = {}
     for name, method in zip(names, methods, strict=True):
         if seen.setdefault(name, method) != method:
             raise UserError(f"Two methods with different settings would be called {name!r}. Give one another --name.")
-    return names
+    settings = dict(zip(names, _describe(methods, in_full=True), strict=True))
+    return names, {name: settings[name] for name in sorted(settings, key=lambda name: _sort_key(name, namings))}
 
 
-def in_order(names: set[str], namings: Sequence[Naming]) -> list[str]:
+def _method_of(run: SavedRun, masked_envs: set[str]) -> Method:
+    own = {key: value for key, value in essential(run.settings).items() if not is_within(key, _NOT_METHOD)}
+    # Where no env gave action masks, runs from before there were any are of one method with later ones.
+    if run.settings["env"]["name"] in masked_envs:
+        own[_MASKS] = bool(run.settings["agent"].get("action_masks"))
+    return Method(own, run.summary["task"] if run.summary.get("games") else None)
+
+
+def _sort_key(name: str, namings: Sequence[Naming] = ()) -> tuple[int, list[str | float], str]:
     """The user's names come first, as they were given. Numbers sort by their values."""
-
-    def place(name: str) -> tuple[int, list[str | float], str]:
-        exact = [index for index, naming in enumerate(namings) if name == naming.name]
-        begun = [index for index, naming in enumerate(namings) if name.startswith(f"{naming.name} ")]
-        parts = re.split(r"(\d+(?:\.\d+)?(?:e-?\d+)?)", name)
-        words = [float(part) if index % 2 else part for index, part in enumerate(parts)]
-        return [*exact, *begun, len(namings)][0], words, name
-
-    return sorted(names, key=place)
+    exact = [index for index, naming in enumerate(namings) if name == naming.name]
+    begun = [index for index, naming in enumerate(namings) if name.startswith(f"{naming.name} ")]
+    parts = re.split(r"(\d+(?:\.\d+)?(?:e-?\d+)?)", name)
+    return [*exact, *begun, len(namings)][0], [float(part) if i % 2 else part for i, part in enumerate(parts)], name
 
 
-def describe(methods: list[Method], *, in_full: bool = False) -> list[str]:
+def _describe(methods: list[Method], *, in_full: bool = False) -> list[str]:
     """Return each one's agent, the settings in which that agent's methods differ, and its games if it has several."""
     distinct = list({repr(method.settings): method.settings for method in methods}.values())
     texts = [" ".join([own["agent.name"], *_differences(own, distinct, in_full)]) for own in distinct]
@@ -106,7 +105,7 @@ def _differing(methods: list[dict[str, Any]]) -> list[str]:
 
 
 def _stands_out(own: Any, values: list[Any]) -> bool:
-    """Whether it is not the value that most have. If there is none such, an unset key goes without saying."""
+    """Whether a value differs from the majority's. Without a majority, any value that is set does."""
     usual = next((value for value in values if 2 * values.count(value) > len(values)), _UNSET)
     return own != usual
 
@@ -116,39 +115,36 @@ def _tell_apart(name: str, methods: list[Method]) -> list[str]:
     if len({method.games for method in methods}) == 1:
         methods = [method._replace(games=None) for method in methods]
     if len({method.settings["agent.name"] for method in methods}) > 1:
-        return [f"{name} {text}" for text in describe(methods)]
-    return describe([method._replace(settings=method.settings | {"agent.name": name}) for method in methods])
+        return [f"{name} {text}" for text in _describe(methods)]
+    return _describe([method._replace(settings=method.settings | {"agent.name": name}) for method in methods])
 
 
-def _picked(naming: Naming, methods: list[Method], automatic: list[str], sources: list[set[Path]]) -> list[int]:
+def _picked(naming: Naming, methods: list[Method], automatic: list[str], runs: list[SavedRun]) -> list[int]:
+    """Return the indices of the runs that a naming is for."""
     if not naming.name.strip() or not naming.which.strip():
         raise UserError("--name needs a name and what it is for, as in --name 'One step' agent.n_step=1")
     path = Path(naming.which).expanduser().resolve()
     words = re.split(r"\s+(?=[\w.]+=)", naming.which.strip())
-    runs = (
-        [run for run, given in enumerate(sources) if path in given]
-        or [run for run, name in enumerate(automatic) if name == naming.which]
-        or [run for run, method in enumerate(methods) if all(_holds(word, method.settings) for word in words)]
+    picked = (
+        [index for index, run in enumerate(runs) if path in run.sources]
+        or [index for index, name in enumerate(automatic) if name == naming.which]
+        or [index for index, method in enumerate(methods) if all(_holds(word, method.settings) for word in words)]
     )
-    if not runs:
-        known = "".join(f"\n  {name}" for name in in_order(set(automatic), ()))
+    if not picked:
+        known = "".join(f"\n  {name}" for name in sorted(set(automatic), key=_sort_key))
         raise UserError(
             f"--name {naming.name!r} {naming.which!r} fits no run with a final score. After the name, give one of the "
             f"report's directories, settings such as 'dqn agent.n_step=3', or one of these methods:{known}"
         )
-    return runs
+    return picked
 
 
 def _holds(word: str, settings: dict[str, Any]) -> bool:
-    """word: an agent's name, or key=value as a command or a report spells it."""
-    key, _, text = word.partition("=") if "=" in word else ("agent.name", "", word)
-    if key not in settings:
-        key += ".name"  # Of a group, as in network=impala.
-    if key not in settings:
-        return False
-    value = settings[key]
+    """Whether a method has this agent, or this `key=value` as a command or a report spells it."""
+    key, _, text = word.partition("=") if "=" in word else ("agent", "", word)
+    value = settings.get(key, settings.get(f"{key}.name", _UNSET))  # The second is a group, as in network=impala.
     if value is None or isinstance(value, bool):
-        return text.lower() in (("none", "null") if value is None else (str(value).lower(),))
+        return text.lower().replace("null", "none") == str(value).lower()
     with suppress(ValueError):
         if isinstance(value, int | float):
             return float(text) == value

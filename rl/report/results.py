@@ -1,25 +1,30 @@
-"""What the runs of a report found."""
+"""Finds the runs of a report, and reads their scores."""
 
 import math
-from collections import defaultdict
-from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from functools import cached_property
 from pathlib import Path
 from typing import Any
+
+import numpy as np
 
 from rl.config.env_sections import AtariConfig
 from rl.config.schema import parse
 from rl.config.sections import EvalConfig
 from rl.errors import UserError
-from rl.report.methods import Naming, describe, in_order, methods_of, name_runs
+from rl.report.curves import Line, read_log, select
+from rl.report.methods import Naming, SavedRun, name_methods
 from rl.report.scores import RANDOM_AND_HUMAN
 from rl.runs.run_dir import RunDir
 from rl.runs.sweep_dir import SweepDir
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Result:
-    directory: RunDir
+    """One run's scores on one game."""
+
+    path: Path
     name: str  # Of the run.
     method: str
     game: str
@@ -27,127 +32,124 @@ class Result:
     steps: int
     score: float
     protocol: str
-    truncated: int | None  # How many of its games a limit cut short, if it is known.
+    truncated: int | None  # How many episodes a limit cut short, if that is known.
     success_rate: float | None
-    tag_suffix: str = ""  # Of its curves, if the run played other games too.
+    tag_suffix: str  # Of its curves, if the run played other games too.
+    training: np.ndarray  # [points, 3]: steps, seconds and the mean score since the last point. It may be empty.
+    evaluations: Line  # Against steps. The last is the final one.
 
 
 @dataclass(frozen=True)
 class Results:
+    """All that a report is made from."""
+
     finished: list[Result]
-    left_out: dict[str, str]  # Why, by the run's name.
+    left_out: dict[str, str]  # The reason, by the run's name.
     methods: dict[str, str]  # In the order of the report, each with all the settings that tell it from the others.
 
-    def grouped(self) -> dict[str, dict[str, list[Result]]]:
-        """Return the results by method and then by game."""
-        groups: dict[str, dict[str, list[Result]]] = {method: defaultdict(list) for method in self.methods}
-        for result in sorted(self.finished, key=lambda result: (result.game, result.seed)):
-            groups[result.method][result.game].append(result)
-        return {method: dict(games) for method, games in groups.items()}
+    @cached_property
+    def by_method(self) -> dict[str, dict[str, list[Result]]]:
+        """The results by method, and then by game."""
+        groups: dict[str, dict[str, list[Result]]] = {method: {} for method in self.methods}
+        for run in sorted(self.finished, key=lambda run: (run.game, run.seed)):
+            groups[run.method].setdefault(run.game, []).append(run)
+        return {method: games for method, games in groups.items() if games}
 
-    def only(self, runs: list[Result]) -> "Results":
-        kept = {run.method for run in runs}
-        return Results(runs, self.left_out, {name: text for name, text in self.methods.items() if name in kept})
-
-    @property
+    @cached_property
     def games(self) -> list[str]:
         return sorted({run.game for run in self.finished})
 
-    @property
+    @cached_property
     def has_human_scores(self) -> bool:
-        return any(run.game in RANDOM_AND_HUMAN for run in self.finished)
+        return any(game in RANDOM_AND_HUMAN for game in self.games)
 
+    @cached_property
     def comparable(self) -> "Results":
-        """Return the runs whose scores share a scale: those with a human score, or all if they are of one game."""
-        if len(self.games) == 1:
-            return self
-        return self.only([run for run in self.finished if run.game in RANDOM_AND_HUMAN])
+        """The runs whose scores share a scale: those with a human score, or all if they are of one game."""
+        runs = [run for run in self.finished if run.game in RANDOM_AND_HUMAN or len(self.games) == 1]
+        return Results(runs, self.left_out, self.methods)
 
 
 def read_results(paths: Sequence[Path], namings: Sequence[Naming] = ()) -> Results:
     """paths: of sweeps, of runs, or of any directory that holds runs. A run that two of them lead to counts once."""
-    directories: dict[Path, RunDir] = {}
-    sources: dict[Path, set[Path]] = defaultdict(set)
+    found: dict[Path, tuple[RunDir, set[Path]]] = {}
     for path in paths:
         for directory in _runs_in(path):
-            directories.setdefault(directory.path.resolve(), directory)
-            sources[directory.path.resolve()].add(path.resolve())
+            _, sources = found.setdefault(directory.path.resolve(), (directory, set()))
+            sources.add(path.resolve())
     runs = []
-    left_out = _sweeps_within(paths)
-    for directory in directories.values():
+    left_out = dict.fromkeys(_other_sweeps(paths), "a sweep of its own. To include it, give its directory too")
+    for directory, sources in found.values():
         name = str(directory.path) if len(paths) > 1 else directory.path.absolute().name
         try:
-            summary = directory.read_summary()
-            if reason := _why_unscored(directory, summary):
-                left_out[name] = reason
-            else:
-                runs.append((directory, name, directory.read_config(), summary))
+            summary = _scored_summary(directory)
+            runs.append(SavedRun(name, directory.path, sources, directory.read_config(), summary))
         except UserError as error:
             left_out[name] = str(error)
     if not runs:
         reasons = "".join(f"\n  {name}: {reason}" for name, reason in left_out.items())
         raise UserError(f"No run in {' or '.join(map(str, paths))} has a final score yet.{reasons}")
-    methods = methods_of([(settings, summary) for _, _, settings, summary in runs])
-    names = name_runs(methods, [sources[directory.path.resolve()] for directory, *_ in runs], namings)
-    finished = [each for run, name in zip(runs, names, strict=True) for each in _results(*run, name)]
+    method_of_each, methods = name_methods(runs, namings)
+    finished = [result for run, method in zip(runs, method_of_each, strict=True) for result in _results(run, method)]
     _require_each_once(finished)
-    settings = dict(zip(names, describe(methods, in_full=True), strict=True))
-    return Results(finished, left_out, {name: settings[name] for name in in_order(set(names), namings)})
+    return Results(finished, left_out, methods)
 
 
 def _runs_in(path: Path) -> list[RunDir]:
-    runs = SweepDir(path).runs()
-    itself = RunDir(path)
+    runs, itself = SweepDir(path).runs(), RunDir(path)
     if itself.summary.exists() or (itself.config.exists() and not runs):
         runs.append(itself)
     if not runs:
-        sweeps = "".join(f"\n  {name}" for name in _sweeps_within([path]))
+        sweeps = "".join(f"\n  {name}" for name in _other_sweeps([path]))
         remedy = f"Give the sweeps in it:{sweeps}" if sweeps else "Give the directory that a run or a sweep printed."
         raise UserError(f"{path} holds no runs. {remedy}")
     return runs
 
 
-def _sweeps_within(paths: Sequence[Path]) -> dict[str, str]:
-    """Return those that were not given themselves, as left out."""
+def _other_sweeps(paths: Sequence[Path]) -> list[str]:
+    """Return the sweeps that lie within `paths`, and are not among them."""
     given = {path.resolve() for path in paths}
     sweeps = sorted(manifest.parent for path in paths for manifest in path.glob("*/sweep.json"))
-    reason = "a sweep of its own. To include it, give its directory too"
-    return {str(sweep): reason for sweep in sweeps if sweep.resolve() not in given}
+    return [str(sweep) for sweep in sweeps if sweep.resolve() not in given]
 
 
-def _why_unscored(directory: RunDir, summary: dict[str, Any]) -> str | None:
-    if summary:
-        if (score := summary["eval_return"]) is None:
-            return "not evaluated"
-        return None if math.isfinite(score) else f"its score is {score}"
-    if cause := directory.read_failure():
-        return f"failed: {cause}"
-    return "unfinished" if directory.config.exists() else "missing"
+def _scored_summary(directory: RunDir) -> dict[str, Any]:
+    """Return a run's summary, or raise the reason why it has no final score."""
+    if not (summary := directory.read_summary()):
+        if cause := directory.read_failure():
+            raise UserError(f"failed: {cause}")
+        raise UserError("unfinished" if directory.config.exists() else "missing")
+    if (score := summary["eval_return"]) is None or not math.isfinite(score):
+        raise UserError("not evaluated" if score is None else f"its score is {score}")
+    return summary
 
 
-def _results(
-    directory: RunDir, name: str, settings: dict[str, Any], summary: dict[str, Any], method: str
-) -> list[Result]:
-    """Return one for each game that the run played."""
-    protocol = summary["eval_protocol"]
+def _results(run: SavedRun, method: str) -> Iterator[Result]:
+    """Yield one for each game that the run played."""
+    settings, summary, log = run.settings, run.summary, read_log(run.path)
+    steps, protocol = summary["steps"], summary["eval_protocol"]
     if settings["env"]["name"] == "atari" and "eval_truncated" not in summary:
         protocol = parse(AtariConfig, settings["env"]).protocol  # Earlier formats left out the mode, among others.
-    whole = Result(
-        directory=directory,
-        name=name,
-        method=method,
-        game=summary["task"],
-        seed=settings["seed"],
-        steps=summary["steps"],
-        score=summary["eval_return"],
-        protocol=f"{protocol}; {parse(EvalConfig, settings['eval']).acting_at(summary['steps'])}",
-        truncated=summary.get("eval_truncated"),
-        success_rate=summary.get("eval_success_rate"),
-    )
-    return [
-        replace(whole, game=game, score=own["eval_return"], truncated=own["eval_truncated"], tag_suffix=f"/{game}")
-        for game, own in summary.get("games", {}).items()
-    ] or [whole]
+    for game, own in (summary.get("games") or {summary["task"]: summary}).items():
+        suffix = "" if own is summary else f"/{game}"
+        logged = select(log, f"eval/return{suffix}")
+        # The summary has the final evaluation, even if the logs are gone.
+        evaluations = np.vstack([logged[logged[:, 0] < steps], [steps, own["eval_return"]]])
+        yield Result(
+            path=run.path,
+            name=run.name,
+            method=method,
+            game=game,
+            seed=settings["seed"],
+            steps=steps,
+            score=own["eval_return"],
+            protocol=f"{protocol}; {parse(EvalConfig, settings['eval']).acting_at(steps)}",
+            truncated=own.get("eval_truncated"),
+            success_rate=summary.get("eval_success_rate"),
+            tag_suffix=suffix,
+            training=select(log, "time/seconds", f"episode/return{suffix}"),
+            evaluations=Line(*evaluations.T),
+        )
 
 
 def _require_each_once(results: list[Result]) -> None:
@@ -155,7 +157,7 @@ def _require_each_once(results: list[Result]) -> None:
     for result in results:
         if (first := seen.setdefault((result.method, result.game, result.seed), result)) is not result:
             raise UserError(
-                f"{first.directory.path} and {result.directory.path} have the same settings and seed, so they would "
-                "count one run twice. Move one of them away. If their code differed, give the directories apart, "
-                "and call one something else with --name NAME DIR."
+                f"{first.path} and {result.path} have the same settings and seed, so they would count one run twice. "
+                "Move one of them away. If their code differed, give the directories apart, and rename one with "
+                "--name NAME DIR."
             )

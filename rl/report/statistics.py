@@ -3,6 +3,7 @@
 from collections.abc import Callable, Sequence
 
 import numpy as np
+from scipy.stats import trim_mean
 
 Statistic = Callable[[Sequence[np.ndarray]], np.ndarray]
 _RESAMPLES = 10_000
@@ -15,9 +16,7 @@ def median(scores: Sequence[np.ndarray]) -> np.ndarray:
 
 def interquartile_mean(scores: Sequence[np.ndarray]) -> np.ndarray:
     """Return the mean of all runs but the lowest and the highest quarter, each rounded down."""
-    runs = np.sort(np.concatenate(scores, axis=-1), axis=-1)
-    cut = runs.shape[-1] // 4
-    return runs[..., cut : runs.shape[-1] - cut].mean(axis=-1)
+    return trim_mean(np.concatenate(scores, axis=-1), 0.25, axis=-1)
 
 
 def mean(scores: Sequence[np.ndarray]) -> np.ndarray:
@@ -31,16 +30,16 @@ def optimality_gap(scores: Sequence[np.ndarray]) -> np.ndarray:
 
 
 def profile(scores: Sequence[np.ndarray], thresholds: np.ndarray) -> np.ndarray:
-    """Return [..., thresholds]: the share of all runs that score more than each of the rising `thresholds`."""
-    # Counting the runs by how many thresholds they pass spares comparing each run with each threshold.
-    passed = np.searchsorted(thresholds, np.concatenate(scores, axis=-1))
-    counts = np.array([np.bincount(row, minlength=len(thresholds) + 1) for row in np.atleast_2d(passed)])
-    runs = passed.shape[-1]
-    return ((runs - counts.cumsum(axis=-1)[:, :-1]) / runs).reshape(*passed.shape[:-1], len(thresholds))
+    """Return [..., thresholds]: the share of all runs that score more than each threshold."""
+    runs = np.concatenate(scores, axis=-1)
+    return np.stack([(runs > threshold).mean(axis=-1) for threshold in thresholds], axis=-1)
 
 
 def stratified_interval(statistic: Statistic, scores: Sequence[np.ndarray]) -> np.ndarray:
-    """Return [2, ...]: the 95% percentile interval of `statistic` when each game's seeds are resampled apart."""
+    """Return [2, ...]: the 95% percentile interval of `statistic` when each game's seeds are resampled apart.
+
+    `scipy.stats.bootstrap` does the same, but refuses a game that has one seed.
+    """
     random = np.random.default_rng(0)
     resampled = [random.choice(game, (_RESAMPLES, len(game))) for game in scores]
     return np.percentile(statistic(resampled), [2.5, 97.5], axis=0)

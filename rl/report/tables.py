@@ -1,115 +1,118 @@
-"""The report's tables, as rows and as Markdown."""
+"""The rows of a report's CSV files."""
 
-from collections import defaultdict
+from collections.abc import Iterator
+from functools import partial
 from typing import Any
 
 import numpy as np
 
-from rl.maths.digits import format_score
-from rl.report.captions import on_aggregates
-from rl.report.curves import Curve
-from rl.report.results import Results
-from rl.report.scores import human_normalized
-from rl.report.text import in_markdown
+from rl.report import statistics
+from rl.report.curves import sample_together
+from rl.report.results import Result, Results
+from rl.report.scores import RANDOM_AND_HUMAN, human_normalized
 
-Rows = list[dict[str, Any]]
-
-
-def run_rows(results: Results) -> Rows:
-    return [
-        {
-            **{name: getattr(result, name) for name in ("method", "game", "seed", "steps", "score")},
-            "human_normalized": human_normalized(result.game, result.score),
-            "run": result.name,
-            **{name: getattr(result, name) for name in ("success_rate", "truncated", "protocol")},
-        }
-        for result in results.finished
-    ]
+Row = dict[str, Any]
+_STATISTICS = {
+    "median": statistics.median,
+    "IQM": statistics.interquartile_mean,
+    "mean": statistics.mean,
+    "optimality gap": statistics.optimality_gap,
+}
+# Each step of the IQM's curve takes a bootstrap.
+MOST_STEPS = 100
 
 
-def game_rows(results: Results) -> Rows:
-    rows = []
-    for method, games in results.grouped().items():
+def run_rows(results: Results) -> Iterator[Row]:
+    for run in results.finished:
+        details = {"success_rate": run.success_rate, "truncated": run.truncated, "protocol": run.protocol}
+        yield _evaluation_row(run, run.steps, run.score) | {"run": run.name} | details
+
+
+def evaluation_rows(results: Results) -> Iterator[Row]:
+    for run in results.finished:
+        for steps, score in np.transpose(run.evaluations).tolist():
+            yield _evaluation_row(run, int(steps), score)
+
+
+def curve_rows(results: Results) -> Iterator[Row]:
+    for run in results.finished:
+        for steps, seconds, score in run.training.tolist():
+            yield _identity(run) | {"steps": int(steps), "seconds": seconds, "score": score}
+
+
+def game_rows(results: Results) -> Iterator[Row]:
+    for method, games in results.by_method.items():
         for game, runs in games.items():
             scores = np.array([run.score for run in runs])
             mean, deviation = float(scores.mean()), float(scores.std(ddof=1)) if len(runs) > 1 else None
             row = {"method": method, "game": game, "seeds": len(runs), "mean": mean, "deviation": deviation}
-            rows.append(row | {"human_normalized": human_normalized(game, mean)})
-    return rows
+            yield row | {"human_normalized": human_normalized(game, mean)}
 
 
-def evaluation_rows(curves: list[Curve]) -> Rows:
-    return [
-        {"method": run.method, "game": run.game, "seed": run.seed, "steps": int(step), "score": score}
-        | {"human_normalized": human_normalized(run.game, score)}
-        for run, _, line in curves
-        for step, score in zip(line.x.tolist(), line.score.tolist(), strict=True)
-    ]
+def aggregate_rows(results: Results) -> Iterator[Row]:
+    # Raw scores are of one game, whose median is its mean, and have no gap to a human.
+    names = list(_STATISTICS) if results.has_human_scores else ["IQM", "mean"]
+    for method, games in results.comparable.by_method.items():
+        for name in names:
+            yield {"method": method, "statistic": name} | _estimate(name, _final_scores(games)) | _scale(results)
 
 
-def markdown(results: Results, games: Rows, aggregates: Rows) -> str:
-    lines = ["# Results", "", *_protocol_lines(results), ""]
-    if results.left_out:
-        reasons = (f"- {in_markdown(name)}: {in_markdown(reason)}" for name, reason in results.left_out.items())
-        lines += ["**Left out:**", "", *reasons, ""]
-    if any(name != settings for name, settings in results.methods.items()):
-        rows = (_line(name, settings) for name, settings in results.methods.items())
-        lines += ["## Methods", "", "| Method | Agent, and the settings that differ |", "|---|---|", *rows, ""]
-    if aggregates:
-        lines += _aggregate_lines(results, aggregates)
-    if unrated := sorted(set(results.games) - set(results.comparable().games)):
-        lines += [f"With no reference scores, and so in no aggregate: {in_markdown(', '.join(unrated))}.", ""]
-    lines += ["## Games", "", "| Game | Method | Seeds | Mean score | Deviation over seeds | Human-normalised |"]
-    lines.append("|---" * 6 + "|")
-    for row in sorted(games, key=lambda row: row["game"]):
-        deviation, share = row["deviation"], row["human_normalized"]
-        mean = format_score(row["mean"], beside=deviation, grouped=True)
-        spread = "" if deviation is None else format_score(deviation, beside=deviation, grouped=True)
-        lines.append(
-            _line(row["game"], row["method"], row["seeds"], mean, spread, "" if share is None else f"{share:.1%}")
-        )
-    return "\n".join(lines) + "\n"
+def profile_rows(results: Results) -> Iterator[Row]:
+    """Yield each step of each method's performance profile. A row holds from its threshold up to the next."""
+    for method, games in results.comparable.by_method.items():
+        scores = _final_scores(games)
+        thresholds = np.unique(np.concatenate(scores))
+        estimates = _with_interval(partial(statistics.profile, thresholds=thresholds), scores)
+        for threshold, (value, low, high) in zip(thresholds.tolist(), estimates.T.tolist(), strict=True):
+            yield {"method": method, "threshold": threshold, "value": value, "low": low, "high": high} | _scale(results)
 
 
-def markdown_on_curves(curves: list[Curve]) -> str:
-    """List the runs that lack a curve. That of evaluations is missed only if other runs have one."""
-    lacking = {"training score": [curve.run for curve in curves if not len(curve.training)]}
-    if any(len(curve.evaluations.x) > 1 for curve in curves):
-        lacking["evaluation before the final one"] = [curve.run for curve in curves if len(curve.evaluations.x) == 1]
-    return "".join(
-        f"\nWith no {what}: {in_markdown(', '.join(run.name + run.tag_suffix for run in runs))}.\n"
-        for what, runs in lacking.items()
-        if runs
-    )
+def iqm_rows(results: Results) -> Iterator[Row]:
+    """Yield the IQM at each evaluated step where every game has a score, over the runs that have one there."""
+    for method, games in results.comparable.by_method.items():
+        steps = steps_of_every_game(games)
+        for step in steps[np.linspace(0, len(steps) - 1, min(len(steps), MOST_STEPS)).round().astype(int)]:
+            scores = [_scaled(game, [run.evaluations.at(step) for run in runs]) for game, runs in games.items()]
+            estimate = _estimate("IQM", [each[~np.isnan(each)] for each in scores])
+            yield {"method": method, "steps": int(step)} | estimate | _scale(results)
 
 
-def _aggregate_lines(results: Results, aggregates: Rows) -> list[str]:
-    title = "Human-normalised score" if results.has_human_scores else f"Score on {in_markdown(*results.games)}"
-    header = "| Method | Statistic | Games | Runs | Value | 95% stratified bootstrap interval |"
-    lines = [f"## {title}", "", header, "|---" * 6 + "|"]
-    for row in aggregates:
-        numbers = [row[name] for name in ("value", "low", "high") if row[name] is not None]
-        if results.has_human_scores:
-            value, *bounds = (f"{number:.1%}" for number in numbers)
-        else:
-            value, *bounds = (format_score(number, beside=np.ptp(numbers), grouped=True) for number in numbers)
-        interval = " to ".join(bounds) or "needs 2 seeds"
-        lines.append(_line(row["method"], row["statistic"], row["games"], row["runs"], value, interval))
-    if limits := on_aggregates(results):
-        lines += ["", " ".join(limits)]
-    return [*lines, ""]
+def steps_of_every_game(games: dict[str, list[Result]]) -> np.ndarray:
+    """Return the evaluated steps at which each game has a run with a score."""
+    runs = [run for runs in games.values() for run in runs]
+    steps, scores = sample_together([run.evaluations for run in runs])
+    is_scored = [np.isfinite(scores[[run.game == game for run in runs]]).any(axis=0) for game in games]
+    return steps[np.all(is_scored, axis=0)]
 
 
-def _protocol_lines(results: Results) -> list[str]:
-    methods = defaultdict(set)
-    for result in results.finished:
-        methods[result.protocol].add(result.method)
-    if len(methods) == 1:
-        return [f"Final evaluations. Protocol: {in_markdown(*methods)}."]
-    header = ["Final evaluations. **Their protocols differ**, and scores compare only within one.", ""]
-    rows = (_line(method, protocol) for protocol in methods for method in sorted(methods[protocol]))
-    return [*header, "| Method | Protocol |", "|---|---|", *rows]
+def _identity(run: Result) -> Row:
+    return {"method": run.method, "game": run.game, "seed": run.seed}
 
 
-def _line(*cells: object) -> str:
-    return "| " + " | ".join(map(in_markdown, cells)) + " |"
+def _evaluation_row(run: Result, steps: int, score: float) -> Row:
+    return _identity(run) | {"steps": steps, "score": score, "human_normalized": human_normalized(run.game, score)}
+
+
+def _final_scores(games: dict[str, list[Result]]) -> list[np.ndarray]:
+    return [_scaled(game, [run.score for run in runs]) for game, runs in games.items()]
+
+
+def _scaled(game: str, scores: list[Any]) -> np.ndarray:
+    return np.array([human_normalized(game, score) for score in scores] if game in RANDOM_AND_HUMAN else scores)
+
+
+def _scale(results: Results) -> Row:
+    return {"scale": "human_normalized" if results.has_human_scores else "raw"}
+
+
+def _estimate(name: str, scores: list[np.ndarray]) -> Row:
+    value, low, high = _with_interval(_STATISTICS[name], scores).tolist()
+    return {"games": len(scores), "runs": sum(map(len, scores)), "value": value, "low": low, "high": high}
+
+
+def _with_interval(statistic: statistics.Statistic, scores: list[np.ndarray]) -> np.ndarray:
+    """Return [3, ...]: the value and its interval, which is None with one seed of each game."""
+    estimates = np.array([statistic(scores), *statistics.stratified_interval(statistic, scores)]).astype(object)
+    if max(map(len, scores)) == 1:
+        estimates[1:] = None
+    return estimates

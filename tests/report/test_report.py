@@ -14,11 +14,13 @@ from tensorboard.plugins.hparams import backend_context
 from rl.cli import report
 from rl.errors import UserError
 from rl.evaluation.play import Evaluation
+from rl.loggers.csv import CsvLogger
 from rl.loggers.tensorboard import TensorBoardLogger
-from rl.report.events import read_tables
+from rl.report.curves import read_log, select
+from rl.runs.run_dir import RunDir
 from rl.runs.sweep_dir import SweepDir
 from tests.helpers import curve
-from tests.report.reports import config_of, table, write_run
+from tests.report.reports import config_of, log, table, write_run
 
 
 def test_a_report_by_hand(tmp_path, capsys):
@@ -104,7 +106,7 @@ def test_scores_keep_their_significant_digits(returns, text):
     assert str(Evaluation(returns, [])).startswith(text)
 
 
-def test_the_quick_reader_finds_what_tensorboards_does_and_skips_a_torn_record(tmp_path):
+def test_without_metrics_csv_the_curve_is_the_one_that_tensorboard_shows(tmp_path):
     for start, steps in ((0, range(1, 300)), (200, range(201, 400))):
         with closing(TensorBoardLogger(tmp_path, step=start)) as board:
             board.add_config(config_of())
@@ -113,8 +115,24 @@ def test_the_quick_reader_finds_what_tensorboards_does_and_skips_a_torn_record(t
                 board.add_scalars({"train/loss": 1, **scores, "time/seconds": step / 7}, step)
     newest = max(tmp_path.iterdir())
     newest.write_bytes(newest.read_bytes()[:-70])
-    (found,) = read_tables(tmp_path, [("time/seconds", "episode/return")])
+    found = select(read_log(tmp_path), "time/seconds", "episode/return")
     assert list(map(tuple, found[:, [0, 2]].tolist())) == curve(tmp_path, "episode/return")
+
+
+@pytest.mark.parametrize(
+    ("in_csv", "expected"),
+    [({1: 10, 2: 20}, [10, 20]), ({2: 20}, [1, 2]), ({}, [1, 2]), ("step,score\n1,10\n2,#REF!\n", [1, 2])],
+    ids=["whole", "begun on a resume", "empty", "damaged"],
+)
+def test_metrics_csv_is_read_unless_the_events_have_more(tmp_path, in_csv, expected):
+    log(RunDir(tmp_path), {1: {"score": 1}, 2: {"score": 2}})
+    if isinstance(in_csv, str):
+        (tmp_path / "metrics.csv").write_text(in_csv)
+    else:
+        logger = CsvLogger(tmp_path / "metrics.csv", step=0, is_resumed=False)
+        for step, score in in_csv.items():
+            logger.add_scalars({"score": score}, step)
+    assert select(read_log(tmp_path), "score")[:, 1].tolist() == expected
 
 
 def test_tensorboard_shows_the_settings_of_every_agent(tmp_path):

@@ -107,9 +107,9 @@ def test_a_job_passes_the_turn_on_between_queueing_steps_of_evaluation_and_waiti
         monkeypatch.setattr(owner, name, noted)
 
     events = defaultdict(list)
-    note(Play, "step"), note(Play, "_look"), note(together.Turns, "pass_on")
+    note(Play, "step"), note(Play, "_poll"), note(together.Turns, "pass_on")
     sweep()
-    before_looks = [first for own in events.values() for first, second in pairwise(own) if second == "_look"]
+    before_looks = [first for own in events.values() for first, second in pairwise(own) if second == "_poll"]
     assert len(before_looks) >= 6 and set(before_looks) == {"pass_on"}
 
 
