@@ -24,11 +24,12 @@ class DamagedFileError(Exception):
 
 
 class WriteError(OSError):
-    """A run's own file could not be written, as against any other failure of the system."""
+    """A run's own file could not be written. Any other `OSError`, such as an env's, is handled differently."""
 
 
 @contextmanager
 def writing() -> Iterator[None]:
+    """Raise a block's `OSError` as a `WriteError`."""
     try:
         yield
     except OSError as error:
@@ -49,7 +50,7 @@ def write_atomically(path: Path, data: bytes | memoryview) -> None:
 
 
 def publish(source: Path, destination: Path) -> None:
-    """Rename a finished file or directory, and wait until the disk knows."""
+    """Rename a finished file or directory, and flush the rename to the disk."""
     source.replace(destination)
     directory = os.open(destination.parent, os.O_RDONLY)
     try:
@@ -68,10 +69,11 @@ def put_aside(path: Path) -> Path:
 
 
 def save_tensors(path: Path, data: Any) -> None:
+    """Like `torch.save`, but atomic, and with a checksum of the whole file."""
     # Writing to a file itself, torch reports a full disk as "unexpected pos".
     buffer = io.BytesIO()
     torch.save(data, buffer)
-    # The archive's own checksums leave out its headers. Its comment, whose length comes last, gets one of everything.
+    # The archive's own checksums leave out its headers. Ours goes in its comment, whose length comes last.
     buffer.seek(-2, io.SEEK_END)
     buffer.write(_COMMENT_BYTES.to_bytes(2, "little"))
     buffer.write(_comment(buffer.getbuffer()))
@@ -97,7 +99,7 @@ def _comment(content: memoryview) -> bytes:
 
 
 def _members_are_intact(path: Path) -> bool:
-    """For a file of an earlier format. Torch reads a member that is marked as a folder as arbitrary bytes."""
+    """Check a file of an earlier format. Torch reads a member that is marked as a folder as arbitrary bytes."""
     with zipfile.ZipFile(path) as archive:
         return archive.testzip() is None and not any(member.external_attr & _FOLDER for member in archive.infolist())
 

@@ -1,7 +1,5 @@
 """The conditions under which a policy is scored."""
 
-from typing import Any
-
 from gymnasium.vector import VectorEnv
 
 from envs.bridge._carrying import bridge_of
@@ -14,19 +12,17 @@ from rl.config.sections import Config
 VECTOR_STEP_LIMIT = 108_000
 
 
-def protocol_of(config: Config, env: VectorEnv[Any, Any, Any]) -> str:
+def protocol_of(config: Config, env: VectorEnv) -> str:
     """Return all of the env's settings and limits that change a score."""
-    settings, bridge, limit = config.env, bridge_of(env), step_limit(config, env)
-    own = (
-        settings.protocol_with(bridge.default_limit if bridge else None)
-        if isinstance(settings, GymConfig)
-        else settings.protocol
-    )
-    return f"{own}, scored after at most {limit:,} steps" if limit else own
+    if isinstance(config.env, GymConfig) and (bridge := bridge_of(env)):
+        text = config.env.protocol_with(bridge.default_limit)
+    else:
+        text = config.env.protocol
+    return f"{text}, scored after at most {limit:,} steps" if (limit := step_limit(config, env)) else text
 
 
-def step_limit(config: Config, env: VectorEnv[Any, Any, Any]) -> int | None:
-    is_limited = not isinstance(config.env, GymConfig | PythonEnvConfig) or isinstance(
-        bridge_of(env), SingleEnvs | Workers
-    )
-    return config.eval.max_episode_steps or (None if is_limited else VECTOR_STEP_LIMIT)
+def step_limit(config: Config, env: VectorEnv) -> int | None:
+    """Return the step at which an evaluation gives up on an episode, if the env may have no limit of its own."""
+    is_foreign = isinstance(config.env, GymConfig | PythonEnvConfig)
+    may_be_endless = is_foreign and not isinstance(bridge_of(env), SingleEnvs | Workers)
+    return config.eval.max_episode_steps or (VECTOR_STEP_LIMIT if may_be_endless else None)

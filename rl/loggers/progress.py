@@ -17,7 +17,7 @@ class ProgressBar(Logger):
 
     def __init__(self, *, steps: int, total_steps: int, shown: bool) -> None:
         self._total_steps = total_steps
-        self._recent: deque[tuple[float, int]] = deque()
+        self._recent: deque[tuple[float, int]] = deque()  # The mean return and the count of each report.
         self._bar = tqdm(
             desc=job_name(),
             initial=min(steps, total_steps),

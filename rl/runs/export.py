@@ -1,4 +1,4 @@
-"""Write a policy for other runtimes."""
+"""Exports a policy to ONNX or `torch.export`."""
 
 import copy
 import importlib.util
@@ -31,7 +31,7 @@ def export_policy(policy: Policy, env: VectorEnv, path: Path | str) -> None:
         raise UserError(f"{path} must name a new .onnx or .pt2 file, in a directory that exists.")
     if path.suffix == ".onnx" and not importlib.util.find_spec("onnxscript"):
         raise UserError('Writing ONNX needs the onnx extra: pip install "resident-rl[onnx]".')
-    # Of two rows, since a size of 1 would be taken for a constant.
+    # The example has two rows, since a batch size of 1 would be taken for a constant.
     obs, others = zeros(spaces.obs, 2, device=_CPU), {}
     if policy._was_masked:
         others["mask"] = torch.ones(2, spaces.num_actions, dtype=torch.bool)
@@ -46,17 +46,21 @@ def export_policy(policy: Policy, env: VectorEnv, path: Path | str) -> None:
     if path.suffix == ".pt2":
         torch.export.save(program, path)
         return
-    inputs, outputs = [*leaves(obs), *others], ["action", "scores"] + ["next_state"] * ("state" in others)
+    inputs, outputs = [*leaves(obs), *others], ["action", "scores"]
+    if "state" in others:
+        outputs.append("next_state")
     torch.onnx.export(program, f=path, input_names=inputs, output_names=outputs, external_data=False, verbose=False)
 
 
 class _Greedy(nn.Module):
+    """A policy's greedy action as a pure function, whose recurrent state is an input and an output."""
+
     def __init__(self, policy: Policy) -> None:
         super().__init__()
         self.policy = policy
 
     def forward(self, *inputs: Obs) -> tuple[Tensor, ...]:
         obs, *others = inputs
-        recall = [RecurrentState(others.pop().clone())] if self.policy._state_size else []
-        scores = mask_scores(self.policy(obs, *recall), others[0] if others else None)
-        return scores.argmax(dim=1), scores, *(each.state for each in recall)
+        states = [RecurrentState(others.pop().clone())] if self.policy._state_size else []
+        scores = mask_scores(self.policy(obs, *states), others[0] if others else None)
+        return scores.argmax(dim=1), scores, *(each.state for each in states)

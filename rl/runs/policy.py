@@ -1,14 +1,14 @@
-"""Load a trained policy."""
+"""Loads a trained policy."""
 
 import logging
 from pathlib import Path
 
-import torch
 from gymnasium.vector import VectorEnv
 
 from envs.bridge._carrying import bridge_of, write_wrappers
 from envs.observations import map_obs
 from rl.config.compose import apply
+from rl.device.seeds import generators_seeded
 from rl.errors import UserError
 from rl.networks.acting import Policy
 from rl.runs.run_dir import RunDir
@@ -21,34 +21,31 @@ _log = logging.getLogger(__name__)
 def load_policy(run_dir: Path | str, env: VectorEnv) -> Policy:
     """Return the network that a run saved, on the device of `env`, whose spaces must be those it was trained on.
 
-    `policy.act(obs)` gives a batch of actions, and `policy(obs)` the Q-values or logits. If the env's wrappers
-    learn, as `NormalizeObservation` does, they are given what they learned in training, and stop.
+    `policy.act(obs)` gives a batch of actions, and `policy(obs)` the Q-values or logits. Wrappers that keep statistics,
+    such as `NormalizeObservation`, get those of training and are frozen.
     See `Policy.act` for action masks, and `Policy.forget` for a recurrent network.
     """
     directory = RunDir(run_dir)
     config = apply(directory.read_config(), {})
     spaces, record = Spaces.of(env), directory.read_env()
+    remedy = f"Make the env with the spaces that the settings in {directory.config} give."
     if record and record["spaces"] != spaces.outline:
         raise UserError(
-            f"{directory.policy} was trained on {record['spaces']}, and does not fit {spaces.outline}. "
-            f"Make the env with the spaces that the settings in {directory.config} give."
+            f"{directory.policy} was trained on {record['spaces']}, and does not fit {spaces.outline}. {remedy}"
         )
     spaces = spaces._replace(masked=bool(record and record.get("masked")))
     # Building a network draws its first weights, which must not disturb the caller's random stream.
-    with torch.random.fork_rng(devices=[spaces.device] if spaces.device.type == "cuda" else []):
+    with generators_seeded(config.seed, spaces.device):
         policy = build_policy(config, spaces)
     try:
         policy.load_state_dict(directory.read_policy())
     except RuntimeError as error:
-        shapes = map_obs(lambda leaf: leaf.shape, spaces.obs)
-        raise UserError(
-            f"{directory.policy} does not fit observations of shape {shapes} and "
-            f"{env.single_action_space}. Make the env with the settings in {directory.config}."
-        ) from error
+        given = f"observations of shape {map_obs(lambda leaf: leaf.shape, spaces.obs)} and {env.single_action_space}"
+        raise UserError(f"{directory.policy} does not fit {given}. {remedy}") from error
     if record:
         write_wrappers(env, record["wrappers"], frozen=True)
-    if record and record["wrappers"] and not bridge_of(env):
-        _log.warning("The env's wrappers learned in training. To pass that on, make the env with from_gymnasium.")
-    if not record and "NormalizeObservation" in str(getattr(config.env, "wrappers", "")):
+        if record["wrappers"] and not bridge_of(env):
+            _log.warning("The env's wrappers learned in training. To pass that on, make the env with from_gymnasium.")
+    elif "NormalizeObservation" in str(getattr(config.env, "wrappers", "")):
         _log.warning("This run is too old to have kept the statistics of NormalizeObservation, so they start afresh.")
     return policy.eval().requires_grad_(False)
