@@ -41,7 +41,7 @@ class MellowAgent(rl.Agent):
         super().__init__(context)
         self.omega, self.epsilon, self.target_period = omega, epsilon, target_period
         self.batch_size = context.ranks.share(batch_size, "agent.batch_size")
-        # These four are saved, restored and kept equal between ranks.
+        # The trainer saves and restores these four.
         self.policy = QFunction(context)
         self.target = copy.deepcopy(self.policy).requires_grad_(False)
         self.updater = context.make_updater(self.policy)

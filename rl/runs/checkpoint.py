@@ -154,7 +154,9 @@ def _migrated(saved: dict[str, Any], agent: Agent) -> dict[str, Any]:
         # These formats left out helper objects, and ignored an agent's own `state_dict`.
         fresh = Agent.state_dict(agent)
         if missing := sorted(fresh.keys() - state["agent"].keys()):
-            _log.warning("The checkpoint is too old to hold the agent's %s, which start afresh.", ", ".join(missing))
+            _log.warning(
+                "The checkpoint is too old to hold the agent's %s. That state starts afresh.", ", ".join(missing)
+            )
         Agent.load_state_dict(agent, fresh | state["agent"])
         state["agent"], state["host_work_done"] = agent.state_dict(), state["steps"] - 1
     return state

@@ -6,10 +6,12 @@ from collections.abc import Iterator
 
 from torch import nn
 
+from envs._ids import stickiness_advice
 from envs.observations import image_axes, leaves
 from rl.agents.base import Agent
 from rl.agents.pqn import PQNAgent
 from rl.agents.q import QAgent
+from rl.config.env_sections import AtariConfig
 from rl.config.identity import is_within
 from rl.config.schema import flatten
 from rl.config.sections import Config
@@ -38,7 +40,11 @@ def refuse_unused(config: Config, reasons: Reasons) -> None:
 
 
 def unused_once_built(config: Config, agent: Agent) -> Reasons:
-    context = agent.context
+    context, env = agent.context, config.env
+    if isinstance(env, AtariConfig) and "env.game" in config.given and "env.repeat_prob" not in config.typed:
+        advice = stickiness_advice(env.game, "env.repeat_prob")
+        if advice and env.repeat_prob:
+            _log.warning(advice)
     for section in sorted({"network", "optimizer"} - context.used):
         yield section, f"the agent never reads context.{section}"
     if "replay" not in context.used:
