@@ -60,7 +60,9 @@ def main() -> None:
     def show(name: str, figures: list[float]) -> None:
         row(name, f"{figures[0]:.2%}", *(f"{seconds:.1f} s" for seconds in figures[1:]))
 
-    titles = ["Game", "Left to the interpreter", "Build for the CPU", *["Build with NVRTC"] * arguments.nvrtc]
+    titles = ["Game", "Left to the interpreter", "Build for the CPU"]
+    if arguments.nvrtc:
+        titles.append("Build with NVRTC")
     row(*titles)
     print("|---" * len(titles) + "|")
     with tempfile.TemporaryDirectory() as empty:

@@ -102,23 +102,20 @@ def main() -> None:
     torch.set_num_threads(1)
     device, driver().traced = ARCHITECTURES.index(arguments.architecture), True
 
-    titles = [
-        "Game",
-        "PTX instructions a frame",
-        *["Interpreter, for each console of a full warp"] * arguments.interpreter,
-    ]
+    titles = ["Game", "PTX instructions a frame"]
+    if arguments.interpreter:
+        titles.append("Interpreter, for each console of a full warp")
     print(f"| {' | '.join(titles)} |\n{'|---' * len(titles)}|")
     for game in arguments.games:
         env = AtariEnv(game, arguments.envs, warmup_steps=WARMUP_STEPS, translate=False, num_threads=1)
         env.reset(seed=0)
-        shapes = [
-            (translations.Translation(env._engines[0].setup.rom, env.device).translate(), 1),
-            *[(None, WARP)] * arguments.interpreter,
-        ]
-        counts = [count(env, device, *shape) for shape in shapes]
+        counts = [count(env, device, translations.Translation(env._engines[0].setup.rom, env.device).translate(), 1)]
+        if arguments.interpreter:
+            counts.append(count(env, device, None, WARP))
         print(f"| {game} | {' | '.join(f'{each.total():,}' for each in counts)} |", flush=True)
-        for name, total in counts[0].most_common(14 * arguments.functions):
-            print(f"{total:9,} {re.sub(r'^.*_cu_[0-9a-f]{8}', '', name)}", file=sys.stderr)
+        if arguments.functions:
+            for name, total in counts[0].most_common(14):
+                print(f"{total:9,} {re.sub(r'^.*_cu_[0-9a-f]{8}', '', name)}", file=sys.stderr)
 
 
 if __name__ == "__main__":

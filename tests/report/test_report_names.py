@@ -88,8 +88,8 @@ def test_runs_from_before_masks_are_of_one_method_with_later_runs_that_met_none(
     ("make", "expected"),
     [(MaskedCartPole, ["a2c agent.action_masks=False", "a2c agent.action_masks=True"]), (CartPoleEnv, ["a2c"])],
 )
-def test_heeding_masks_makes_another_method_where_the_env_gives_them(tmp_path, make, expected):
-    for seed, heeds in enumerate((False, True)):
-        settings = {"seed": seed, "agent.action_masks": heeds, "total_steps": 8, "eval.episodes": 1}
+def test_respecting_masks_makes_another_method_where_the_env_gives_them(tmp_path, make, expected):
+    for seed, respects in enumerate((False, True)):
+        settings = {"seed": seed, "agent.action_masks": respects, "total_steps": 8, "eval.episodes": 1}
         rl.train(make(2), "a2c", settings | {"run_dir": tmp_path / str(seed)}, eval_env=make(1))
     assert names([tmp_path]) == expected
