@@ -1,30 +1,46 @@
-"""Tell the author of an agent what would break graph capture, residency or resuming. It needs no GPU."""
+"""Find what in an agent would break graph capture, device residency or resuming. It needs no GPU."""
 
 import copy
-import dis
-from collections.abc import Callable, Mapping
-from itertools import zip_longest
+import logging
+import pickle
+import random
+import sys
+import sysconfig
+import traceback
+from collections import deque
+from collections.abc import Callable, Iterator, Mapping
+from functools import partial
+from itertools import takewhile, zip_longest
 from os import PathLike
+from pathlib import Path
 from typing import Any
 
+import numpy as np
 import torch
 from torch import Tensor
-from torch.optim import Optimizer
+from torch.optim.optimizer import Optimizer, register_optimizer_step_pre_hook
+from torch.overrides import TorchFunctionMode
 from torch.utils._pytree import tree_leaves
 
 from envs.cartpole import CartPoleEnv
-from envs.protocol import DeviceEnv
+from envs.device.trace import Trace, transfer_by
+from envs.observations import Obs, zeros
+from envs.protocol import DeviceEnv, Step
 from rl.agents.base import Agent
-from rl.checks.watching import Watcher
-from rl.config.compose import build_config
 from rl.config.schema import flatten
 from rl.device.graph import EAGER_CALLS
+from rl.errors import UserError
 from rl.training.library import default_tuning, make_trainer
 from rl.training.trainer import Trainer
 
+_PLACES = (Path(__file__).parents[1], Path(__file__).parents[2] / "envs", Path(torch.__file__).parents[1])
+_NOT_USERS = (*(f"{place}/" for place in _PLACES), f"{sysconfig.get_path('stdlib')}/", "<frozen")
+
+_log = logging.getLogger(__name__)
+
 
 class AgentError(AssertionError):
-    """An agent breaks the contract. The message lists each way, with its line."""
+    """An agent breaks the contract. The message lists each fault, with its line or its attribute."""
 
 
 def check_agent(
@@ -35,88 +51,218 @@ def check_agent(
     tuned_for: str | None = None,
     iterations: int = 4,
 ) -> None:
-    """Run the warm-up and a few iterations, and raise `AgentError` if anything is wrong.
+    """Run the warm-up, a few iterations and a resume, and raise `AgentError` if anything is wrong.
 
     The arguments are those of `make_trainer`. `env` is CartPole by default; it must be one that can be saved.
     """
     env = env or CartPoleEnv(8)
-    tuned_for = tuned_for or default_tuning(env)
     eager = flatten(dict(settings or {})) | {"learner.cuda_graph": False, "learner.compile": False}
-    named = {key: value for key, value in eager.items() if key.startswith("agent.")}
-    agent_class = build_config(named | {"agent": agent, "env": tuned_for}).agent.agent_class
-    watcher = Watcher(agent_class)
-    with watcher.construction():
-        trainer = make_trainer(env, agent, eager, tuned_for=tuned_for)
+    make = partial(make_trainer, agent=agent, settings=eager, tuned_for=tuned_for or default_tuning(env))
+    trainer = make(env)
     if not env.capturable or not env.state_dict():
         raise ValueError("check_agent needs an env that stays on its device and can be saved. Leave env out.")
-    watcher.note_unplaced(list(trainer.agent.named_parts(Tensor).values()))
-    _check_optimizers(trainer, watcher)
+    try:
+        # A fault that one stage finds would show again in the next, with a vaguer message.
+        faults = (
+            [*_check_iterations(trainer, max(iterations, 2))]
+            or [*_check_on_meta(partial(make, _MetaEnv(trainer)))]
+            or [*_check_resume(trainer, partial(make, env), iterations)]
+        )
+    except UserError as error:  # The trainer's own refusals, such as of a parameter that no optimizer trains.
+        faults = [str(error)]
+    if faults:
+        listed = "".join(f"\n- {fault}" for fault in dict.fromkeys(faults))
+        raise AgentError(f"{type(trainer.agent).__name__} breaks the contract:{listed}")
 
+
+def _check_iterations(trainer: Trainer, iterations: int) -> Iterator[str]:
+    """A graph replays the operators of one iteration, so all must have the same, and must leave the host out."""
+    agent, traces = trainer.agent, []
+    host_steps, agent.host_steps = agent.host_steps, ()  # That work may use the host, so it runs outside the traces.
+    for name, optimizer in agent.named_parts(Optimizer).items():
+        if any(group.get("capturable") is False for group in optimizer.param_groups):
+            yield f"self.{name} counts its steps on the host. Use context.make_updater, or fused and capturable=True."
     while not trainer.learning:
         trainer.iterate()
     for _ in range(EAGER_CALLS):
         trainer.iterate()
-    _check_iterations(trainer, watcher, iterations)
-    # What has been found so far would explain a difference better than this can.
-    if not watcher.problems:
-        _check_resuming(trainer, lambda: make_trainer(env, agent, eager, tuned_for=tuned_for), watcher, iterations)
-    if watcher.problems:
-        raise AgentError(f"{agent_class.__name__} breaks the contract:" + "".join(f"\n- {p}" for p in watcher.problems))
-
-
-def _check_optimizers(trainer: Trainer, watcher: Watcher) -> None:
-    for name, optimizer in trainer.agent.named_parts(Optimizer).items():
-        # On the CPU torch refuses `capturable`, unless the optimizer is fused.
-        if any(group.get("capturable") is False for group in optimizer.param_groups):
-            remedy = "Use context.make_updater, or pass fused=True and capturable=True."
-            watcher.note(_where_made(trainer.agent, name), f"self.{name} counts its steps on the host. {remedy}")
-
-
-def _check_iterations(trainer: Trainer, watcher: Watcher, iterations: int) -> None:
-    traces = []
-    for _ in range(max(iterations, 2)):
-        with watcher.iteration(trainer.agent) as trace:
+    for number in range(iterations):
+        before = _attributes(agent)
+        with _LocatedTrace(agent) as trace, _Downloads(trace):
             trainer.iterate()
         traces.append(trace)
-    if watcher.problems:
-        return
-    first, *others = traces
-    for other in others:
-        for index, (ours, theirs) in enumerate(zip_longest(first.calls, other.calls)):
-            if ours != theirs:
-                line = max(first.lines, other.lines, key=len)[index]
-                watcher.note(line, "runs with other operators, shapes or host values in a later iteration.")
+        yield from trace.faults
+        yield from _changes(before, _attributes(agent))
+        if host_steps and number == 0:
+            agent.run_on_host(host_steps[0])
+    agent.host_steps = host_steps
+    for other in traces[1:]:
+        for index, (first, later) in enumerate(zip_longest(traces[0].calls, other.calls)):
+            if first != later:
+                line = max(traces[0].lines, other.lines, key=len)[index]
+                yield f"{line}: runs with other operators, shapes, tensors or host values in a later iteration."
                 return
 
 
-def _check_resuming(trainer: Trainer, make_another: Callable[[], Trainer], watcher: Watcher, iterations: int) -> None:
-    def go_on(each: Trainer) -> dict[str, Any]:
+def _check_on_meta(make: Callable[[], Trainer]) -> Iterator[str]:
+    """On the meta device, as on a GPU, a tensor that was made with no device is in the wrong place."""
+    try:
+        trainer = make()
+        # Fused optimizers do not run on meta. With no gradients, a step does nothing.
+        with register_optimizer_step_pre_hook(lambda optimizer, *_: optimizer.zero_grad()), _OnDevice(trainer.agent):
+            trainer.collect()
+            trainer.learn()
+    except RuntimeError as error:  # Meta has no values, no generators, and not every kernel.
+        _log.warning("The devices of the agent's tensors were not checked, since it cannot run on meta: %s", error)
+
+
+def _check_resume(trainer: Trainer, make: Callable[[], Trainer], iterations: int) -> Iterator[str]:
+    def train(each: Trainer) -> tuple[dict[str, Any], dict[str, Any]]:
         for _ in range(iterations):
             each.iterate()
-        return each.agent.state_dict()
+        return _attributes(each.agent), each.agent.state_dict()
 
     def read_rows(columns: dict[str, Tensor]) -> None:
         for name, column in columns.items():
             column.copy_(rows[name])
 
-    state = copy.deepcopy(trainer.state_dict(with_replay=True))
-    rows = {name: column.clone() for name, column in trainer.replay_rows().items()}
-    expected = go_on(trainer)
-    resumed = make_another()
+    state, rows = copy.deepcopy((trainer.state_dict(with_replay=True), trainer.replay_rows()))
+    at_save = {name: each.clone() for name, each in _attributes(trainer.agent).items() if isinstance(each, Tensor)}
+    attributes, saved = train(trainer)
+    resumed = make()
     resumed.load_state_dict(state, read_rows)
-    for name, found in go_on(resumed).items():
-        pairs = zip(tree_leaves(found), tree_leaves(expected[name]), strict=True)
-        if not all(torch.equal(a, b) if isinstance(a, Tensor) else a == b for a, b in pairs):
-            cause = "Some state is not saved: keep each tensor in an attribute of the agent, or in a module's buffer."
-            watcher.note(_where_made(trainer.agent, name), f"self.{name} goes on otherwise after a resume. {cause}")
-            return
+    lost = _differing(at_save, _attributes(resumed.agent))
+    resumed_attributes, resumed_saved = train(resumed)
+    remedy = "Keep each tensor in an attribute of the agent, a module's buffer, or an object that has a state_dict."
+    # A tensor that every iteration overwrites need not be saved.
+    if unsaved := [name for name in _differing(attributes, resumed_attributes) if name in lost]:
+        yield from (f"{name} is not saved, so a resumed run differs. {remedy}" for name in unsaved)
+    elif affected := _differing(saved, resumed_saved):
+        yield f"self.{affected[0]} differs after a resume, so some state that affects it is not saved. {remedy}"
 
 
-def _where_made(agent: Agent, name: str) -> str:
-    """Return the line of a constructor that first mentions the attribute."""
-    for owner in type(agent).__mro__:
-        if code := getattr(vars(owner).get("__init__"), "__code__", None):
-            for instruction in dis.get_instructions(code):
-                if instruction.opname == "STORE_ATTR" and instruction.argval == name.partition(".")[0]:
-                    return f"{code.co_filename}:{instruction.positions and instruction.positions.lineno}"
-    return type(agent).__qualname__
+class _LocatedTrace(Trace):
+    """Records each operator with its line, and notes those that involve the host."""
+
+    def __init__(self, agent: Agent) -> None:
+        super().__init__()
+        self.agent = agent
+        self.lines: list[str] = []  # One for each of `calls`.
+        self.faults: list[str] = []
+
+    def __torch_dispatch__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        # On the CPU torch's optimizers count on the host. Their `capturable` says whether they would on a GPU.
+        if any(module.startswith("torch.optim.") for module, _ in _callers()):
+            return func(*args, **kwargs or {})
+        self.lines.append(_line(self.agent))
+        if transfer := transfer_by(func, args):
+            self.faults.append(f"{self.lines[-1]}: {transfer}.")
+        return super().__torch_dispatch__(func, types, args, kwargs)
+
+
+class _Downloads(TorchFunctionMode):
+    """Notes copies to the host, which on the CPU dispatch no operator."""
+
+    def __init__(self, trace: _LocatedTrace) -> None:
+        super().__init__()
+        self._trace = trace
+
+    def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        if func in (Tensor.cpu, Tensor.numpy, Tensor.tolist, Tensor.__array__):
+            self._trace.faults.append(f"{_line(self._trace.agent)}: copies a tensor to the host.")
+        return func(*args, **kwargs or {})
+
+
+class _OnDevice(_LocatedTrace):
+    def __torch_dispatch__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        if any(isinstance(each, Tensor) and each.is_cpu for each in tree_leaves((args, kwargs))):
+            raise UserError(f"{_line(self.agent)}: uses a tensor that was made with no device. Give it context.device.")
+        return func(*args, **kwargs or {})
+
+
+class _MetaEnv(DeviceEnv):
+    """Has the spaces of a trainer's env, on the meta device."""
+
+    def __init__(self, trainer: Trainer) -> None:
+        env, mask = trainer.env, trainer.agent.context.action_mask
+        self.num_envs, self.frame_stack, self.device = env.num_envs, env.frame_stack, torch.device("meta")
+        self.single_observation_space, self.single_action_space = env.single_observation_space, env.single_action_space
+        self._obs = zeros(env.single_observation_space, env.num_envs, device=self.device)
+        self._info = {} if mask is None else {"action_mask": mask.to(self.device)}
+
+    def reset(self, **_: Any) -> tuple[Obs, dict[str, Any]]:
+        return self._obs, self._info
+
+    def step(self, actions: Tensor) -> Step:
+        return Step(self._obs, actions.float(), actions.bool(), actions.bool(), self._info)
+
+    def state_dict(self) -> dict[str, Any]:
+        return {}
+
+    def load_state_dict(self, state: dict[str, Any]) -> None:
+        """There is none."""
+
+
+def _attributes(agent: Agent) -> dict[str, Any]:
+    """Return by name the tensors and host values in the agent, its containers and the user's objects among them."""
+
+    def search(name: str, value: Any, above: set[int]) -> Iterator[tuple[str, Any]]:
+        inner: dict[str, Any] = {}
+        if isinstance(value, Tensor):
+            yield name, value
+        elif isinstance(value, np.ndarray | np.random.Generator | random.Random | np.number | int | float | str | None):
+            yield name, pickle.dumps(value)
+        elif isinstance(value, list | tuple | dict | set | deque):
+            yield name, len(value)
+            items = value.items() if isinstance(value, dict) else enumerate(value)
+            inner = {f"[{key!r}]": each for key, each in items}
+        elif _is_users(type(value).__module__, agent):
+            inner = {f".{key}": each for key, each in getattr(value, "__dict__", {}).items()}
+        for suffix, each in inner.items():
+            if id(each) not in above:
+                yield from search(name + suffix, each, above | {id(value)})
+
+    generators = {"random": pickle.dumps(random.getstate()), "numpy.random": pickle.dumps(np.random.get_state())}
+    return generators | dict(search("self", agent, set()))
+
+
+def _changes(before: dict[str, Any], after: dict[str, Any]) -> Iterator[str]:
+    for name, value in after.items():
+        if before.get(name) is value or (name.endswith("]") and name not in before):
+            continue  # A new item shows in its container's length.
+        if isinstance(value, Tensor):
+            yield f"{name} is bound to a new tensor. Make it in __init__, and change it in place with .copy_()."
+        elif before.get(name) != value and name.startswith("self."):
+            yield f"{name} changes on the host, which a graph skips. Keep it in a tensor."
+        elif before.get(name) != value:
+            yield f"An iteration draws from {name}, and a graph would repeat one draw forever. Use torch.rand."
+
+
+def _differing(first: dict[str, Any], second: dict[str, Any]) -> list[str]:
+    """Return the names whose trees of tensors and plain values differ."""
+
+    def equal(a: Any, b: Any) -> bool:
+        if isinstance(a, Tensor) and isinstance(b, Tensor):
+            return a.shape == b.shape and torch.allclose(a, b, rtol=0, atol=0, equal_nan=True)
+        return a == b
+
+    return [name for name in first if not all(map(equal, tree_leaves(first[name]), tree_leaves(second.get(name))))]
+
+
+def _is_users(module: str, agent: Agent) -> bool:
+    file = getattr(sys.modules.get(module), "__file__", None) or "<frozen"
+    return module == type(agent).__module__ or not file.startswith(_NOT_USERS)
+
+
+def _callers() -> list[tuple[str, str]]:
+    """Return the module and the line of each running function, from the innermost out to the trainer."""
+    frames = traceback.walk_stack(sys._getframe())
+    callers = ((frame.f_globals.get("__name__", ""), f"{frame.f_code.co_filename}:{line}") for frame, line in frames)
+    return [each for each in takewhile(lambda each: each[0] != Trainer.__module__, callers) if each[0] != __name__]
+
+
+def _line(agent: Agent) -> str:
+    """Return the innermost running line of the user's, or else of this package's."""
+    callers = _callers()
+    own = (line for module, line in callers if _is_users(module, agent))
+    return next(own, None) or next((line for module, line in callers if module.startswith("rl.")), "The trainer")
