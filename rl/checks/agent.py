@@ -63,12 +63,10 @@ def check_agent(
         raise ValueError("check_agent needs an env that stays on its device and can be saved. Leave env out.")
     try:
         # A fault that one stage finds would show again in the next, with a vaguer message.
-        faults = (
-            [*_check_iterations(trainer, max(iterations, 2))]
-            or [*_check_on_meta(partial(make, _MetaEnv(trainer)))]
-            or [*_check_resume(trainer, partial(make, env), iterations)]
-        )
-    except UserError as error:  # The trainer's own refusals, such as of a parameter that no optimizer trains.
+        if not (faults := list(_check_iterations(trainer, max(iterations, 2)))):
+            _check_on_meta(partial(make, _MetaEnv(trainer)))
+            faults = list(_check_resume(trainer, partial(make, env), iterations))
+    except UserError as error:  # From the run on meta, or from the trainer, as for a parameter in no optimizer.
         faults = [str(error)]
     if faults:
         listed = "".join(f"\n- {fault}" for fault in dict.fromkeys(faults))
@@ -104,7 +102,7 @@ def _check_iterations(trainer: Trainer, iterations: int) -> Iterator[str]:
                 return
 
 
-def _check_on_meta(make: Callable[[], Trainer]) -> Iterator[str]:
+def _check_on_meta(make: Callable[[], Trainer]) -> None:
     """On the meta device, as on a GPU, a tensor that was made with no device is in the wrong place."""
     try:
         trainer = make()

@@ -8,7 +8,7 @@ import torch
 
 from rl.errors import UserError
 
-# Linux's driver makes a folder here for each card, and WSL has only its library.
+# Linux's driver makes a folder here for each GPU, and WSL has only its library.
 _SIGNS_OF_A_GPU = ("proc/driver/nvidia/gpus/*", "usr/lib/wsl/lib/libcuda.so*")
 
 _log = logging.getLogger(__name__)
@@ -50,5 +50,5 @@ def _why_a_gpu_is_unusable() -> str | None:
 
 
 def _has_gpu() -> bool:
-    # Torch counts cards through the driver's own library, which answers even where CUDA cannot start.
+    # Torch counts GPUs through the driver's own library, which answers even where CUDA cannot start.
     return torch.cuda.device_count() > 0 or any(any(Path("/").glob(sign)) for sign in _SIGNS_OF_A_GPU)

@@ -1,10 +1,14 @@
-"""Several processes that train one agent. With one process, every exchange here does nothing."""
+"""Communication between the processes (ranks) that train one agent. With one process, it does nothing."""
 
 import faulthandler
 import gc
+import math
 import os
+import sys
+import threading
+import time
 from collections.abc import Callable, Iterable, Iterator
-from contextlib import AbstractContextManager, contextmanager, nullcontext
+from contextlib import contextmanager
 from dataclasses import dataclass
 from datetime import timedelta
 from typing import Any, Self, TypeVar
@@ -13,17 +17,17 @@ import torch
 import torch.distributed as dist
 from torch import Tensor
 
-from rl.device.watchdog import Watchdog
 from rl.errors import UserError
 
 T = TypeVar("T")
 
 _LOST = (
     "Rank {} has lost contact with another, which has failed or has been silent for distributed.timeout_seconds. "
-    "Go on from the last checkpoint with resume=."
+    "Continue from the last checkpoint with resume=."
 )
 _SECONDS_TO_EXIT = 20
-_watchdog: Watchdog | None = None  # Like the process group, there is one for the process.
+_SECONDS_BETWEEN_CHECKS = 0.5
+_watched_since: list[float] = []  # When each open `watching` block began. Like the process group, it is global.
 
 
 class RankError(UserError):
@@ -55,25 +59,34 @@ class Ranks:
 
     @contextmanager
     def joined(self, device: torch.device, *, timeout_seconds: float) -> Iterator[None]:
-        """Connect. Tensors on a GPU travel by NCCL, and all else by Gloo, so no host message waits for the device."""
-        global _watchdog
+        """Join the process group. GPU tensors use NCCL, and all else Gloo, so no host message waits for the device."""
         if self.size == 1:
             yield
             return
         backend = "cpu:gloo,cuda:nccl" if device.type == "cuda" else "gloo"
         self._exchange(dist.init_process_group, backend, timeout=timedelta(seconds=timeout_seconds))
         # Later than Gloo's timeout, which raises an error that can be handled.
-        _watchdog = Watchdog(1.5 * timeout_seconds, f"error: {_LOST.format(self.rank)}")
+        threading.Thread(target=self._watch, args=[1.5 * timeout_seconds], name="watchdog", daemon=True).start()
         yield
         # NCCL waits for any graph that holds its kernels. After a failure it would also wait for the lost rank.
         gc.collect()
         dist.destroy_process_group()
 
-    def watching(self) -> AbstractContextManager[None]:
-        """Exit if a block that waits for the device outlasts the timeout."""
-        return _watchdog.watching() if _watchdog and self.size > 1 else nullcontext()
+    @contextmanager
+    def watching(self) -> Iterator[None]:
+        """Exit the process if the ranks are joined and a block that waits for the device outlasts the timeout.
+
+        NCCL's own timeout does not cover an exchange inside a CUDA graph. If a rank is lost there, the others' kernels
+        spin forever, and no exception can reach a thread that waits for them. Checkpoints are atomic, so none is lost.
+        """
+        _watched_since.append(time.monotonic() if self.size > 1 else math.inf)
+        try:
+            yield
+        finally:
+            _watched_since.pop()
 
     def share(self, total: int, key: str) -> int:
+        """Return one rank's part of `total`, the value of the setting `key`."""
         if total % self.size:
             raise UserError(f"{key}={total} is a total over {self.size} ranks. Make it a multiple of {self.size}.")
         return total // self.size
@@ -99,7 +112,9 @@ class Ranks:
 
     def broadcast_tensors(self, tensors: Iterable[Tensor]) -> None:
         """Overwrite `tensors` with rank 0's."""
-        for tensor in tensors if self.size > 1 else ():
+        if self.size == 1:
+            return
+        for tensor in tensors:
             dense = tensor.detach().contiguous()
             self._exchange(dist.broadcast, dense, 0)
             tensor.detach().copy_(dense)
@@ -111,7 +126,7 @@ class Ranks:
         return box[0]
 
     def any(self, flag: bool) -> bool:
-        """Return whether `flag` holds on any rank, once all have come here."""
+        """Return whether `flag` holds on any rank, once all have made this call."""
         return flag if self.size == 1 else bool(self.sum(torch.tensor([int(flag)])))
 
     def wait(self) -> None:
@@ -135,6 +150,14 @@ class Ranks:
         result = work(lambda: self.any(True) and should_stop())
         self.any(False)
         return result
+
+    def _watch(self, seconds: float) -> None:
+        while all(time.monotonic() < start + seconds for start in tuple(_watched_since)):
+            time.sleep(_SECONDS_BETWEEN_CHECKS)
+        try:
+            print(f"error: {_LOST.format(self.rank)}", file=sys.stderr, flush=True)
+        finally:
+            os._exit(1)
 
     def _exchange(self, function: Callable[..., Any], *arguments: Any, **options: Any) -> None:
         if self.size == 1:

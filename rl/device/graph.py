@@ -49,7 +49,7 @@ class Graphed:
         self._graph.replay()
 
     def _capture(self, function: Callable[[], None]) -> torch.cuda.CUDAGraph:
-        """Record the kernels without running them. So a failure leaves every tensor as it was."""
+        """Record the kernels without running them, so a failure leaves every tensor as it was."""
         generator = torch.cuda.default_generators[torch.cuda.current_device()]
         graph, random_state, was_collecting = torch.cuda.CUDAGraph(), generator.clone_state(), gc.isenabled()
         failure = None

@@ -1,4 +1,4 @@
-"""Choose between torch's fast CUDA kernels and its exact ones."""
+"""Choose between torch's fast CUDA kernels and its deterministic ones."""
 
 import os
 import warnings
@@ -16,17 +16,17 @@ warnings.filterwarnings("ignore", message="This instance was constructed with ca
 
 @contextmanager
 def chosen_kernels(config: LearnerConfig, device: torch.device) -> Iterator[None]:
-    """Apply `learner.tf32` and `learner.deterministic` to a block. The flags are global, so they are put back after.
+    """Apply `learner.tf32` and `learner.deterministic` to a block, and then restore torch's global flags.
 
     A program that has itself asked torch for deterministic kernels gets them here too.
     """
-    if device.type != "cuda":  # On a CPU, kernels are exact and repeat anyway.
+    if device.type != "cuda":  # CPU kernels are deterministic anyway.
         yield
         return
     cudnn: Any = torch.backends.cudnn
     was_asked = torch.are_deterministic_algorithms_enabled()
-    repeats = config.deterministic or was_asked or cudnn.deterministic
-    precision = "tf32" if (not repeats if config.tf32 is None else config.tf32) else "ieee"
+    deterministic = config.deterministic or was_asked or cudnn.deterministic
+    precision = "tf32" if (not deterministic if config.tf32 is None else config.tf32) else "ieee"
     with ExitStack() as undo:
 
         def choose(owner: object, name: str, value: object) -> None:
@@ -35,7 +35,7 @@ def chosen_kernels(config: LearnerConfig, device: torch.device) -> Iterator[None
 
         choose(torch.backends.cuda.matmul, "fp32_precision", precision)
         choose(cudnn.conv, "fp32_precision", precision)
-        choose(cudnn, "benchmark", not repeats)
+        choose(cudnn, "benchmark", not deterministic)
         if config.deterministic and not was_asked:
             os.environ.setdefault("CUBLAS_WORKSPACE_CONFIG", ":4096:8")
             # Nothing here reads memory before it is written, and filling it would take a kernel for each new tensor.

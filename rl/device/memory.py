@@ -1,4 +1,4 @@
-"""How much memory a device can still give, and how the host hands it out."""
+"""Measure a device's free memory, and control when freed host memory returns to the system."""
 
 import ctypes
 import gc
@@ -26,7 +26,7 @@ def free_memory(device: torch.device) -> int:
 
 
 def release_memory() -> None:
-    """Give back what a run that is over has held."""
+    """Release the memory that a finished run held."""
     gc.collect()
     return_freed_host_memory()
     if torch.cuda.is_initialized():
@@ -43,6 +43,6 @@ def reuse_freed_host_memory() -> None:
 
 
 def return_freed_host_memory() -> None:
-    """Give glibc's free pages back, wherever in its heap they lie. The holes of large blocks would add up."""
+    """Return glibc's free pages to the system, wherever in its heap they lie, so that fragments do not add up."""
     if platform.libc_ver()[0] == "glibc":
         ctypes.CDLL(None).malloc_trim(0)

@@ -23,7 +23,7 @@ class Means:
 
 
 def drain(*groups: Means, ranks: Ranks = ALONE) -> list[tuple[dict[str, float], int]]:
-    """Return each group's means (none if nothing was added) and count over all ranks, and start them again."""
+    """Return each group's means (none if nothing was added) and count over all ranks, and reset them."""
     results = []
     joined = ranks.sum(torch.cat([group.totals for group in groups]))
     on_host = joined.cpu().split([len(group.totals) for group in groups])

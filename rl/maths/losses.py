@@ -40,7 +40,7 @@ def quantile_huber_loss(quantiles: Tensor, *, fractions: Tensor, target: Tensor)
 def munchausen_terms(
     q: Tensor, next_q: Tensor, *, action: Tensor, discount: Tensor, scale: float, temperature: float, floor: float
 ) -> tuple[Tensor, Tensor]:
-    """Return what Vieillard et al. (2020) add to the reward, [B], and the log of the policy to bootstrap by, [B, A].
+    """Return the reward bonus of Vieillard et al. (2020), [B], and the log of the policy to bootstrap with, [B, A].
 
     q, next_q: [B, A], before and after the step. action, discount: [B].
     """
@@ -69,17 +69,17 @@ def actor_critic_losses(
 def clipped_policy_loss(ratio: Tensor, *, advantage: Tensor, clip_range: float) -> Tensor:
     """Return the [B] surrogate loss of Schulman et al. (2017).
 
-    ratio: [B], the action's probability now over that when it was taken. advantage: [B].
+    ratio: [B], the action's current probability divided by its probability when taken. advantage: [B].
     """
     require_same_shape(ratio=ratio, advantage=advantage)
     return -torch.minimum(advantage * ratio, advantage * ratio.clamp(1 - clip_range, 1 + clip_range))
 
 
 def clipped_value_loss(value: Tensor, *, old_value: Tensor, returns: Tensor, clip_range: float | None) -> Tensor:
-    """Return the [B] squared error, or if it is larger, that of the value held within `clip_range` of the old one."""
+    """Return PPO's [B] value loss: the larger squared error, of the value or of it clipped around the old one."""
     require_same_shape(value=value, old_value=old_value, returns=returns)
     error = (value - returns).square()
     if clip_range is None:
         return error
-    held = old_value + (value - old_value).clamp(-clip_range, clip_range)
-    return torch.maximum(error, (held - returns).square())
+    clipped = old_value + (value - old_value).clamp(-clip_range, clip_range)
+    return torch.maximum(error, (clipped - returns).square())

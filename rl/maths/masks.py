@@ -2,10 +2,10 @@
 
 from torch import Tensor
 
-# No softmax or maximum can see it, and unlike minus infinity it gives 0 when multiplied by its probability.
+# Too low for any softmax or maximum to choose. Unlike minus infinity, it gives 0 when multiplied by its probability.
 _FORBIDDEN = -1e20
 
 
 def mask_scores(scores: Tensor, mask: Tensor | None) -> Tensor:
-    """Return Q-values or logits in which each forbidden action has no chance."""
+    """Return Q-values or logits in which each forbidden action can never be chosen."""
     return scores if mask is None else scores.masked_fill(~mask, _FORBIDDEN)

@@ -46,7 +46,7 @@ def vtrace(
     """Return the [T, N] corrections to `value` of Espeholt et al. (2018), with both clips at 1.
 
     With a trace of 1 they are also the policy's advantages.
-    ratio: [T, N], the action's probability now over that when it was taken.
+    ratio: [T, N], the action's current probability divided by its probability when taken.
     The rest is as for `generalized_advantages`.
     """
     require_same_shape(reward=reward, value=value, next_value=next_value, discount=discount, trace=trace, ratio=ratio)

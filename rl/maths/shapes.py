@@ -1,4 +1,4 @@
-"""A check of shapes, since a wrong one tends to broadcast in silence."""
+"""Check shapes, since a wrong one tends to broadcast without an error."""
 
 from torch import Tensor
 

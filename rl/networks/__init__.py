@@ -1,1 +1,1 @@
-"""Modules."""
+"""Encoders, heads and the policies made of them."""

@@ -1,4 +1,4 @@
-"""From a network's scores to actions."""
+"""Turn a network's scores into actions."""
 
 import warnings
 from functools import cached_property
@@ -9,7 +9,7 @@ from torch import Tensor, nn
 from envs.bridge.worker.masks import as_rows, mask_among
 from envs.observations import Obs, leaves
 from rl.maths.masks import mask_scores
-from rl.networks.lstm import LSTMCore
+from rl.networks.layers import LSTMCore
 from rl.storage.transition import RecurrentState
 
 
@@ -19,7 +19,7 @@ class Policy(nn.Module):
     If it is recurrent, `forward` takes a `RecurrentState` too.
     """
 
-    _was_masked = False  # In training.
+    _was_masked = False  # Whether it was trained with action masks.
     _carried: Tensor | None = None  # The recurrent state of the envs that `act` plays.
     _was_reset = False
 
@@ -35,8 +35,8 @@ class Policy(nn.Module):
     ) -> Tensor:
         """Return the [B] actions of evaluation, each replaced by a random one with probability `epsilon`.
 
-        mask: [B, A], true where an action is allowed. One in the observation need not be given.
-        noise: whether noisy layers draw, for each row.
+        mask: [B, A], true where an action is allowed. A mask in the observation is found without it.
+        noise: whether noisy layers add noise, drawn for each row.
         """
         scores = self._scores(obs, noise=noise, generator=generator)
         mask = self._mask_of(obs, scores) if mask is None else _checked(mask, scores)
@@ -44,7 +44,7 @@ class Policy(nn.Module):
         return mix_in_random(actions, epsilon, scores.shape[1], generator, mask=mask) if epsilon else actions
 
     def choose(self, scores: Tensor, generator: torch.Generator | None) -> Tensor:
-        """[B, A] -> [B] actions. Any chance must come from `generator`."""
+        """[B, A] -> [B] actions. Any random draw must come from `generator`."""
         return scores.argmax(dim=1)
 
     def forget(self, ended: Tensor | None = None) -> None:
@@ -69,7 +69,7 @@ class Policy(nn.Module):
         return self(obs, RecurrentState(self._carried))
 
     def _peek(self, obs: Obs) -> RecurrentState | None:
-        """Return what lets `forward` give the scores that `act` would, and leave the state as it is."""
+        """Return a copy of the recurrent state, with which `forward` gives the scores that `act` would."""
         return RecurrentState(self._state_for(obs).clone()) if self._state_size else None
 
     def _state_for(self, obs: Obs) -> Tensor:

@@ -14,8 +14,7 @@ from rl.config.sections import NetworkConfig
 from rl.errors import UserError
 from rl.networks.hadamax import build_hadamax
 from rl.networks.impala import build_impala
-from rl.networks.layers import ChannelNorm, InputConv2d, make_activation, require_room_for
-from rl.networks.lstm import LSTMCore
+from rl.networks.layers import ChannelNorm, InputConv2d, LSTMCore, make_activation, require_room_for
 from rl.networks.spectral import SpectralWeights, add_spectral_norm
 from rl.storage.spaces import Spaces
 from rl.storage.transition import RecurrentState
@@ -95,7 +94,7 @@ class FittedTrunk(nn.Module):
 
 
 class OwnTrunk(nn.Module):
-    """A user's module, which gets raw observations. It is in training mode only in the passes that it learns from."""
+    """A user's module, which gets raw observations. It is in training mode only in passes with gradients."""
 
     def __init__(self, settings: dict[str, Any], spaces: Spaces) -> None:
         super().__init__()

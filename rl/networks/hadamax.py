@@ -39,7 +39,7 @@ class Block(nn.Module):
 def build_hadamax(
     config: NetworkConfig, shape: torch.Size, *, first: Callable[..., nn.Conv2d]
 ) -> tuple[nn.Sequential, int]:
-    """Return the layers for a [C, H, W] picture, and how many features they give. `first` makes a first layer."""
+    """Return the layers for a [C, H, W] image, and how many features they give. `first` makes a first layer."""
     channels, *size = shape
     layers = nn.Sequential()
     for block in config.hadamax_blocks:

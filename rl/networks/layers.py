@@ -10,12 +10,13 @@ from torch import Tensor, nn
 
 from rl.device.memory import require_memory
 from rl.networks.noise import Layer, NoisyLinear
+from rl.storage.transition import RecurrentState
 
 
 class InputConv2d(nn.Conv2d):
-    """The convolution that meets a picture of `frames` stacked frames, whose mean counts only `still_gain` times.
+    """A first convolution, which scales the mean of its `frames` stacked frames by `still_gain`.
 
-    Still things, such as a score or a wall of bricks, cover far more pixels than a ball, and would drown it out.
+    Static things, such as a score or a wall of bricks, cover far more pixels than a ball, and would drown it out.
     """
 
     damping: Tensor | None
@@ -42,9 +43,9 @@ class InputConv2d(nn.Conv2d):
         return stride >= 4 and self.padding == (0, 0) and width % stride == self.kernel_size[1] % stride == 0
 
     def _convolve_planes(self, x: Tensor, weight: Tensor) -> Tensor:
-        """A CPU is quick only with channels last, and slow to put them there.
+        """Convolve channels-first input on a CPU, which is fast only with channels last and slow to move them there.
 
-        So the pixels of one stride, which already lie side by side, serve as channels, and the planes as depth.
+        The pixels of one stride are already adjacent, so they serve as channels, and the planes as depth.
         """
         down, across = self.stride
         x, weight = (each.unflatten(3, (-1, across)).movedim(4, 1) for each in (x, weight))
@@ -65,7 +66,7 @@ def make_activation(name: str, *, in_place: bool = False) -> nn.Module:
 
 
 def require_room_for(weights: int) -> None:
-    """Refuse a layer that cannot be made. Beside its weights it has their gradient and two moments."""
+    """Refuse a layer whose weights, with their gradient and two moments, do not fit in memory."""
     if weights > 2**24:
         remedy = (
             "Lower network.hidden_units, network.vector_units or the convolutions' channels, or shrink the observation."
@@ -90,7 +91,7 @@ class Head(nn.Module):
         )
 
     def forward(self, x: Tensor, noisy: Iterator[Layer] | None = None) -> Tensor:
-        """noisy: for each layer in turn, the same with its noise."""
+        """noisy: yields each layer in turn, with its noise applied."""
         for depth, layer in enumerate(self.layers):
             x = self.activation(self.norms[depth - 1](x)) if depth else x
             x = layer(x) if noisy is None else next(noisy)(x)
@@ -111,3 +112,29 @@ class QuantileEmbedding(nn.Module):
         """[B, F], [B, Q] -> [Q, B, F]. In this order a row's quantiles share its draw of noise."""
         cosines = (fractions.T.reshape(-1, 1) * self.frequencies).cos()
         return features * self.layer(cosines).relu().unflatten(0, (fractions.shape[1], -1))
+
+
+class LSTMCore(nn.LSTMCell):
+    """An LSTM (Hochreiter and Schmidhuber, 1997). Its state is the hidden and the cell state, concatenated."""
+
+    def reset_parameters(self) -> None:
+        super().reset_parameters()
+        for weight, bias in ((self.weight_ih, self.bias_ih), (self.weight_hh, self.bias_hh)):
+            nn.init.orthogonal_(weight)
+            nn.init.zeros_(bias)
+        # The forget gate starts open (Jozefowicz et al., 2015), or a gradient would halve with each step back.
+        nn.init.ones_(self.bias_hh[self.hidden_size : 2 * self.hidden_size])
+
+    def forward(self, features: Tensor, recall: RecurrentState) -> Tensor:  # type: ignore[override]
+        """[T * B, features] -> [T * B, units]."""
+        hidden, cell = recall.state.chunk(2, dim=1)
+        if recall.reset is None:
+            hidden, cell = super().forward(features, (hidden, cell))
+            recall.state.copy_(torch.cat([hidden, cell], dim=1).detach())
+            return hidden
+        outputs = []
+        for step, continues in zip(features.unflatten(0, recall.reset.shape), ~recall.reset.unsqueeze(2), strict=True):
+            hidden, cell = super().forward(step, (hidden, cell))
+            outputs.append(hidden)
+            hidden, cell = hidden * continues, cell * continues
+        return torch.cat(outputs)

@@ -1,4 +1,4 @@
-"""From raw observations to an encoder's input."""
+"""Scale raw observations for an encoder."""
 
 from collections.abc import Callable
 from typing import Any
@@ -18,7 +18,7 @@ Gather = Callable[[Tensor], Tensor]
 
 
 class BoxScaler(nn.Module):
-    """(x - mean) / scale, as a picture [B, C, H, W] or a vector [B, D].
+    """(x - mean) / scale, as an image [B, C, H, W] or a vector [B, D].
 
     Until `calibrate` is called, bytes are divided by their upper bound and all else passes as it is.
     """
@@ -54,7 +54,7 @@ class BoxScaler(nn.Module):
         return self._arrange(obs).sub_(self.mean).mul_(self.gain)
 
     def calibrate(self, obs: Tensor, gather: Gather = lambda x: x) -> None:
-        """Count a batch into the per-element mean and the scale, which is 4 standard deviations of what is left."""
+        """Update the per-element mean with a batch, and the scale, which is 4 standard deviations about that mean."""
         x = gather(self._arrange(obs))
         self.count += len(x)
         before = x - self.mean
@@ -72,7 +72,7 @@ class BoxScaler(nn.Module):
         """Return a float32 copy."""
         if self._axes is None:
             return obs.reshape(obs.shape[0], -1).to(torch.float32, copy=True)
-        # Convolutions want channels last. On a CPU the first one has a quicker way than to move them there.
+        # Convolutions want channels last. On a CPU `InputConv2d` is faster without the move.
         layout = torch.contiguous_format if obs.is_cpu and self._axes[0] else torch.channels_last
         return self._as_image(obs).to(torch.float32, copy=True, memory_format=layout)
 
@@ -106,7 +106,7 @@ class OneHot(nn.Module):
 
 
 class Scaler(nn.Module):
-    """An observation -> a list with one picture or vector for each leaf. If `raw`, it passes as it is."""
+    """An observation -> a list with one image or vector for each leaf. If `raw`, it passes as it is."""
 
     def __init__(self, spaces: Spaces, *, raw: bool) -> None:
         super().__init__()

@@ -7,7 +7,7 @@ all the passes within a `normalized` block. The state dict has the same keys as 
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
-from typing import Any, NamedTuple
+from typing import Any
 
 import torch
 from torch import Tensor, nn
@@ -18,7 +18,7 @@ _STEPS_TO_SETTLE = 16
 
 
 class SpectralNorm(nn.Module):
-    """A weight -> the same, divided by its largest singular value as `_u` and `_v` estimate it."""
+    """Divides a weight by its largest singular value, as estimated by the singular vectors `_u` and `_v`."""
 
     _u: Tensor  # [out].
     _v: Tensor  # [in * height * width].
@@ -31,18 +31,13 @@ class SpectralNorm(nn.Module):
         self.settle(weight)
 
     def forward(self, weight: Tensor) -> Tensor:
-        return _divided([Normed(self, weight)], refine=False)[0] if self.ready is None else self.ready
+        return _divided([(self, weight)], refine=False)[0] if self.ready is None else self.ready
 
     @torch.no_grad()
     def settle(self, weight: Tensor) -> None:
         """Find the singular vectors of a new weight."""
         for _ in range(_STEPS_TO_SETTLE):
-            _divided([Normed(self, weight)], refine=True)
-
-
-class Normed(NamedTuple):
-    norm: SpectralNorm
-    weight: Tensor  # Before it is divided.
+            _divided([(self, weight)], refine=True)
 
 
 def add_spectral_norm(conv: nn.Conv2d) -> None:
@@ -81,24 +76,25 @@ class SpectralWeights:
         by_shape = defaultdict(list)
         for each in self._lists:
             if each[0].ready is None:
-                by_shape[each.original.shape].append(Normed(each[0], each.original))
+                by_shape[each.original.shape].append((each[0], each.original))
         try:
             for group in by_shape.values():
-                learns = torch.is_grad_enabled() and group[0].norm.training and group[0].weight.requires_grad
-                for each, result in zip(group, _divided(group, refine=learns), strict=True):
-                    each.norm.ready = result
+                norm, weight = group[0]
+                learns = torch.is_grad_enabled() and norm.training and weight.requires_grad
+                for (norm, _), result in zip(group, _divided(group, refine=learns), strict=True):
+                    norm.ready = result
             yield
         finally:
             for group in by_shape.values():
-                for each in group:
-                    each.norm.ready = None
+                for norm, _ in group:
+                    norm.ready = None
 
 
-def _divided(group: list[Normed], *, refine: bool) -> Sequence[Tensor]:
+def _divided(group: list[tuple[SpectralNorm, Tensor]], *, refine: bool) -> Sequence[Tensor]:
     """Return the normalised weights of layers that all have one shape, with channels last."""
-    inputs, height, width = group[0].weight.shape[1:]
-    us, vs = [each.norm._u for each in group], [each.norm._v for each in group]
-    weights = torch.stack([each.weight.permute(0, 2, 3, 1) for each in group])
+    inputs, height, width = group[0][1].shape[1:]
+    us, vs = [norm._u for norm, _ in group], [norm._v for norm, _ in group]
+    weights = torch.stack([weight.permute(0, 2, 3, 1) for _, weight in group])
     matrices = weights.flatten(2)
     with torch.no_grad():
         v = torch.stack(vs).view(-1, inputs, height * width).transpose(1, 2).reshape(len(group), -1, 1)

@@ -1,4 +1,4 @@
-"""What a Q-network's outputs mean. Each kind turns [B, A, size] outputs into Q-values and a loss."""
+"""Value representations of a Q-network. Each turns [B, A, size] outputs into Q-values and a loss."""
 
 import torch
 from torch import Tensor, nn

@@ -1,1 +1,1 @@
-"""What is kept of play."""
+"""Storage for experience: the replay, rollouts, and the records that they hold."""

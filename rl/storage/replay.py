@@ -126,7 +126,7 @@ class Replay(Storage):
         self._size, self._device = size, self._age.device
         # Flat positions that never wrap, so they also tell how much is filled. They start one row before the first.
         self._cursor = torch.arange(-num_envs, 0, device=device)
-        # What a step gives the rows that it completes, which is the highest mass so far, and those that it orphans.
+        # A step gives the highest mass so far to the rows that it completes, and 0 to those whose past it overwrites.
         self._new_masses = torch.zeros(2, 2 * num_envs, dtype=torch.int64, device=device)
         self._top_mass = self._new_masses[0].fill_(_UNIT_MASS)
         self._priorities_were_finite = torch.ones((), dtype=torch.bool, device=device)
@@ -153,7 +153,6 @@ class Replay(Storage):
         self._move_sampled_range(rows)
 
     def add(self, step: Transition) -> None:
-        """Store the step taken from the last observation given."""
         require_device(self._device, **step._asdict())
         truncated = step.reset > step.terminal
         rows = self._advance((self._cursor + self._touched).addcmul_(self._further, truncated))
@@ -250,7 +249,7 @@ class Replay(Storage):
         )
 
     def update_priorities(self, index: Tensor, error: Tensor) -> None:
-        """Give sampled rows the priority `error`, [B], before the next `add`. One that is not finite is left out."""
+        """Give sampled rows the priority `error`, [B], before the next `add`. A non-finite one is reported later."""
         self.has_priorities = True
         mass = error.detach().pow(self._priority_exponent).mul_(_UNIT_MASS).clamp_(1, _MAX_MASS)
         usable = mass.add(error.detach(), alpha=0) > 0  # 0 times what is not finite is NaN.
@@ -260,33 +259,28 @@ class Replay(Storage):
         self._top_mass.clamp_(min=mass.max())
 
     def raise_if_faulted(self) -> None:
-        """Report a priority that was left out. This waits for the device."""
         if not self._priorities_were_finite:
             raise FloatingPointError("a replay priority was not finite")
 
     def state_dict(self) -> dict[str, Tensor]:
-        """Return the small part of the state. The rest is `filled_rows`."""
         return {"cursor": self._cursor, "top_mass": self._top_mass[0].clone()}
 
     def load_state_dict(self, state: dict[str, Tensor]) -> None:
-        """Restore the small part. Then write into `filled_rows` and call `rebuild`."""
         self._cursor.copy_(state["cursor"])
         self._top_mass.copy_(state["top_mass"])
 
     def filled_rows(self) -> dict[str, Tensor]:
-        """Return views of all storage that has been written."""
         filled = int(self._cursor.max()) + 1
         columns = {
             **leaves(self._frames, "frame"),
             "age": self._age,
             **_fields(self._outcomes),
             "mass": self._tree.leaves,
-            **({} if self._masks is None else {"mask": self._masks}),
+            "mask": self._masks,
         }
-        return {name: column[:filled] for name, column in columns.items()}
+        return {name: column[:filled] for name, column in columns.items() if column is not None}
 
     def rebuild(self) -> None:
-        """Make sampling follow the masses written through `filled_rows`."""
         self._tree.rebuild()
 
     def _draw_quantiles(self, count: int) -> Tensor:
@@ -341,4 +335,5 @@ def _fields(outcomes: Tensor) -> dict[str, Tensor]:
 
 
 def bytes_per_transition(spaces: Spaces) -> int:
-    return spaces.obs_bytes // (spaces.frame_stack or 1) + _BYTES_BESIDE_FRAME + spaces.masked * spaces.num_actions
+    mask_bytes = spaces.num_actions if spaces.masked else 0
+    return spaces.obs_bytes // (spaces.frame_stack or 1) + _BYTES_BESIDE_FRAME + mask_bytes

@@ -16,6 +16,8 @@ from rl.storage.protocol import Storage
 from rl.storage.spaces import Spaces
 from rl.storage.transition import RecurrentState, Transition, require_device
 
+_OPTIONAL_FIELDS = ("mask", "next_mask", "state", "next_state")
+
 
 class Rollout(Storage):
     """[T, N] steps, and the observations that their returns bootstrap from.
@@ -25,10 +27,10 @@ class Rollout(Storage):
     """
 
     # [T, N, size], as in a `Transition`.
-    mask: Tensor | None
-    next_mask: Tensor | None
-    state: Tensor | None
-    next_state: Tensor | None
+    mask: Tensor | None = None
+    next_mask: Tensor | None = None
+    state: Tensor | None = None
+    next_state: Tensor | None = None
 
     def __init__(
         self,
@@ -59,23 +61,21 @@ class Rollout(Storage):
         self.terminal = torch.zeros(steps, num_envs, dtype=torch.bool, device=device)
         self.reset = torch.zeros_like(self.terminal)
         self.valid = torch.ones_like(self.terminal)
-        masks = torch.ones(2, steps, num_envs, spaces.num_actions * spaces.masked, dtype=torch.bool, device=device)
-        self.mask, self.next_mask = masks if spaces.masked else (None, None)
-        states = torch.zeros(2, steps, num_envs, state_size, device=device)
-        self.state, self.next_state = states if state_size else (None, None)
-        self._extras = ("mask", "next_mask") * spaces.masked + ("state", "next_state") * bool(state_size)
+        if spaces.masked:
+            self.mask, self.next_mask = self.valid.new_ones(2, steps, num_envs, spaces.num_actions)
+        if state_size:
+            self.state, self.next_state = self.reward.new_zeros(2, steps, num_envs, state_size)
+        self._optional = [name for name in _OPTIONAL_FIELDS if getattr(self, name) is not None]
         self.steps_per_batch = steps
-        # If it lags, it is learned from while the next steps are played. Their observations wait here until `add`.
+        # With overlap it lags: updates read it while the next steps are played, whose observations wait for `add`.
         self.lags = False
         self._waiting: deque[tuple[Obs, Any]] = deque()
         self._t = 0  # It is 0 again at the end of each iteration, so a graph may freeze it.
 
     def begin(self, obs: Obs) -> None:
-        """New episodes have begun in every env."""
         self.rewind()
 
     def rewind(self) -> None:
-        """Drop an iteration that was cut short."""
         self._t = 0
         self._waiting.clear()
 
@@ -87,7 +87,6 @@ class Rollout(Storage):
             self._write_observation(obs, notes)
 
     def add(self, step: Transition) -> None:
-        """Store the step taken from the last observation given."""
         if self.lags:
             self._write_observation(*self._waiting.popleft())
         t = self._row()
@@ -95,7 +94,7 @@ class Rollout(Storage):
         self.action[t], self.reward[t] = step.action, step.reward
         self.terminal[t], self.reset[t] = step.terminal, step.reset
         self.valid[t] = torch.ones_like(step.reset) if step.valid is None else step.valid
-        for name in self._extras:
+        for name in self._optional:
             getattr(self, name)[t] = getattr(step, name)
         truncated = (step.reset & ~step.terminal).unsqueeze(1)
 
@@ -124,7 +123,7 @@ class Rollout(Storage):
 
     def tensors(self) -> dict[str, Obs]:
         names = ("obs", "bootstrap_obs", "action", "reward", "notes", "terminal", "reset", "valid")
-        return {name: getattr(self, name) for name in (*names, *self._extras)}
+        return {name: getattr(self, name) for name in (*names, *self._optional)}
 
     def next_values(self, value: Tensor, bootstrap_value: Tensor) -> Tensor:
         """Return the [T, N] value of what each step led to, given the values of `obs` and of `bootstrap_obs`."""
@@ -138,7 +137,7 @@ class Rollout(Storage):
 
     @property
     def bootstrap_recall(self) -> RecurrentState | None:
-        """What a recurrent network needs to go on to `bootstrap_obs`, flattened."""
+        """The recurrent state from which a network reads `bootstrap_obs`, flattened."""
         return None if self.next_state is None else RecurrentState(self._before_bootstrap(self.next_state))
 
     def require_equal_batches(self, batches: int) -> None:
@@ -154,7 +153,7 @@ class Rollout(Storage):
             )
 
     def shuffled(self, batches: int) -> list[tuple[Tensor, RecurrentState | None]]:
-        """Cut the steps into random batches. Each has its rows of the flattened [T, N] steps, and their state."""
+        """Split the steps into random batches. Each is its rows of the flattened [T, N] steps, and its first state."""
         if self.state is None:
             return [(rows, None) for rows in torch.rand_like(self.reward.flatten()).argsort().chunk(batches)]
         rows = torch.arange(self.action.numel(), device=self.action.device).view_as(self.action)
@@ -176,7 +175,7 @@ class Rollout(Storage):
             map_obs(lambda rows, new: rows.__setitem__(t, new), self.notes, notes)
 
     def _row(self) -> int | Tensor:
-        """A tensor, [1], needs a gap of 1 or of all steps."""
+        """Return the row to write. It may be a tensor [1] only if the truncation gap is 1 or the whole rollout."""
         return self._t
 
     def _advance(self) -> None:
@@ -184,7 +183,7 @@ class Rollout(Storage):
 
 
 class StaggeredRollout(Rollout):
-    """A ring, from which groups of envs take turns to give their last steps. So each step is learned from once."""
+    """A ring buffer in which groups of envs take turns to supply the batch, so each step is learned from once."""
 
     def __init__(
         self, spaces: Spaces, *, steps: int, num_envs: int, truncation_gap: int, groups: int, **others: Any
@@ -227,6 +226,6 @@ class StaggeredRollout(Rollout):
 
 
 def _as_words(obs: Tensor) -> Tensor:
-    """View [N, ...] as [N, M], eight pixels to an element where they divide: `where` takes one element at a time."""
+    """View [N, ...] as [N, M], with eight bytes to an element if they divide evenly, which speeds up `where`."""
     rows = obs.reshape(len(obs), -1)
     return rows.contiguous().view(torch.int64) if rows.dtype == torch.uint8 and rows.shape[1] % 8 == 0 else rows

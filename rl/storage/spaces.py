@@ -35,7 +35,7 @@ class Spaces(NamedTuple):
 
     @property
     def outline(self) -> str:
-        """All that a policy depends on, as text."""
+        """The spaces as text. A policy fits any env with the same outline."""
         parts = [f"{name} {_outline(leaf)}" for name, leaf in leaves(self.obs).items()]
         return f"{', '.join(parts)} and {self.num_actions} actions"
 

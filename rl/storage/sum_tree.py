@@ -7,7 +7,7 @@ from torch import Tensor
 
 
 class SumTree:
-    """A square of int64 leaves, and the sum of each of its rows.
+    """A sum tree of two levels: a square of int64 leaves, and the sum of each row.
 
     Two wide levels take fewer operators than a deep tree. Integers add exactly, so no leaf becomes unreachable and no
     total drifts.
@@ -20,9 +20,6 @@ class SumTree:
         self._padded_sums = torch.zeros(len(self._rows) + 1, dtype=torch.int64, device=device)
         self._sums = self._padded_sums[1:]
         self.leaves = self._rows.view(-1)[:size]
-
-    def total(self) -> Tensor:
-        return self._sums.sum()
 
     def set(self, index: Tensor, mass: Tensor) -> None:
         """Set the leaves at `index`, [B]. An index given twice gets the larger of its masses."""

@@ -1,29 +1,132 @@
 """Each setting has the effect that it names. Those in a loss are in the tests of updates."""
 
 import dataclasses
+import functools
 import math
-from pathlib import Path
 
 import pytest
 import torch
+from gymnasium.spaces import Discrete
 
 import rl
 from rl.cli.settings import load_config
 from rl.config.compose import group_options
 from rl.config.schema import flatten
 from rl.networks.noise import NoisyLinear
-from tests.helpers import ScriptedEnv, make_trainer, same_weights, small, warmed_up
+from tests.helpers import ScriptedEnv, box, make_trainer, same_weights, small, warmed_up
 
 
-def test_no_setting_of_an_agent_is_left_out_of_these_files():
-    files = ("plain.py", "test_updates.py", "test_policy_updates.py", "test_pictures.py", "test_effects.py")
-    text = "".join(Path(__file__).with_name(name).read_text() for name in files)
-    keys = {
-        key for agent in group_options("agent") for key in flatten(dataclasses.asdict(load_config([f"agent={agent}"])))
-    }
-    keys = {".".join(key.split(".")[:2]) for key in keys if key.startswith(("agent.", "optimizer.", "replay."))}
-    # test_own_agent.py has these three.
-    assert {key for key in keys if key not in text} == {"agent." + key for key in ("name", "_target_", "search_path")}
+# For each setting, another value than that of `small`, and then any settings without which it does not apply.
+CHANGES = {
+    "agent.action_masks": "false",
+    "agent.atoms": "5",
+    "agent.augment": "true",
+    "agent.augment_intensity": "0.3 agent.augment=true",
+    "agent.augment_shift": "1 agent.augment=true",
+    "agent.batch_size": "4",
+    "agent.batches": "4",
+    "agent.clip_range": "0.001",
+    "agent.clip_rewards": "false",
+    "agent.discount": "0.5",
+    "agent.distributional": "false",
+    "agent.double": "false",
+    "agent.dueling": "false",
+    "agent.entropy_weight": "0.5",
+    "agent.epochs": "1",
+    "agent.epsilon": "{start:0,end:0,steps:1}",
+    "agent.epsilon_until": "0.01",
+    "agent.epsilon_with_noise": "false",
+    "agent.fixed_quantiles": "true",
+    "agent.gae_lambda": "0.3",
+    "agent.groups": "2 agent.vtrace=true",
+    "agent.iqn": "true",
+    "agent.munchausen": "true",
+    "agent.munchausen_floor": "-0.001 agent.munchausen=true",
+    "agent.munchausen_online": "true agent.munchausen=true",
+    "agent.munchausen_scale": "0.1 agent.munchausen=true",
+    "agent.munchausen_temperature": "1 agent.munchausen=true",
+    "agent.n_step": "2",
+    "agent.noise_scale": "0.9",
+    "agent.noisy": "false",
+    "agent.normalize_advantages": "false",
+    "agent.q_lambda": "0.3",
+    "agent.quantiles": "3 agent.iqn=true",
+    "agent.reward_scale": "0.5",
+    "agent.rollout_steps": "2",
+    "agent.samples_per_insert": "2",
+    "agent.target_period_updates": "1",
+    "agent.target_tau": "0.5",
+    "agent.terminal_on_life_loss": "false",
+    "agent.value_clip": "0.001",
+    "agent.value_max": "9",
+    "agent.value_min": "-9",
+    "agent.value_weight": "3",
+    "agent.vtrace": "true learner.overlap=true",  # It corrects only for a policy that is out of date.
+    "agent.warmup_steps": "64",
+    "optimizer.epsilon": "0.1",
+    "optimizer.learning_rate": "0.1",
+    "optimizer.max_grad_norm": "0.001",
+    "optimizer.name": "rmsprop",
+    "optimizer.rate_factor": "{start:1,end:0,steps:100}",
+    "optimizer.square_decay": "0.5",
+    "optimizer.weight_decay": "0.5 optimizer.name=adamw",
+    "replay.capacity": "48",
+    "replay.importance_exponent": "{start:0,end:0,steps:1}",
+    "replay.min_size": "64",
+    "replay.prioritized": "false",
+    "replay.priority_exponent": "1",
+}
+NOT_OF_LEARNING = {"agent.name", "agent._target_", "agent.search_path"}  # test_own_agent.py has these.
+
+
+class Arcade(ScriptedEnv):
+    """Has all that a setting may need: images that show the last action, large rewards, lives and action masks."""
+
+    def __init__(self):
+        super().__init__([[0, 2, 0, 3, -2, 0, 1][: 4 + env] for env in range(4)], lives_lost_at=[2])
+        self.single_observation_space, self.single_action_space = box((1, 6, 6)), Discrete(3)
+        self._images = torch.rand(8, 3, 1, 6, 6, generator=torch.Generator().manual_seed(0))
+        self._actions = torch.zeros(4, dtype=torch.int64)
+
+    def reset(self, **options):
+        return super().reset(**options)[0], self._masks()
+
+    def step(self, actions):
+        self._actions = actions
+        step = super().step(actions)
+        return step._replace(info=step.info | self._masks())
+
+    def _observe(self):
+        return self._images[self._count, self._actions]
+
+    def _masks(self):
+        return {"action_mask": torch.arange(3) != self._count.unsqueeze(1) % 4}
+
+
+def settings_of(agent):
+    values = dataclasses.asdict(load_config([f"agent={agent}"]))
+    keys = {f"{section}.{key}" for section in ("agent", "optimizer", "replay") for key in values[section] or ()}
+    return keys - NOT_OF_LEARNING
+
+
+def weights_after_training(agent, *overrides):
+    trainer = make_trainer(small(agent, "network.convolutions=null", *overrides), env=Arcade())
+    while trainer.steps < 96:
+        trainer.iterate()
+    return trainer.weights()
+
+
+@pytest.mark.parametrize("agent", ["rainbow", "a2c", "ppo", "pqn"])
+def test_changing_any_one_setting_changes_the_trained_weights(agent):
+    unchanged = functools.cache(functools.partial(weights_after_training, agent))
+    assert same_weights(unchanged(), weights_after_training(agent))
+    idle = []
+    for key in sorted(settings_of(agent)):
+        value, *needs = CHANGES[key].split()
+        if agent == "rainbow" or key.startswith("agent."):  # All agents share the optimizer's code.
+            if same_weights(unchanged(*needs), weights_after_training(agent, *needs, f"{key}={value}")):
+                idle.append(key)
+    assert idle == []
 
 
 @pytest.mark.parametrize(
@@ -170,9 +273,9 @@ def test_each_optimizer_steps_as_torchs_does_at_the_scheduled_rate(name, peer):
     torch.testing.assert_close(ours.state_dict(), theirs.state_dict())
 
 
-def test_an_encoder_flattens_a_picture_by_rows_then_columns_then_channels():
+def test_an_encoder_flattens_an_image_by_rows_then_columns_then_channels():
     """Stored policies depend on this order."""
     layer = "network.convolutions=[{channels:2,kernel:42,stride:42,padding:0}]"
-    trunk = make_trainer(small("dqn", layer, "env.exact_resets=true", env="atari")).policy.body.encoder.trunk
-    trunk.pictures[0].forward = lambda x: torch.arange(8.0).view(1, 2, 2, 2)
-    assert trunk([torch.zeros(1, 4, 84, 84)]).flat.tolist() == [[0, 4, 1, 5, 2, 6, 3, 7]]
+    encoder = make_trainer(small("dqn", layer, "env.exact_resets=true", env="atari")).policy.body.encoder
+    encoder.convolutions.forward = lambda x: torch.arange(8.0).view(1, 2, 2, 2)
+    assert encoder.trunk([torch.zeros(1, 4, 84, 84)]).flat.tolist() == [[0, 4, 1, 5, 2, 6, 3, 7]]

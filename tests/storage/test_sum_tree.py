@@ -28,7 +28,7 @@ def test_a_million_updates_leave_the_total_exact_and_the_ends_on_real_leaves(dev
     for _ in range(100):
         index = torch.randint(50_000, (10_000,), device=device)
         tree.set(index, torch.randint(2**34, (10_000,), device=device) * (index % 7 > 0))
-    assert tree.total() == tree.leaves.sum()
+    assert tree._sums.sum() == tree.leaves.sum()
     with_mass = tree.leaves.nonzero().flatten()
     assert tree.find(quantiles(0.0, 1.0, device=device)).tolist() == with_mass[[0, -1]].tolist()
 
@@ -37,4 +37,4 @@ def test_an_index_given_twice_counts_once(device):
     tree = SumTree(1000, device)
     tree.set(torch.tensor([700], device=device), torch.tensor([50], device=device))
     tree.set(torch.tensor([700, 700, 3], device=device), torch.tensor([9, 5, 1], device=device))
-    assert (tree.leaves[700], tree.total()) == (9, 10)
+    assert (tree.leaves[700], tree._sums.sum()) == (9, 10)
