@@ -10,11 +10,8 @@ from gymnasium.spaces import Discrete
 
 import rl
 from rl.cli.settings import load_config
-from rl.config.compose import group_options
-from rl.config.schema import flatten
 from rl.networks.noise import NoisyLinear
 from tests.helpers import ScriptedEnv, box, make_trainer, same_weights, small, warmed_up
-
 
 # For each setting, another value than that of `small`, and then any settings without which it does not apply.
 CHANGES = {
@@ -61,7 +58,7 @@ CHANGES = {
     "agent.value_max": "9",
     "agent.value_min": "-9",
     "agent.value_weight": "3",
-    "agent.vtrace": "true learner.overlap=true",  # It corrects only for a policy that is out of date.
+    "agent.vtrace": "true agent.gae_lambda=0.5",  # On-policy and with a lambda of 1, it equals GAE.
     "agent.warmup_steps": "64",
     "optimizer.epsilon": "0.1",
     "optimizer.learning_rate": "0.1",
@@ -110,8 +107,9 @@ def settings_of(agent):
 
 
 def weights_after_training(agent, *overrides):
-    trainer = make_trainer(small(agent, "network.convolutions=null", *overrides), env=Arcade())
-    while trainer.steps < 96:
+    arguments = [each for each in small(agent) if not each.startswith("network.vector_units")]
+    trainer = make_trainer([*arguments, "network.convolutions=null", *overrides], env=Arcade())
+    while trainer.steps < 80:
         trainer.iterate()
     return trainer.weights()
 
@@ -123,9 +121,10 @@ def test_changing_any_one_setting_changes_the_trained_weights(agent):
     idle = []
     for key in sorted(settings_of(agent)):
         value, *needs = CHANGES[key].split()
-        if agent == "rainbow" or key.startswith("agent."):  # All agents share the optimizer's code.
-            if same_weights(unchanged(*needs), weights_after_training(agent, *needs, f"{key}={value}")):
-                idle.append(key)
+        if agent != "rainbow" and not key.startswith("agent."):
+            continue  # All agents share the optimizer's code.
+        if same_weights(unchanged(*needs), weights_after_training(agent, *needs, f"{key}={value}")):
+            idle.append(key)
     assert idle == []
 
 
