@@ -9,7 +9,7 @@ from torch import Tensor
 from envs.observations import Obs, image_axes, leaves, map_obs
 from rl.agents.built_in import Settings
 from rl.config.types import Count, Probability, at_most
-from rl.maths.augmentation import augment_pictures
+from rl.maths.augmentation import augment_images
 from rl.storage.spaces import Spaces
 
 
@@ -34,7 +34,7 @@ def augment(obs: Obs, settings: AugmentationSettings, spaces: Spaces) -> Obs:
             return leaf
         places = tuple(axis + 1 for axis in axes)
         images = leaf.reshape(-1, *shape).movedim(places, (-2, -1))
-        changed = augment_pictures(images, shift=settings.augment_shift, intensity=settings.augment_intensity)
+        changed = augment_images(images, shift=settings.augment_shift, intensity=settings.augment_intensity)
         return changed.movedim((-2, -1), places).view(leaf.shape)
 
     leaf_spaces = iter(leaves(spaces.obs).values())

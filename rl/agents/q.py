@@ -183,7 +183,8 @@ class QAgent(BuiltInAgent):
     def sample(self, **options: Any) -> Batch:
         """Return an update's batch, augmented. `options`, such as `n_step` and `discount`, go to `Replay.sample`."""
         exponent = self.context.scheduled(self._replay_settings.importance_exponent)
-        batch = self.replay.sample(self._batch_size, **{"importance_exponent": exponent} | options)
+        options.setdefault("importance_exponent", exponent)
+        batch = self.replay.sample(self._batch_size, **options)
         return batch._replace(obs=self.augment(batch.obs), next_obs=self.augment(batch.next_obs))
 
     def augment(self, obs: Obs) -> Obs:
@@ -235,8 +236,7 @@ class QAgent(BuiltInAgent):
         value, own = self.policy.value, self.settings
         if not isinstance(value, CategoricalValue):
             return {}
-        quantiles = torch.linspace(0, 1, _REVIEWED, dtype=torch.float64, device=self.context.device)
-        batch = self.replay.at_quantiles(quantiles)
+        batch = self.replay.sample(_REVIEWED, random=False)
         next_q = value.expectation(self.target(self.policy.scaler(batch.next_obs)))
         target = batch.reward + batch.discount * mask_scores(next_q, batch.next_mask).amax(dim=1)
         slack = 1e-4 * (own.value_max - own.value_min)

@@ -1,22 +1,22 @@
-"""The picture augmentation of DrQ (Kostrikov et al., 2021), in the form that Agarwal et al. (2021) used."""
+"""The image augmentation of DrQ (Kostrikov et al., 2021), in the form that Agarwal et al. (2021) used."""
 
 import torch
 from torch import Tensor
 
 
-def augment_pictures(pictures: Tensor, *, shift: int, intensity: float) -> Tensor:
-    """Return [B, ..., H, W] pictures as float32, each with its own shift and brightness. A stack's frames share them.
+def augment_images(images: Tensor, *, shift: int, intensity: float) -> Tensor:
+    """Return [B, ..., H, W] images as float32, each with its own shift and brightness. A stack's frames share them.
 
     shift: each is padded by so many pixels of its edge, and cropped at an offset from 0 to 2 * shift - 1.
     intensity: each is multiplied by 1 + intensity * z, where z is standard normal, and clipped at 2.
     """
-    batch, (height, width), device = len(pictures), pictures.shape[-2:], pictures.device
+    batch, (height, width), device = len(images), images.shape[-2:], images.device
     if shift:
         down, across = torch.randint(-shift, shift, (2, batch, 1), device=device)
         rows = (torch.arange(height, device=device) + down).clamp_(0, height - 1)
         columns = (torch.arange(width, device=device) + across).clamp_(0, width - 1)
         sources = columns.unsqueeze(1).add(rows.unsqueeze(2), alpha=width).view(batch, 1, -1)
-        planes = pictures.reshape(batch, -1, height * width)
-        pictures = planes.gather(2, sources.expand_as(planes)).view(pictures.shape)
-    gain = 1 + intensity * torch.randn(batch, *[1] * (pictures.ndim - 1), device=device).clamp_(-2, 2)
-    return pictures.to(torch.float32, copy=True).mul_(gain)
+        planes = images.reshape(batch, -1, height * width)
+        images = planes.gather(2, sources.expand_as(planes)).view(images.shape)
+    gain = 1 + intensity * torch.randn(batch, *[1] * (images.ndim - 1), device=device).clamp_(-2, 2)
+    return images.to(torch.float32, copy=True).mul_(gain)

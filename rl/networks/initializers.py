@@ -7,7 +7,6 @@ from functools import partial
 import torch
 from torch import Tensor, nn
 
-from rl.device.distributed import Ranks
 from rl.errors import UserError
 from rl.networks.encoders import OwnTrunk
 from rl.networks.hadamax import Block
@@ -48,8 +47,8 @@ def initialize(body: nn.Module, name: str, *, outputs: dict[nn.Module, float]) -
 def reset_weights(module: nn.Module, *, keep: float = 0.0) -> None:
     """Draw the weights of a network, or of any part of one, again as they were first drawn.
 
-    It works in place, so a captured graph stays valid. Call it between iterations, and on every rank: all get the same
-    weights. It leaves optimizers alone. Layers that you made yourself are drawn by their `reset_parameters`.
+    Call it from `Agent.run_on_host`. It works in place, so a captured graph stays valid. Layers that you made yourself
+    are drawn by their `reset_parameters`. `Updater.reset` clears the optimizer's state.
 
     keep: the share of the old weights that stays, as in the shrink-and-perturb of Ash and Adams (2020).
     """
@@ -66,8 +65,6 @@ def reset_weights(module: nn.Module, *, keep: float = 0.0) -> None:
         if keep:
             for tensor, old in zip(tensors, olds, strict=True):
                 tensor.lerp_(old, keep)
-    if torch.distributed.is_initialized():
-        Ranks.from_environment().broadcast_tensors(tensors)
 
 
 def _redraw(layer: nn.Module) -> None:

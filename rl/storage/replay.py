@@ -183,25 +183,15 @@ class Replay(Storage):
         importance_exponent: Tensor | float = 1.0,
         n_step: Tensor | int | None = None,
         discount: Tensor | float | None = None,
+        random: bool = True,
     ) -> Batch:
         """Draw transitions in proportion to their priorities. The replay's `n_step` steps must have been added.
 
         n_step, discount: those of this batch's returns, in place of the replay's own. To anneal one inside a CUDA
             graph, pass a tensor [] on the device. `n_step` is rounded, and must not exceed the replay's own.
+        random: if false, it takes the middle of each of `batch_size` equal shares of the priorities, and draws nothing.
         """
-        quantiles = self._draw_quantiles(batch_size)
-        return self.at_quantiles(quantiles, importance_exponent=importance_exponent, n_step=n_step, discount=discount)
-
-    def at_quantiles(
-        self,
-        quantiles: Tensor,
-        *,
-        importance_exponent: Tensor | float = 1.0,
-        n_step: Tensor | int | None = None,
-        discount: Tensor | float | None = None,
-    ) -> Batch:
-        """Return the transitions at float64 quantiles of the mass, [B]. It is `sample` without the random draw."""
-        index = self._tree.find(quantiles)
+        index = self._choose(batch_size, random=random)
         window = (index.unsqueeze(1) + self._window).remainder_(self._size)
         outcomes = _fields(self._outcomes[window[:, :-1]])
         terminal, size = outcomes["terminal"], len(index)
@@ -224,8 +214,7 @@ class Replay(Storage):
 
     def sample_sequences(self, batch_size: int, length: int, *, importance_exponent: Tensor | float = 1.0) -> Sequences:
         """Draw sequences of `length` steps, in proportion to the priorities of their first steps."""
-        slot = self._tree.find(self._draw_quantiles(batch_size))
-        return self.sequences_at(slot, length, importance_exponent=importance_exponent)
+        return self.sequences_at(self._choose(batch_size), length, importance_exponent=importance_exponent)
 
     def sequences_at(self, slot: Tensor, length: int, *, importance_exponent: Tensor | float = 1.0) -> Sequences:
         """Return the sequences of `length` steps that start at a batch's `slot`. Call it before the next `add`."""
@@ -283,11 +272,11 @@ class Replay(Storage):
     def rebuild(self) -> None:
         self._tree.rebuild()
 
-    def _draw_quantiles(self, count: int) -> Tensor:
-        """Return one random quantile from each of `count` equal shares of the mass."""
-        offsets = torch.rand(count, dtype=torch.float64, device=self._device)
+    def _choose(self, count: int, *, random: bool = True) -> Tensor:
+        """Return one row from each of `count` equal shares of the mass."""
+        offsets = torch.rand(count, dtype=torch.float64, device=self._device) if random else 0.5
         starts = torch.linspace(0, 1 - 1 / count, count, dtype=torch.float64, device=self._device)
-        return starts.add_(offsets, alpha=1 / count)
+        return self._tree.find(starts.add_(offsets, alpha=1 / count))
 
     def _weights(self, index: Tensor, exponent: Tensor | float) -> Tensor:
         self.had_importance_exponent |= isinstance(exponent, Tensor) or exponent != 1

@@ -14,7 +14,7 @@ class Transition(NamedTuple):
 
     action: Tensor  # int64 [N].
     reward: Tensor  # float32 [N], clipped and scaled as the agent asks.
-    terminal: Tensor  # bool [N]. Nothing is bootstrapped past this step. With a lost life, the episode may go on.
+    terminal: Tensor  # bool [N]. Nothing is bootstrapped past this step. After a lost life, the episode may continue.
     reset: Tensor  # bool [N]. `next_obs` begins a new episode. Without `terminal`, that is a truncation.
     next_obs: Obs  # [N, ...].
     final_obs: Obs  # [N, ...]. After a truncation, the observation to bootstrap from.

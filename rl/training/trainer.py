@@ -282,7 +282,8 @@ class Trainer:
         for step in steps[bisect_right(steps, self._host_work_done) : bisect_right(steps, self.steps)]:
             agent.run_on_host(step)
             # Each rank has its own data and random stream, and so may have come to another result.
-            weights = [each for module in agent.named_parts(nn.Module).values() for each in module.parameters()]
+            modules = agent.named_parts(nn.Module).values()
+            weights = [each for module in modules for each in (*module.parameters(), *module.buffers())]
             updated = [[*updater.parameters, updater.state_dict()] for updater in agent.context.updaters]
             self.ranks.broadcast_tensors([*weights, *tree_leaves(updated)])
         self._host_work_done = self.steps

@@ -187,7 +187,7 @@ class UnsavedHelper(OwnOptimizer):
         self.helper = Counter(context.device)
 
     def learn(self):
-        self.helper.scratch.copy_(self.helper.count.add_(1))
+        self.helper.count += self.helper.scratch.copy_(self.offsets["drawn"][0])
         return super().learn()
 
 

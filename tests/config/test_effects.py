@@ -58,7 +58,6 @@ CHANGES = {
     "agent.value_max": "9",
     "agent.value_min": "-9",
     "agent.value_weight": "3",
-    "agent.vtrace": "true agent.gae_lambda=0.5",  # On-policy and with a lambda of 1, it equals GAE.
     "agent.warmup_steps": "64",
     "optimizer.epsilon": "0.1",
     "optimizer.learning_rate": "0.1",
@@ -73,7 +72,9 @@ CHANGES = {
     "replay.prioritized": "false",
     "replay.priority_exponent": "1",
 }
-NOT_OF_LEARNING = {"agent.name", "agent._target_", "agent.search_path"}  # test_own_agent.py has these.
+# test_own_agent.py has the first three. V-trace changes nothing on-policy and cannot be turned off otherwise, so
+# test_pqn_btr_vtrace.py checks it against a plain version.
+TESTED_ELSEWHERE = {"agent.name", "agent._target_", "agent.search_path", "agent.vtrace"}
 
 
 class Arcade(ScriptedEnv):
@@ -103,11 +104,11 @@ class Arcade(ScriptedEnv):
 def settings_of(agent):
     values = dataclasses.asdict(load_config([f"agent={agent}"]))
     keys = {f"{section}.{key}" for section in ("agent", "optimizer", "replay") for key in values[section] or ()}
-    return keys - NOT_OF_LEARNING
+    return keys - TESTED_ELSEWHERE
 
 
 def weights_after_training(agent, *overrides):
-    arguments = [each for each in small(agent) if not each.startswith("network.vector_units")]
+    arguments = [each for each in small(agent) if not each.startswith(("network.vector_", "replay.importance_"))]
     trainer = make_trainer([*arguments, "network.convolutions=null", *overrides], env=Arcade())
     while trainer.steps < 80:
         trainer.iterate()

@@ -55,11 +55,13 @@ def check_researchers(ranks, device):
 
 
 def check_images(ranks, device):
-    config = load_config([*small("drq+hadamax", "env.exact_resets=true", env="atari"), "learner.cuda_graph=false"])
-    trainer = warmed_up(Trainer(config, make_env(config, device, num_envs=2), ranks), 3)
-    trained = trainer.weights()
-    reset_weights(trainer.policy.body.action_stream, keep=0.5)  # Each rank's generator draws other weights.
-    assert not same_weights(trained, trainer.weights())
+    arguments = small("drq+hadamax", "env.exact_resets=true", "network.spectral_norm=true", env="atari")
+    config = load_config([*arguments, "learner.cuda_graph=false"])
+    trainer = warmed_up(Trainer(config, make_env(config, device, num_envs=2), ranks), 2)
+    # Each rank draws other weights, and so gets other estimates of their norms, which are buffers.
+    trainer.agent.host_steps = [trainer.steps]
+    trainer.agent.run_on_host = lambda _: reset_weights(trainer.policy, keep=0.5)
+    trainer.iterate()
     for tensor in shared_tensors(trainer.agent):
         assert torch.equal(*ranks.concatenate(tensor[None]))
     assert all(param.grad.any() for param in trainer.policy.body.encoder.trunk.parameters())

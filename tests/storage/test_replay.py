@@ -127,6 +127,11 @@ def test_priorities_set_the_chances_and_the_importance_weights():
     assert replay.sample(300, importance_exponent=torch.tensor(0.5)).weight.min() == pytest.approx(0.5**0.5)
 
 
+def test_a_sample_that_is_not_random_is_spread_evenly_and_draws_nothing():
+    replay, before = numbered_replay(9), torch.get_rng_state()
+    assert replay.sample(3, random=False).slot.tolist() == [1, 4, 7] and torch.equal(torch.get_rng_state(), before)
+
+
 def test_a_new_transition_gets_the_highest_priority_seen():
     replay = numbered_replay(2)
     replay.update_priorities(torch.tensor([0, 1]), torch.tensor([1.0, 9.0]))

@@ -9,26 +9,26 @@ import torch
 from gymnasium.spaces import Box
 
 import rl
-from rl.maths.augmentation import augment_pictures
+from rl.maths.augmentation import augment_images
 from tests.agents.plain import COMMON, REWARDS, assert_took_adams_first_step, copy_of, huber, linear, recording, shake
 from tests.helpers import ScriptedEnv, make_trainer, warmed_up
 
 SIDE = 17
-PICTURES = torch.randint(256, (6, 2, SIDE, SIDE), generator=torch.Generator().manual_seed(0), dtype=torch.uint8)
+IMAGES = torch.randint(256, (6, 2, SIDE, SIDE), generator=torch.Generator().manual_seed(0), dtype=torch.uint8)
 
 
-class PictureEnv(ScriptedEnv):
+class ImageEnv(ScriptedEnv):
     def __init__(self):
         super().__init__(REWARDS, ending="terminated")
-        self.single_observation_space = Box(0, 255, PICTURES.shape[1:], np.uint8)
+        self.single_observation_space = Box(0, 255, IMAGES.shape[1:], np.uint8)
 
     def _observe(self):
-        return PICTURES[self._count]
+        return IMAGES[self._count]
 
 
-def explain(changed, picture, shift):
+def explain(changed, image, shift):
     """Return the offset and the gain by which padding with the edge and cropping give `changed`."""
-    padded = np.pad(picture.numpy().astype(float), [(0, 0), (shift, shift), (shift, shift)], "edge")
+    padded = np.pad(image.numpy().astype(float), [(0, 0), (shift, shift), (shift, shift)], "edge")
     for down, across in itertools.product(range(2 * shift + 1), repeat=2):
         crop = padded[:, down : down + SIDE, across : across + SIDE]
         if np.allclose(changed, (gain := changed.sum().item() / crop.sum()) * crop, rtol=1e-4):
@@ -36,9 +36,9 @@ def explain(changed, picture, shift):
     raise AssertionError("It is no crop.")
 
 
-def test_each_picture_has_its_own_shift_and_brightness_which_its_frames_share():
-    changed = augment_pictures(PICTURES[:1].expand(300, -1, -1, -1), shift=2, intensity=0.1)
-    offsets, gains = zip(*(explain(each, PICTURES[0], 2) for each in changed), strict=True)
+def test_each_image_has_its_own_shift_and_brightness_which_its_frames_share():
+    changed = augment_images(IMAGES[:1].expand(300, -1, -1, -1), shift=2, intensity=0.1)
+    offsets, gains = zip(*(explain(each, IMAGES[0], 2) for each in changed), strict=True)
     assert set(offsets) == set(itertools.product(range(4), repeat=2))
     # A standard normal that is clipped at 2 has a deviation of 0.96.
     assert [min(gains), max(gains), np.mean(gains), np.std(gains)] == pytest.approx([0.8, 1.2, 1, 0.096], abs=0.015)
@@ -62,9 +62,9 @@ def normed(weights, name, x, epsilon):
 BLOCKS = [{"channels": 3, "kernel": 4, "pool": 4, "stride": 4}, {"channels": 4, "kernel": 3, "pool": 3, "stride": 1}]
 
 
-def hadamax(weights, picture):
+def hadamax(weights, image):
     """Kooi et al. (2025)."""
-    x = picture / 255
+    x = image / 255
     for number, block in enumerate(BLOCKS):
         size, product = block["kernel"], 1
         patches = same_padding(x, size, 1, 0).unfold(1, size, 1).unfold(2, size, 1)
@@ -85,7 +85,7 @@ def test_drqs_update_through_the_hadamax_encoder():
     settings = COMMON | {"network": "hadamax", "network.hadamax_blocks": BLOCKS, "network.layer_norm": True}
     settings |= {"agent.augment": True, "agent.augment_shift": 1, "agent.augment_intensity": 0.3, "agent.n_step": 2}
     settings |= {"agent.batch_size": 8, "agent.samples_per_insert": 4, "replay.capacity": 64, "replay.min_size": 20}
-    trainer = warmed_up(rl.make_trainer(PictureEnv(), "drq", settings))
+    trainer = warmed_up(rl.make_trainer(ImageEnv(), "drq", settings))
     agent, sampled, changed = trainer.agent, [], []
     shake(agent.policy, seed=1)
     shake(agent.target, seed=2)
@@ -93,8 +93,8 @@ def test_drqs_update_through_the_hadamax_encoder():
     agent.replay.sample, agent.augment = recording(agent.replay.sample, sampled), recording(agent.augment, changed)
     trainer.learn()
 
-    def q(weights, picture):
-        x = hadamax(weights, picture)
+    def q(weights, image):
+        x = hadamax(weights, image)
         advantage = linear(weights, "action_stream.layers.0", x)
         return linear(weights, "state_stream.layers.0", x) + advantage - advantage.mean()
 
@@ -109,7 +109,7 @@ def test_drqs_update_through_the_hadamax_encoder():
 
 def test_pqn_augments_what_it_learns_from_and_not_what_it_acts_on():
     settings = {"agent.augment": True, "agent.rollout_steps": 4, "agent.warmup_steps": 8}
-    trainer, seen = rl.make_trainer(PictureEnv(), "pqn", settings), set()
+    trainer, seen = rl.make_trainer(ImageEnv(), "pqn", settings), set()
     trainer.policy.scaler.register_forward_pre_hook(lambda _, x: seen.add((torch.is_grad_enabled(), x[0].dtype)))
     warmed_up(trainer, 1)
     assert seen == {(True, torch.float32), (False, torch.uint8)}
