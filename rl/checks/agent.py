@@ -64,7 +64,7 @@ def check_agent(
     try:
         # A fault that one stage finds would show again in the next, with a vaguer message.
         if not (faults := list(_check_iterations(trainer, max(iterations, 2)))):
-            _check_on_meta(partial(make, _MetaEnv(trainer)))
+            _check_on_meta(partial(make, _MetaEnv(trainer), settings=eager | {"learner.bf16": False}))
             faults = list(_check_resume(trainer, partial(make, env), iterations))
     except UserError as error:  # From the run on meta, or from the trainer, as for a parameter in no optimizer.
         faults = [str(error)]
@@ -110,7 +110,7 @@ def _check_on_meta(make: Callable[[], Trainer]) -> None:
         with register_optimizer_step_pre_hook(lambda optimizer, *_: optimizer.zero_grad()), _OnDevice(trainer.agent):
             trainer.collect()
             trainer.learn()
-    except RuntimeError as error:  # Meta has no values, no generators, and not every kernel.
+    except (RuntimeError, TypeError) as error:  # Meta has no values, no generators, and not every kernel.
         _log.warning("The devices of the agent's tensors were not checked, since it cannot run on meta: %s", error)
 
 

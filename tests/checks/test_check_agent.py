@@ -19,7 +19,7 @@ SHORT = {"replay.min_size": 32, "network.hidden_units": 8}
     ("agent", "settings"),
     [
         ("rainbow", SHORT),
-        ("a2c", {"agent.warmup_steps": 16, "agent.vtrace": True, "agent.groups": 2}),
+        ("a2c", {"agent.warmup_steps": 16, "agent.vtrace": True, "agent.groups": 2, "learner.bf16": True}),
         ("pqn", {"agent.warmup_steps": 16, "agent.epochs": 1, "optimizer.name": "radam"}),
         (ROOT / "examples/own_agent.yaml", SHORT),
         (ROOT / "examples/extra_loss.yaml", SHORT),

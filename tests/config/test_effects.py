@@ -73,7 +73,7 @@ CHANGES = {
     "replay.priority_exponent": "1",
 }
 # test_own_agent.py has the first three. V-trace changes nothing on-policy and cannot be turned off otherwise, so
-# test_pqn_btr_vtrace.py checks it against a plain version.
+# test_policy_updates.py checks it against a plain version.
 TESTED_ELSEWHERE = {"agent.name", "agent._target_", "agent.search_path", "agent.vtrace"}
 
 
