@@ -7,7 +7,7 @@ from collections.abc import Callable
 from pathlib import Path
 
 # What each of our packages holds, and a folder of that name would not.
-_MARKS = {"rl": "runs/run_dir.py", "envs": "atari/games/games.toml", "conf": "multirun/sweep/atari57.yaml"}
+_MARKS = {"rl": "runs/run_dir.py", "envs": "atari/games/games.toml", "conf": "sweep/atari57.yaml"}
 
 
 def _command(name: str) -> Callable[[], None]:

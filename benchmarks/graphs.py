@@ -4,7 +4,7 @@ The full sizes need REHEARSAL_MEMORY_GB=18. These are counts, not timings.
 """
 
 from benchmarks.timing import row
-from rl.cli.settings import load_config
+from rl.config.loading import load_config
 from rl.device.memory import release_memory
 from rl.runs.wiring import build_trainer
 from tests.rehearsal import observer

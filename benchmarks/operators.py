@@ -9,7 +9,7 @@ from typing import Any
 from torch.utils._python_dispatch import TorchDispatchMode
 
 from benchmarks.timing import row
-from rl.cli.settings import load_config
+from rl.config.loading import load_config
 from rl.runs.wiring import build_trainer
 
 _NO_WORK = ("empty", "new_empty", "_unsafe_view", "_record_function")

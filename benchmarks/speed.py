@@ -7,7 +7,7 @@ import argparse
 from pathlib import Path
 
 from envs.device.machine import usable_cores
-from rl.cli import share_cores
+from rl.runs.process import share_cores
 
 PARTS = ["peers", "scaling", "games", "baselines", "rainbow", "overlap", "replay"]
 

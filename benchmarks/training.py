@@ -18,7 +18,7 @@ import torch
 from gymnasium.spaces import Box
 
 from benchmarks.timing import Work, rates, row, spread
-from rl.cli.settings import load_config
+from rl.config.loading import load_config
 from rl.runs.wiring import build_trainer
 from rl.storage.replay import Replay
 from rl.storage.spaces import Spaces
@@ -135,9 +135,9 @@ def overlap(threads: int) -> None:
 # It uses the commands' own wiring, which every release has.
 _SERVER = """
 import sys
-from rl.cli import set_up_process
+from rl.runs.process import set_up_process
 set_up_process()
-from rl.cli.settings import load_config
+from rl.config.loading import load_config
 from rl.runs.wiring import build_trainer
 trainer = build_trainer(load_config(sys.argv[1:]))
 while not trainer.learning:

@@ -1,9 +1,19 @@
 # A step is one decision of the agent in one env. Counts of steps are summed over the envs.
 
-# Over this come the files of the chosen agent, env, recipe and network, in that order. A file may name others to start
-# from, as `defaults`. A block of its `when` applies only with the choices that it names.
+# Later entries win. `method` is the built-in agent that the chosen one is or builds on: each agent's file sets it.
+defaults:
+  - _self_
+  - agent: rainbow
+  - env: atari
+  - optional env@_global_: ${env}/${method}
+  - recipe: auto
+  - optional recipe/protocol: ${recipe}_${env}
+  - optional recipe@_global_: ${recipe}/${method}
+  - network: null   # null: the agent's or the recipe's.
+  - sweep: null     # A list of games, for -m.
+  - launcher: null  # Where a sweep's jobs run. null: one after another, in this process.
+  - override hydra/job_logging: none
 
-recipe: null        # If none is named, an Atari run on CUDA gets gpu. recipe=none names none.
 seed: 0
 device: auto        # auto (CUDA if there is one), cpu, cuda or cuda:N.
 threads: null       # For torch and the CPU emulator. null: this process's share of the usable cores.
@@ -14,10 +24,14 @@ init_from: null     # A run directory whose weights a new run starts from, as fa
 callbacks: []       # Each is a module.Name, or {_target_: module.Name, argument: value}. See docs/lab.md.
 
 agent:
-  action_masks: true  # Heed the env's, if it has any.
+  action_masks: true  # Respect the env's, if it has any.
 
-# The network's file has its sizes.
+# The network's file has its sizes, and network/small.yaml explains them.
 network:
+  # Hydra changes a list that it first meets in a file, which would spoil that file if network= names it again.
+  convolutions: []
+  impala_channels: []
+  vector_units: []
   hadamax_blocks: []    # See network/hadamax.yaml.
   activation: relu      # relu, gelu or tanh.
   initializer: default  # default (torch's for a Q-network, orthogonal for an actor-critic), he or xavier.
@@ -27,7 +41,7 @@ network:
 optimizer:
   name: adam            # adam, adamw, radam, rmsprop or centered_rmsprop. The RMSprops add epsilon inside the root.
   learning_rate: ???
-  # Multiplies the rate. A schedule moves linearly from start to end over its steps (null: the whole run), then holds.
+  # Multiplies the learning rate. A schedule moves linearly from start to end over its steps (null: the whole run), then holds.
   # With shape: exponential, its gap to end shrinks by a factor of e in each so many steps.
   rate_factor: {start: 1.0, end: 1.0, steps: null}
   epsilon: 1.5e-4
@@ -64,3 +78,15 @@ checkpoint:
   every_steps: 100_000  # 0: only at the end, and when the run is stopped.
   keep: 2               # How many of the newest stay on disk.
   replay: true          # false: small checkpoints, but a resumed run refills its replay and so is not exact.
+
+# A run makes its own directory, once its settings have passed their checks. Hydra writes nothing unless asked to.
+hydra:
+  output_subdir: null
+  run:
+    dir: .     # Any other is the run's directory, as run_dir is.
+  sweep:
+    dir: .     # Likewise.
+    subdir: .  # Each job's directory is named after its settings.
+  job:
+    name: resident-train
+    chdir: false

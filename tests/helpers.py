@@ -11,8 +11,8 @@ from gymnasium.spaces import Box, Discrete
 from tensorboard.backend.event_processing.plugin_event_accumulator import EventAccumulator
 
 from envs.protocol import DeviceEnv, Step
-from rl.cli.settings import load_config
-from rl.cli.train import train
+from rl.config.loading import load_config
+from rl.runs.run import run_config
 from rl.runs.wiring import make_env
 from rl.training.trainer import Trainer
 from tests.forked import Forked
@@ -141,7 +141,7 @@ def warmed_up(trainer, iterations=0):
 
 def run_here(*arguments):
     """Do what the training command does, in this process."""
-    return train(load_config([str(argument) for argument in arguments]))
+    return run_config(load_config([str(argument) for argument in arguments]))
 
 
 def start_training(*arguments, **options):

@@ -1,6 +1,7 @@
 """Imports run one way."""
 
 import ast
+from graphlib import TopologicalSorter
 from pathlib import Path
 
 import pytest
@@ -33,14 +34,24 @@ def test_a_layer_imports_only_those_below_it(layer):
     found = {(path.name, name) for path in files for name in imports_of(path)}
     assert found
     assert {each for each in found if each[1].split(".")[0] == "rl" and not each[1].startswith(allowed)} == set()
-    assert layer == "cli" or {each for each in found if each[1].startswith(("hydra", "envs.atari"))} == set()
+    assert layer in ("config", "sweeps", "cli") or not any(name.startswith("hydra") for _, name in found)
+
+
+def test_no_modules_import_each_other():
+    files = [path for package in ("rl", "envs") for path in (ROOT / package).rglob("*.py")]
+    paths = {".".join(path.relative_to(ROOT).with_suffix("").parts).removesuffix(".__init__"): path for path in files}
+    imported = {
+        module: {name if name in paths else name.rpartition(".")[0] for name in imports_of(path)} - {module}
+        for module, path in paths.items()
+    }
+    assert len(list(TopologicalSorter(imported).static_order())) > len(paths)  # It raises on a cycle.
 
 
 def test_only_the_top_layers_see_the_whole_config():
     users = {
         path.parent.name for path in (ROOT / "rl").rglob("*.py") if "rl.config.sections.Config" in imports_of(path)
     }
-    assert users == {"config", "training", "runs", "cli"}
+    assert users == {"config", "training", "evaluation", "loggers", "runs", "checks", "sweeps"}
 
 
 def test_envs_never_imports_rl():

@@ -6,7 +6,7 @@ from pathlib import Path
 
 import pytest
 
-from rl.cli.settings import load_config
+from rl.config.loading import load_config
 
 ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]

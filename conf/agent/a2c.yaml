@@ -1,5 +1,9 @@
+# @package _global_
 # A2C (Mnih et al., 2016) with GAE, sized for a laptop. recipe=paper gives the settings of OpenAI Baselines.
-defaults: [/network/small]
+defaults:
+  - optional /method: a2c
+  - /network/small
+  - _self_
 
 total_steps: 4_000_000
 

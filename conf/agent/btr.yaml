@@ -1,6 +1,11 @@
+# @package _global_
 # Beyond the Rainbow (Clark et al., 2024), with a smaller batch and replay. rainbow.yaml explains the keys.
 # Its network needs a GPU to be quick. recipe=paper gives the published settings.
-defaults: [rainbow, /network/impala]
+defaults:
+  - rainbow
+  - /network/impala
+  - _self_
+  - override /method: btr
 
 total_steps: 1_000_000
 

@@ -1,5 +1,9 @@
+# @package _global_
 # DQN (Mnih et al., 2015), sized for a laptop: Rainbow with every extension off. rainbow.yaml explains the keys.
-defaults: [rainbow]
+defaults:
+  - rainbow
+  - _self_
+  - override /method: dqn
 
 agent:
   name: dqn

@@ -1,6 +1,10 @@
+# @package _global_
 # DrQ(epsilon) (Kostrikov et al., 2021; Agarwal et al., 2021), sized for a laptop. rainbow.yaml explains the keys.
 # recipe=atari100k gives the published settings.
-defaults: [dqn]
+defaults:
+  - dqn
+  - _self_
+  - override /method: drq
 
 agent:
   name: drq

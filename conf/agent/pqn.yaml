@@ -1,5 +1,9 @@
+# @package _global_
 # PQN (Gallici et al., 2024), sized for a laptop. recipe=paper gives the published settings.
-defaults: [/network/small]
+defaults:
+  - optional /method: pqn
+  - /network/small
+  - _self_
 
 total_steps: 2_000_000
 
@@ -16,7 +20,7 @@ agent:
   batches: 8                    # Updates in each pass.
   epsilon: {start: 1.0, end: 0.001, steps: 200_000}  # The share of random actions.
   warmup_steps: 9_600           # Steps before learning starts, on which network.normalize_input measures.
-  augment: false                # DrQ's random changes to the pictures that it learns from.
+  augment: false                # DrQ's random changes to the images that it learns from.
   augment_shift: 4              # By up to this many pixels.
   augment_intensity: 0.05       # The deviation of a factor on their brightness.
 

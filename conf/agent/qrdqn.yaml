@@ -1,5 +1,9 @@
+# @package _global_
 # QR-DQN (Dabney et al., 2018), sized for a laptop: DQN with fixed quantiles. rainbow.yaml explains the keys.
-defaults: [dqn]
+defaults:
+  - dqn
+  - _self_
+  - override /method: qrdqn
 
 agent:
   name: qrdqn

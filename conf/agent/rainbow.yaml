@@ -1,5 +1,9 @@
+# @package _global_
 # Rainbow (Hessel et al., 2018), sized for a laptop. recipe=paper gives the published settings.
-defaults: [/network/motion]
+defaults:
+  - optional /method: rainbow
+  - /network/motion
+  - _self_
 
 total_steps: 1_500_000
 
@@ -34,7 +38,7 @@ agent:
   epsilon: {start: 1.0, end: 0.01, steps: 50_000}  # The share of random actions.
   epsilon_with_noise: true      # false: epsilon applies only if noisy is off.
   epsilon_until: null           # The share of the run after which epsilon is 0.
-  augment: false                # DrQ's random changes to the pictures that it learns from.
+  augment: false                # DrQ's random changes to the images that it learns from.
   augment_shift: 4              # By up to this many pixels.
   augment_intensity: 0.05       # The deviation of a factor on their brightness.
 

@@ -1,3 +1,4 @@
+# @package _global_
 env:
   name: atari
   num_envs: 16
@@ -16,7 +17,7 @@ env:
   fire_reset: false           # Press FIRE at the start of an episode.
   warmup_steps: 0             # Spread the training envs out with random play before the first step.
   translate: null             # Compile the ROM to native code; it cannot change results. null: if the run is long enough.
-  consoles_per_warp: null     # CUDA only; it cannot change results. null: timed on the card.
+  consoles_per_warp: null     # CUDA only; it cannot change results. null: timed on the GPU.
   wrappers: []                # On the device. Each is a module.Name, or {_target_: module.Name, argument: value}.
   transforms: []              # Of each frame, after those. Each has any of squeeze, permute, resize, mean and std.
   device: null                # Where the emulator runs. null: with the learner.

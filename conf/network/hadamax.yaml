@@ -1,3 +1,4 @@
+# @package _global_
 # The encoder of Kooi et al. (2025). It needs a GPU to be quick. small.yaml explains the other keys.
 network:
   name: hadamax

@@ -1,3 +1,4 @@
+# @package _global_
 # The Impala encoder at twice its width, as in Clark et al. (2024). small.yaml explains the keys.
 network:
   name: impala

@@ -1,3 +1,4 @@
+# @package _global_
 # The small network, with still things damped so that small moving ones stand out. small.yaml explains the keys.
 network:
   name: motion

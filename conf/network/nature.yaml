@@ -1,3 +1,4 @@
+# @package _global_
 # The network of Mnih et al. (2015). small.yaml explains the keys.
 network:
   name: nature

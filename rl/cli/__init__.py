@@ -1,29 +1,22 @@
-"""The commands. This package alone imports Hydra and the envs."""
+"""The commands, which parse their arguments and print."""
 
 import gc
 import importlib
-import logging
-import os
 import sys
-import warnings
-from pathlib import Path
-from typing import Any
-
-from tqdm import tqdm
 
 from rl.errors import EnvError, UserError
-from rl.loggers.terminal import job_name, outlive_terminal
-
-_OUR_FOLDERS = tuple(f"{Path(__file__).parents[2] / name}{os.sep}" for name in ("rl", "envs"))
-_format_warning = warnings.formatwarning
+from rl.loggers.terminal import outlive_terminal
+from rl.runs.process import set_up_process
 
 
 def main() -> None:
     """`resident-train`, and `python train.py`."""
-    sweeps = {"-m", "--multirun"} & set(sys.argv) and not {"-h", "--help"} & set(sys.argv)
+    if {"-sc", "--shell-completion", "--hydra-help"} & set(sys.argv):
+        run_command("rl.cli.completion")
+        return
     if not {"-h", "--help", "--cfg"} & set(sys.argv):
         outlive_terminal()
-    run_command("rl.cli.sweep" if sweeps else "rl.cli.train")
+    run_command("rl.cli.train")
 
 
 def evaluate_main() -> None:
@@ -45,53 +38,12 @@ def run_command(module: str) -> None:
     """Call the module's `main(arguments)`. It is imported late, and what a user can put right gets no traceback."""
     set_up_process()
     try:
+        gc.disable()  # Importing torch makes many objects and little garbage.
         command = importlib.import_module(module)
         gc.freeze()  # Or each full collection, and the exit, would visit all of torch.
+        gc.enable()
         command.main(sys.argv[1:])
     except (UserError, EnvError, OSError) as error:
         sys.exit(f"error: {error}")
     except KeyboardInterrupt:
         sys.exit(130)
-
-
-def set_up_process() -> None:
-    share_cores()
-    # Streams that share one of CUDA's queues, of which there are 8 by default, wait for each other.
-    os.environ.setdefault("CUDA_DEVICE_MAX_CONNECTIONS", "32")
-    logger = logging.getLogger("rl")
-    logger.setLevel(logging.INFO)
-    logger.handlers, logger.propagate = [_Console()], False
-    warnings.formatwarning = _format_ours_plainly  # type: ignore[assignment]
-    # A user's env or encoder may be a file in the current directory. It comes last, so it hides no package but an
-    # editable one that is not yet imported.
-    for package in ("envs", "conf"):
-        importlib.import_module(package)
-    if (here := str(Path.cwd())) not in sys.path:
-        sys.path.append(here)
-
-
-def share_cores() -> None:
-    """Make idle threads spin only briefly, unless the user has chosen. OpenMP reads this when torch loads it.
-
-    By default they spin for milliseconds, and a run slows fourfold beside one busy process. With a tenth of the count
-    here, they fall asleep between operators, and on some CPUs waking them costs all that a second thread gains.
-    """
-    if "OMP_WAIT_POLICY" not in os.environ:
-        os.environ["OMP_WAIT_POLICY"] = "passive"
-        os.environ.setdefault("GOMP_SPINCOUNT", "10000")
-
-
-def _format_ours_plainly(message: Warning | str, category: type[Warning], filename: str, *rest: Any) -> str:
-    is_ours = category is UserWarning and filename.startswith(_OUR_FOLDERS)
-    return f"warning: {message}\n" if is_ours else _format_warning(message, category, filename, *rest)
-
-
-class _Console(logging.Handler):
-    """Prints above the progress bar: news to stdout, warnings to stderr."""
-
-    def emit(self, record: logging.LogRecord) -> None:
-        is_warning = record.levelno >= logging.WARNING
-        stream = sys.stderr if is_warning else sys.stdout
-        job = f"[{name}] " if (name := job_name()) else ""
-        tqdm.write((f"{record.levelname.lower()}: " if is_warning else "") + job + record.getMessage(), file=stream)
-        stream.flush()

@@ -6,7 +6,8 @@ from collections.abc import Sequence
 
 from envs.atari import BuildError
 from rl.checks.gpu import GpuCheck
-from rl.cli.settings import load_config, parse_overrides
+from rl.config.arguments import parse_overrides
+from rl.config.loading import load_config
 from rl.errors import UserError
 
 _HELP = """\

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from rl.checks.ale import RealAle
-from rl.cli.settings import parse_overrides
+from rl.config.arguments import parse_overrides
 from rl.config.env_sections import AtariConfig
 from rl.errors import UserError
 from rl.report.scores import human_normalized

@@ -1,14 +1,12 @@
 """`resident-train --help`."""
 
-import dataclasses
 import json
 from collections.abc import Sequence
 
-from rl.cli.settings import load_config
-from rl.config.compose import GROUPS, group_options
-from rl.config.identity import is_within
-from rl.config.other_names import nearest_keys
-from rl.config.schema import flatten
+from rl.config.hints import GROUPS, group_options, nearest_keys
+from rl.config.loading import load_config
+from rl.config.schema import flatten, is_within
+from rl.config.user_files import SWEEP_GROUPS
 
 _MOST_KEYS = 8
 _HELP = """\
@@ -31,6 +29,7 @@ options:
   --cfg                 print every setting as the other arguments leave it, and exit
   -m                    run a sweep over values with commas; sweep= names games, and launcher= says where
   --help [WORD]         print this, or the settings nearest to WORD, such as lr or replay, and exit
+  --hydra-help          print Hydra's own options, such as --config-dir, --info and shell completion
 
 examples:
   resident-train agent=rainbow
@@ -43,13 +42,12 @@ examples:
 
 
 def help_text(arguments: Sequence[str]) -> str:
-    """arguments: words to look up, among the settings that the others give."""
+    """Return the usage or, if some arguments are plain words, the settings nearest to those."""
     words = [each for each in arguments if "=" not in each and not each.startswith("-")]
     if not words:
-        folders = {name: name for name in GROUPS} | {name: f"multirun/{name}" for name in ("sweep", "launcher")}
-        lines = (f"  {name + '=':10}{', '.join(group_options(folder))}" for name, folder in folders.items())
+        lines = (f"  {name + '=':10}{', '.join(group_options(name))}" for name in (*GROUPS, *SWEEP_GROUPS))
         return _HELP.format(groups="\n".join(lines))
-    settings = dataclasses.asdict(load_config([each for each in arguments if "=" in each]))
+    settings = load_config([each for each in arguments if "=" in each]).as_dict()
     values = flatten(settings) | {"log.wandb": settings["log"]["wandb"]}
     names = [name for word in words for name in _keys_like(word, list(values))]
     keys = dict.fromkeys(key for name in names for key in values if is_within(key, (name,)))

@@ -1,105 +1,93 @@
-"""`resident-train`."""
+"""`resident-train`: a Hydra app, behind a front that also takes the manual's spellings."""
 
+import copy
 import dataclasses
-import logging
-from collections.abc import Callable, Sequence
-from contextlib import ExitStack, closing
-from typing import Any
+from argparse import Namespace
+from collections.abc import Sequence
+from pathlib import Path
 
-import torch
+from hydra._internal.utils import get_args_parser
+from hydra.core.hydra_config import HydraConfig
+from hydra.types import RunMode
+from omegaconf import DictConfig
 
-from envs.protocol import DeviceEnv
-from rl.cli import gpu_defaults
 from rl.cli.help import help_text
-from rl.cli.settings import load_config
-from rl.config.sections import Config
+from rl.config.arguments import read_arguments
+from rl.config.compose import Command, compose, run_app
+from rl.config.hints import CONF
+from rl.config.loading import config_of, needs_gpu_recipe, with_gpu_recipe
+from rl.config.user_files import SWEEP_GROUPS
 from rl.config.yaml_file import to_yaml
-from rl.device.distributed import Ranks
-from rl.evaluation.protocol import protocol_of
-from rl.runs.callbacks import make_callbacks
-from rl.runs.resuming import finished_summary, require_checkpoint
-from rl.runs.run import run
-from rl.runs.run_dir import RunDir
-from rl.runs.starting import open_directory, reserve
-from rl.runs.wiring import explaining_out_of_memory, make_env, make_eval_env, set_up_device, task_name
-from rl.storage.spaces import Spaces
-from rl.training.trainer import Trainer
+from rl.errors import UserError
+from rl.runs.run import run_config
+from rl.sweeps.sweep import first_job, run_sweep
 
-OnStart = Callable[[Trainer], None]
-
-_log = logging.getLogger(__name__)
+# What these flags mean when no word follows them.
+_BARE_FLAGS = {"--cfg": ["--cfg=job", "--resolve"], "--info": ["--info=all"]}
 
 
 def main(arguments: Sequence[str]) -> None:
     if {"-h", "--help"} & set(arguments):
-        print(help_text([each for each in arguments if each not in ("-h", "--help", "-m", "--multirun")]))
-    elif "--cfg" in arguments:
-        # Hydra's own spelling is `--cfg job`.
-        config = load_config([argument for argument in arguments if argument not in ("--cfg", "job")])
-        print(to_yaml(dataclasses.asdict(config)), end="")
+        print(help_text(arguments))
+        return
+    flags, command = _parse(arguments)
+    first = first_job(command)
+    plan = compose(first)
+    # For values such as ${hydra:job.name}, which are checked before Hydra starts the job.
+    HydraConfig.instance().set_config(copy.deepcopy(plan.hydra))
+    if flags.cfg or flags.info:
+        _show(first, flags)
+    elif flags.multirun or plan.hydra.hydra.mode == RunMode.MULTIRUN:
+        run_sweep(command)
+    elif group := next(filter(plan.choices.get, SWEEP_GROUPS), None):
+        raise UserError(f"{group}={plan.choices[group]} belongs to a sweep: add -m.")
     else:
-        train(load_config(arguments))
+        _run_once(command)
 
 
-def train(config: Config, *, in_a_sweep: OnStart | None = None) -> dict[str, Any] | None:
-    """Begin or resume a run. Returns its summary, or None if a signal stopped it.
-
-    in_a_sweep: is told of the trainer before it trains. The jobs of a sweep keep their settings whatever the memory.
-    """
-    ranks = Ranks.from_environment()
-    if not ranks.leads:
-        logging.getLogger("rl").setLevel(logging.WARNING)
-    if config.resume:
-        require_checkpoint(RunDir(config.resume))
-        if summary := finished_summary(config):
-            return summary
-    with explaining_out_of_memory():
-        device = set_up_device(config, ranks)
-        with ranks.joined(device, timeout_seconds=config.distributed.timeout_seconds):
-            return _train_on(config, device, ranks, in_a_sweep)
-
-
-def _train_on(config: Config, device: torch.device, ranks: Ranks, in_a_sweep: OnStart | None) -> dict[str, Any] | None:
-    with ExitStack() as stack:
-        gpu_defaults.announce(config)
-        callbacks = make_callbacks(config.callbacks)
-        reserve(config, ranks, stack)
-        num_envs = ranks.share(config.env.num_envs, "env.num_envs")
-        env = stack.enter_context(closing(make_env(config, device, num_envs=num_envs)))
-        if not config.resume and not in_a_sweep:
-            replay = ranks.broadcast(gpu_defaults.sized_to_memory(config, Spaces.of(env), ranks=ranks.size).replay)
-            config = dataclasses.replace(config, replay=replay)
-        trainer = Trainer(config, env, ranks)
-
-        def open_eval_env() -> DeviceEnv:
-            return stack.enter_context(closing(make_eval_env(config, device)))
-
-        eval_env = open_eval_env() if config.eval.episodes and ranks.leads else None
-        task = task_name(config)
-        directory = open_directory(trainer, stack, task=task)
-        _describe(trainer, directory)
-        if in_a_sweep:
-            in_a_sweep(trainer)
-        return run(trainer, eval_env, directory, task=task, callbacks=callbacks, make_eval_env=open_eval_env).summary
+def _parse(arguments: Sequence[str]) -> tuple[Namespace, Command]:
+    """Return Hydra's flags, and the command that the other arguments give."""
+    spelt = []
+    for argument, following in zip(arguments, [*arguments[1:], ""], strict=False):
+        is_bare = not following or following.startswith(("-", "~")) or "=" in following
+        spelt += _BARE_FLAGS.get(argument, [argument]) if is_bare else [argument]
+    flags, others = get_args_parser().parse_known_args(spelt)
+    settings = flags.overrides + others
+    if (flags.resolve or flags.package) and not flags.cfg:
+        raise UserError("--resolve and --package say how --cfg prints. Add --cfg job.")
+    folders = [Path(each).expanduser().resolve() for each in (flags.config_path, flags.config_dir) if each]
+    if missing := [folder for folder in folders if not folder.is_dir()]:
+        raise UserError(f"{missing[0]} is not a directory. Name one that holds configs.")
+    main_folder, name = CONF, flags.config_name or "config"
+    if folders and (flags.config_path or name != "config"):  # The primary config is the user's.
+        main_folder, folders = folders[0], [*folders, CONF]
+    sweeps = flags.multirun or "hydra.mode=MULTIRUN" in settings
+    command = read_arguments(settings, sweeps=sweeps, folders=folders)
+    return flags, dataclasses.replace(command, config_path=main_folder, config_name=name)
 
 
-def _describe(trainer: Trainer, directory: RunDir) -> None:
-    config, agent, device = trainer.config, trainer.agent, trainer.device
-    hardware = torch.cuda.get_device_name(device) if device.type == "cuda" else f"threads: {torch.get_num_threads()}"
-    _log.info("Training %s on %s, on device %s (%s)", config.agent.name, task_name(config), device, hardware)
-    if trainer.ranks.size > 1:
-        _log.info("Ranks: %d. This is the first, and the counts below are totals", trainer.ranks.size)
-    _log.info(
-        "Envs: %d on %s; %s",
-        trainer.collector.total_envs,
-        config.env.device or device,
-        protocol_of(config, trainer.env),
-    )
-    if trainer.replays:
-        _log.info(
-            "Each iteration: %d steps and %d update(s), after %d steps of warm-up",
-            trainer.steps_per_iteration,
-            agent.updates_per_iteration,
-            trainer.warmup_steps,
-        )
-    _log.info("Run directory: %s", directory.path)
+def _show(command: Command, flags: Namespace) -> None:
+    """Print what Hydra composes or, when that is to be resolved, the checked settings that a run would store."""
+    if flags.cfg == "job" and not flags.package and (flags.resolve or compose(command).settings.get("resume")):
+        print(to_yaml(config_of(command).as_dict()), end="")
+        return
+    options = [f"--{name}={value}" for name in ("cfg", "package", "info") if (value := getattr(flags, name))]
+    run_app(_with_recipe(command), [*options, "--resolve"] if flags.resolve else options, print)
+
+
+def _run_once(command: Command) -> None:
+    def task(composed: DictConfig) -> float | None:
+        config, hydra = config_of(command, composed), HydraConfig.get()
+        if hydra.run.dir != "." and not config.run_dir and not config.resume:
+            config = dataclasses.replace(config, run_dir=hydra.runtime.output_dir)
+        summary = run_config(config)
+        return summary["eval_return"] if summary else None
+
+    config_of(command)  # Refuse bad settings before Hydra makes a directory.
+    # Hydra's logging would show every library's INFO messages, and it has none of its own for a single run.
+    is_verbose = any(line.startswith(("hydra.verbose", "hydra/hydra_logging")) for line in command.overrides)
+    run_app(_with_recipe(command), [] if is_verbose else ["hydra/hydra_logging=none"], task)
+
+
+def _with_recipe(command: Command) -> Command:
+    return with_gpu_recipe(command) if needs_gpu_recipe(compose(command)) else command

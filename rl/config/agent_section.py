@@ -12,6 +12,8 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, ClassVar
 
+from omegaconf import OmegaConf
+
 from envs._names import resolve, split_file_name
 from rl.config.types import Positive
 from rl.errors import UserError
@@ -26,7 +28,7 @@ class AgentSection:
     clip_rewards: bool
     reward_scale: Positive
     terminal_on_life_loss: bool
-    action_masks: bool | None  # None is off, in a run that was stored before there were masks.
+    action_masks: bool
 
     agent_class: ClassVar[Any]
     argument_names: ClassVar[tuple[str, ...]]
@@ -36,8 +38,17 @@ class AgentSection:
         """The keyword arguments for `agent_class`."""
         return {name: getattr(self, name) for name in self.argument_names}
 
+    def unused_settings(self) -> dict[str, str]:
+        """Return the keys that the others leave without effect, with the reasons. A user's subclass may read any."""
+        return self.agent_class.Settings.unused(self) if is_built_in(self.agent_class) else {}
+
+
+def is_built_in(agent_class: type) -> bool:
+    return agent_class.__module__.startswith("rl.")
+
 
 def import_agent(target: object, search_path: object) -> type:
+    """Return the class that `agent._target_` names. Its module is first looked for in `agent.search_path`."""
     source = module_file(str(target), Path(search_path)) if isinstance(search_path, str) else None
     if source and source.is_file() and (parts := split_file_name(str(target))):
         target = f"{source}:{parts[1]}"
@@ -60,7 +71,7 @@ def module_file(target: str, folder: Path) -> Path:
 
 
 def _import_from(folder: str, name: str, source: Path) -> None:
-    """The folder comes first for this import, and then last, so that it hides no package."""
+    """Import a module with its folder first on the path. Afterwards the folder is last, so that it hides no package."""
     sys.path.insert(0, folder)
     try:
         found = Path(importlib.import_module(name).__file__ or "")
@@ -69,7 +80,8 @@ def _import_from(folder: str, name: str, source: Path) -> None:
         raise UserError(f"agent._target_: cannot import {source}: {error}. {advice}") from error
     finally:
         sys.path.remove(folder)
-        sys.path += [] if folder in sys.path else [folder]
+        if folder not in sys.path:
+            sys.path.append(folder)
     if not (found.is_file() and filecmp.cmp(found, source, shallow=False)):
         raise UserError(f"{source} cannot be imported: {name} already means {found}. Rename it, or write file.py:Name.")
 
@@ -90,7 +102,7 @@ def section_of(agent_class: type) -> type[AgentSection]:
     bases: tuple[type, ...] = (AgentSection,)
     for owner in _constructors(agent_class):
         # A built-in agent takes `**settings`, and lists them in a dataclass.
-        if owner.__module__.startswith("rl.") and (settings := vars(owner).get("Settings")):
+        if is_built_in(owner) and (settings := vars(owner).get("Settings")):
             bases = (settings, AgentSection)
         for field in _keyword_arguments(owner):
             fields.setdefault(field[0], field)
@@ -132,11 +144,11 @@ def _keyword_arguments(owner: type) -> Iterator[tuple[str, Any, Any]]:
             yield parameter.name, kind, dataclasses.field()
         elif _is_plain(plain := dataclasses.asdict(default) if dataclasses.is_dataclass(type(default)) else default):
             kind = type(default) if kind is Any and dataclasses.is_dataclass(default) else kind
-            yield parameter.name, kind, dataclasses.field(default_factory=functools.partial(_same, plain))
+            yield parameter.name, kind, dataclasses.field(default_factory=functools.partial(_as_in_yaml, plain))
 
 
-def _same(value: Any) -> Any:
-    return value
+def _as_in_yaml(value: Any) -> Any:
+    return OmegaConf.to_container(OmegaConf.create([value]))[0]  # type: ignore[index]
 
 
 def _is_plain(value: Any) -> bool:

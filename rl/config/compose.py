@@ -1,205 +1,213 @@
-"""Checked configs from the files in `conf` and single values.
+"""Composition of `conf/` and a user's overrides, by Hydra."""
 
-A file may name others to start from, as `defaults`. Its `when` has blocks such as `agent=dqn,btr env=atari`, each of
-which applies if those are the choices.
-"""
-
-import copy
-import dataclasses
 import functools
-import logging
 import math
-import re
+import os
+import sys
+import threading
+import time
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass, field, replace
 from pathlib import Path
-from typing import Any, cast
+from typing import Any, NamedTuple
 
-from omegaconf import OmegaConf
-from omegaconf.errors import OmegaConfBaseException
+import hydra
+from hydra import version
+from hydra._internal.core_plugins.basic_sweeper import BasicSweeper
+from hydra.core.config_store import ConfigStore
+from hydra.core.global_hydra import GlobalHydra
+from hydra.core.override_parser.overrides_parser import OverridesParser
+from hydra.core.override_parser.types import Override, RangeSweep
+from hydra.core.utils import JobRuntime
+from hydra.errors import HydraException, MissingConfigException
+from omegaconf import DictConfig, OmegaConf
+from omegaconf.errors import ConfigAttributeError, ConfigKeyError, OmegaConfBaseException
 
-from envs import _ids
-from envs._names import split_file_name
-from rl.config.agent_file import with_agent_file
-from rl.config.agent_section import default_values, import_agent, require_agent, section_of
-from rl.config.identity import is_within
-from rl.config.other_names import suggest_keys
-from rl.config.schema import flatten, is_none, parse, spelt_as_one_of
-from rl.config.sections import Config
-from rl.errors import UserError, suggest
+from rl.config.hints import CONF, GROUPS, group_options, unknown_option, unknown_setting
+from rl.config.schema import flatten
+from rl.config.sections import SETTINGS
+from rl.config.yaml_file import to_dict
+from rl.errors import UserError
 
-# Not found by importing it, since many projects have a `conf` of their own.
-CONF = Path(__file__).parents[2] / "conf"
-# Later ones win.
-GROUPS = ("agent", "env", "recipe", "network")
-_DEFAULT_CHOICES = {"agent": "rainbow", "env": "atari"}
-_OWN_AGENT = "_own"
-# The sections whose keys are the user's own.
-_OPEN = ("env.kwargs", "network.encoder", "log.wandb")
-
-_log = logging.getLogger(__name__)
-
-
-def group_options(group: str) -> list[str]:
-    names = (entry.name for entry in (CONF / group).iterdir())
-    return sorted(name.removesuffix(".yaml") for name in names if name.endswith(".yaml") and not name.startswith("_"))
+_VERSION_BASE = "1.3"
+_OUR_GROUPS = tuple(f"{group}/" for group in (*GROUPS, "sweep", "launcher"))
+_MOST_JOBS = 20_000
+_compositions: dict[tuple[Any, ...], "Composed"] = {}
+_hydra_in_use = threading.RLock()
 
 
-def build_config(overrides: dict[str, Any]) -> Config:
-    """Return the config that choices of groups and single values give. `agent` may also be a file or a class."""
-    overrides = dict(with_agent_file(overrides))
-    names_recipe = "recipe" in overrides
-    agent_class = _take_own_agent(overrides)
-    implied = {"agent": agent_class.defaults or _OWN_AGENT} if agent_class else {}
-    choices = _DEFAULT_CHOICES | implied | _take_choices(overrides)
+class UserFile(NamedTuple):
+    """A user's file of settings, as Hydra is to compose it."""
 
-    settings = _merged("config", choices)
-    for group in (group for group in GROUPS if group in choices):
-        _merge_into(settings, _merged(f"{group}/{choices[group]}", choices))
-    if choices["env"] == "atari":
-        _honour_ram_id(settings, overrides)
-        _make_room_for_games(settings, overrides)
-    if agent_class:
-        # A recipe sets keys that the built-in agents share, and the class's own defaults win over the files'.
-        section = section_of(agent_class)
-        kept = {field.name for field in dataclasses.fields(section)}
-        inherited = {key: value for key, value in settings["agent"].items() if key in kept}
-        settings["agent"] = inherited | default_values(section)
-        # Acting beside learning is safe only for code that was written for it, so a user must ask for it.
-        settings["learner"]["overlap"] = False
-    return apply(settings, overrides | ({"recipe": settings["recipe"]} if names_recipe else {}), agent_class)
+    content: dict[str, Any]
+    keys: frozenset[str]  # Those that the user wrote.
 
 
-def apply(settings: dict[str, Any], overrides: dict[str, Any], agent_class: type | None = None) -> Config:
-    """Return the config that `overrides`, by dotted key, make of `settings`."""
-    known = flatten(settings)
-    place = [(known | overrides).get(key) for key in ("agent._target_", "agent.search_path")]
-    section = section_of(agent_class or import_agent(*place))
-    # A key that the class has gained since a run was stored takes its default.
-    settings = settings | {"agent": default_values(section) | settings.get("agent", {})}
-    known = flatten(settings)
-    # A schedule is linear unless it says otherwise.
-    schedules = [key.removesuffix("start") for key in known if key.endswith(".start")]
-    known = {f"{name}shape": "linear" for name in schedules if f"{name}end" in known} | known
+@dataclass(frozen=True)
+class Command:
+    """All that Hydra needs to compose one run's settings. It can be sent to a sweep's workers."""
 
-    opened = [name for name in _OPEN if name.partition(".")[2] in settings.get(name.partition(".")[0], ())]
-    unset = [field.name for field in dataclasses.fields(section) if settings["agent"].get(field.name) in (None, {})]
-    opened += [f"agent.{name}" for name in unset]
-    sections = {key.rsplit(".", depth)[0] for key in known for depth in (1, 2)} - set(known)
-    tree = OmegaConf.create(settings)
-    try:
-        for key, value in overrides.items():
-            if key.startswith("replay.") and "replay" in known:
-                _log.warning("%s has no effect: this agent has no replay.", key)
-            elif key in known or key in sections or any(f"{key}.".startswith(f"{name}.") for name in opened):
-                OmegaConf.update(tree, key, value, merge=False)
-            else:
-                raise UserError(f"{key} is not a setting here. {_owners(key) or suggest_keys(key, [*known, *opened])}")
-        resolved = cast(dict[str, Any], OmegaConf.to_container(tree, resolve=True))
-    except OmegaConfBaseException as error:
-        raise UserError(f"{error.full_key} is not valid: {str(error).splitlines()[0]}") from error
-    config = parse(Config, resolved | {"agent": parse(section, resolved["agent"], "agent")})
-    values = flatten(dataclasses.asdict(config)) if overrides else {}
-    typed = {key: value != known.get(key) for key, value in values.items() if is_within(key, tuple(overrides))}
-    return dataclasses.replace(config, keys_typed=typed)
+    overrides: tuple[str, ...] = ()  # In Hydra's spelling.
+    values: dict[str, Any] = field(default_factory=dict)  # Further overrides, from Python.
+    files: dict[str, UserFile] = field(default_factory=dict)  # By group/name. A name ends in a digest of the content.
+    config_path: Path = CONF
+    config_name: str = "config"
+    began: time.struct_time | None = None  # When a command line was given, for ${now:...}.
+
+    @property
+    def task_overrides(self) -> list[str]:
+        return [line for line in self.overrides if not parse_override(line).is_hydra_override()]
+
+    def for_job(self, task_overrides: Sequence[str]) -> "Command":
+        """Return the command with other overrides of the settings, and the same places to find configs in."""
+        places = [line for line in self.overrides if line.startswith("hydra.searchpath=")]
+        return replace(self, overrides=(*task_overrides, *places))
+
+    def store_files(self) -> None:
+        for path, file in self.files.items():
+            group, _, name = path.partition("/")
+            ConfigStore.instance().store(name, file.content, group, package="_global_", provider="user")
 
 
-def _make_room_for_games(settings: dict[str, Any], overrides: dict[str, Any]) -> None:
-    if isinstance(games := overrides.get("env.game"), list) and games:
-        env, multiple = settings["env"], math.lcm(len(games), settings["agent"].get("groups", 1))
-        env["full_action_space"], env["num_envs"] = True, -(-env["num_envs"] // multiple) * multiple
+class Composed(NamedTuple):
+    settings: dict[str, Any]  # With interpolations unresolved.
+    choices: dict[str, Any]  # The option of each group.
+    hydra: DictConfig  # Hydra's own settings. They are shared, so copy them before a change.
 
 
-def _honour_ram_id(settings: dict[str, Any], overrides: dict[str, Any]) -> None:
-    games = overrides.get("env.game")
-    for game in filter(_ids.observes_ram, games if isinstance(games, list) else [games]):
-        try:
-            settings["env"]["color_mode"] = _ids.color_mode_of(game, overrides.get("env.color_mode"))
-        except ValueError as error:
-            raise UserError(f"env: {error}") from error
+def compose(command: Command) -> Composed:
+    """Compose the command's groups and files, and apply its single values.
 
+    A composition takes a tenth of a second, so jobs that differ only in values share one.
+    """
+    values = values_of(command)
+    others = tuple(line for line in command.overrides if not _is_value(parse_override(line)))
+    edited = max((file.stat().st_mtime_ns for file in command.config_path.rglob("*.yaml")), default=0)
+    key = (command.config_path, command.config_name, others, edited)
+    if key not in _compositions:
+        _compositions[key] = _compose_with_hydra(command, others)
+    composed = _compositions[key]
+    if not values:
+        return composed
 
-def _take_own_agent(overrides: dict[str, Any]) -> Any:
-    """Return the class that `overrides` name, if they do. Afterwards `agent` is a built-in one's name, or absent."""
-    if split_file_name(str(overrides.get("agent"))):
-        overrides["agent._target_"] = overrides.pop("agent")
-        overrides.setdefault("agent.search_path", str(Path.cwd()))
-    choice = overrides.get("agent")
-    if isinstance(choice, type):
-        del overrides["agent"]
-        overrides.setdefault("agent.name", choice.__name__)
-        overrides["agent._target_"] = f"{choice.__module__}.{choice.__qualname__}"
-        return require_agent(choice)
-    if "agent._target_" not in overrides:
-        return None
-    agent_class = import_agent(overrides["agent._target_"], overrides.get("agent.search_path"))
-    # A stored config gives its agent's name as the choice.
-    if choice not in group_options("agent") and "agent.name" not in overrides:
-        overrides["agent.name"] = overrides.pop("agent", agent_class.__name__)
-    return agent_class
-
-
-def _take_choices(overrides: dict[str, Any]) -> dict[str, str]:
-    """Remove the choices of groups from `overrides`, and return them."""
-    choices = {}
-    for group in (group for group in GROUPS if group in overrides):
-        options = group_options(group)
-        choice = spelt_as_one_of(overrides.pop(group), options)
-        if choice in options:
-            choices[group] = choice
-        elif group != "recipe" or not is_none(choice):
-            raise UserError(f"{group}={choice} is not known. {suggest(str(choice), options)}{_advice(group, choice)}")
-    return choices
-
-
-def _advice(group: str, choice: object) -> str:
-    if group == "env":
-        is_atari = not re.search(r"-v\d+$", str(choice)) or re.search(r"^ALE/|NoFrameskip|Deterministic", str(choice))
-        return (
-            f" For an Atari game, write env.game={choice}."
-            if is_atari
-            else f" For that id, write env=gym env.id={choice}."
-        )
-    return " Your own is a path that ends in .yaml." if group == "agent" else ""
-
-
-def _owners(key: str) -> str | None:
-    """Return a sentence with the agents or envs that have `key`, if any has."""
-    group = key.partition(".")[0]
-    if group in ("sweep", "launcher", "hydra"):
-        return "It belongs to a sweep: add -m."
-    options = group_options(group) if group in ("agent", "env") else []
-    settings = {name: _merged(f"{group}/{name}", {}) for name in options}
-    owners = [name for name in options if key.partition(".")[2].partition(".")[0] in settings[name].get(group, ())]
-    if len(owners) == len(options):
-        return None
-    return f"It belongs to {' or '.join(f'{group}={name}' for name in owners)}." if owners else None
-
-
-def _merged(name: str, choices: dict[str, str]) -> dict[str, Any]:
-    """Return a file of `conf`, over its `defaults` and under those of its `when` blocks that apply."""
-    own = copy.deepcopy(_parsed((CONF / f"{name}.yaml").read_text("utf-8")))
-    folder = name.rpartition("/")[0]
-    merged: dict[str, Any] = {}
-    bases = [base[1:] if base.startswith("/") else f"{folder}/{base}" for base in own.pop("defaults", [])]
-    blocks = [block for condition, block in own.pop("when", {}).items() if _holds(condition, choices)]
-    for part in (*(_merged(base, choices) for base in bases), own, *blocks):
-        _merge_into(merged, part)
-    return merged
-
-
-@functools.cache
-def _parsed(text: str) -> dict[str, Any]:
-    return cast(dict[str, Any], OmegaConf.to_container(OmegaConf.create(text)))
-
-
-def _merge_into(settings: dict[str, Any], others: dict[str, Any]) -> None:
-    """OmegaConf's merge takes a hundred times as long, which a large sweep would feel."""
-    for key, value in others.items():
-        if isinstance(value, dict) and isinstance(settings.get(key), dict):
-            _merge_into(settings[key], value)
+    tree = OmegaConf.create(composed.settings)
+    for spelt, value in values.items():
+        name = spelt.lstrip("+~")
+        section, _, last = name.rpartition(".")
+        parent: Any = OmegaConf.select(tree, section)
+        if not spelt.startswith("+") and not _has(parent, last):
+            raise unknown_setting(name, composed.settings)
+        if spelt.startswith("~"):
+            del parent[int(last) if OmegaConf.is_list(parent) else last]
         else:
-            settings[key] = value
+            OmegaConf.update(tree, name, value)
+    return composed._replace(settings=to_dict(tree))
 
 
-def _holds(condition: str, choices: dict[str, str]) -> bool:
-    terms = (term.split("=") for term in condition.split())
-    return all(choices.get(group) in options.split(",") for group, options in terms)
+def run_app(command: Command, arguments: Sequence[str], task: Callable[[DictConfig], Any]) -> None:
+    """Run a Hydra app on the command. arguments: Hydra's flags, and then any more overrides."""
+    typed = list(sys.argv)
+
+    def main(composed: DictConfig) -> Any:  # Hydra needs a function, and a sweep's workers get it pickled.
+        sys.argv[:] = typed
+        return task(composed)
+
+    command.store_files()
+    # Hydra reads its arguments from `sys.argv`, and lets errors out only if this variable is set.
+    sys.argv[1:] = [*arguments, *command.overrides]
+    os.environ["HYDRA_FULL_ERROR"] = "1"
+    try:
+        hydra.main(str(command.config_path), command.config_name, _VERSION_BASE)(main)()
+    except (HydraException, OmegaConfBaseException) as error:
+        raise UserError(f"Hydra cannot run this: {str(error).strip() or error.__cause__}") from error
+    finally:
+        sys.argv[:] = typed
+
+
+def expand(command: Command, lines: Sequence[str]) -> list[list[str]]:
+    """Return the overrides of each job that Hydra's basic sweeper makes of `lines`."""
+    try:
+        with _private_hydra(command):
+            overrides = OverridesParser.create(GlobalHydra.instance().config_loader()).parse_overrides(list(lines))
+            if math.prod(map(_count_values, overrides)) > _MOST_JOBS:
+                raise UserError(f"This sweep has over {_MOST_JOBS:,} jobs. Split it, or check its ranges.")
+            return BasicSweeper.split_arguments(overrides, None)[0]
+    except (HydraException, ValueError) as error:
+        raise UserError(f"Hydra cannot run this sweep: {str(error).strip()}") from error
+
+
+def _count_values(override: Override) -> float:
+    if override.is_interval_sweep():
+        raise UserError(f"{override.input_line} needs a sweeper that samples. List the values, with commas.")
+    if isinstance(values := override.value(), RangeSweep):
+        return ((values.stop or 0) - (values.start or 0)) / (values.step or 1)
+    return len(list(override.sweep_iterator())) if override.is_sweep_override() else 1
+
+
+def values_of(command: Command) -> dict[str, Any]:
+    """Return the values that override single settings, by key. A key keeps its prefix of + or ~."""
+    parsed = filter(_is_value, map(parse_override, command.overrides))
+    return {each.get_key_element(): each.value() for each in parsed} | command.values
+
+
+def typed_keys(command: Command) -> set[str]:
+    """Return the settings that the command line sets. Choosing a group sets its name."""
+    values = {key.lstrip("+~"): value for key, value in values_of(command).items()}
+    groups = (parse_override(line).key_or_group for line in command.overrides)
+    return {*flatten(values), *(GROUPS[group] for group in groups if group in GROUPS)}
+
+
+@functools.lru_cache(maxsize=4096)
+def parse_override(line: str) -> Override:
+    try:
+        return OverridesParser.create().parse_override(line)
+    except HydraException as error:
+        raise UserError(f"Cannot read '{line.lstrip('+')}'. Check its brackets and quotes.") from error
+
+
+def _is_value(override: Override) -> bool:
+    key = override.key_or_group
+    return key.partition(".")[0] in SETTINGS and key not in GROUPS
+
+
+def _has(parent: Any, name: str) -> bool:
+    if OmegaConf.is_list(parent):
+        return name.isdecimal() and int(name) < len(parent)
+    return OmegaConf.is_dict(parent) and name in parent.keys()  # noqa: SIM118  # `in` alone would resolve the value.
+
+
+def _compose_with_hydra(command: Command, overrides: tuple[str, ...]) -> Composed:
+    try:
+        with _private_hydra(command):
+            tree = hydra.compose(command.config_name, list(overrides), return_hydra_config=True)
+    except HydraException as error:
+        if isinstance(error, MissingConfigException) and str(error.missing_cfg_file).startswith(_OUR_GROUPS):
+            group, _, option = str(error.missing_cfg_file).partition("/")
+            raise unknown_option(
+                group, option, group_options(group) if "/" in option else error.options or []
+            ) from error
+        cause = error.__cause__
+        if isinstance(cause, ConfigAttributeError | ConfigKeyError) and not str(cause.full_key).startswith("hydra."):
+            groups = tuple(line for line in overrides if parse_override(line).key_or_group in GROUPS)
+            raise unknown_setting(str(cause.full_key), compose(Command(groups)).settings) from error
+        raise UserError(f"Hydra cannot compose these settings: {str(error).strip() or cause}") from error
+    settings = to_dict(tree)
+    return Composed(settings, settings.pop("hydra")["runtime"]["choices"], tree)
+
+
+@contextmanager
+def _private_hydra(command: Command) -> Iterator[None]:
+    """Set Hydra up for `conf/`. Its state is global, so that of a user's own Hydra app is put aside meanwhile."""
+    with _hydra_in_use:
+        store, outer, outer_version = ConfigStore.instance(), GlobalHydra.instance().hydra, version.getbase()
+        GlobalHydra.instance().clear()
+        stored = store.repo
+        store.repo = {"hydra": stored.setdefault("hydra", {})}
+        try:
+            command.store_files()
+            with hydra.initialize_config_dir(str(command.config_path), JobRuntime().get("name"), _VERSION_BASE):
+                yield
+        finally:
+            store.repo, GlobalHydra.instance().hydra = stored, outer
+            version.VersionBase.instance().version_base = outer_version

@@ -1,25 +1,22 @@
-"""Which settings make one run another."""
+"""The settings that decide a run's results, by which jobs and methods are told apart."""
 
 from typing import Any
 
-from rl.config.schema import flatten
+from rl.config.schema import flatten, is_within
+from rl.config.sections import SETTINGS
 
 # These change where a run works, how fast, and what it logs and keeps, but not what it learns or finally scores.
 BOOKKEEPING = (
     *("run_dir", "resume", "device", "threads", "log", "checkpoint", "distributed", "agent.search_path"),
     *("env.device", "env.translate", "env.consoles_per_warp", "eval.every_steps", "eval.clip_steps"),
-    *("learner.cuda_graph", "learner.deterministic"),
+    *("learner.cuda_graph", "learner.deterministic", "notes", "tags"),
 )
-
-
-def is_within(key: str, names: tuple[str, ...]) -> bool:
-    """Whether `key` is one of `names`, or in a section that is."""
-    return f"{key}.".startswith(tuple(f"{name}." for name in names))
 
 
 def essential(settings: dict[str, Any]) -> dict[str, Any]:
     """Return all but the bookkeeping, by dotted key."""
-    values = {key: value for key, value in flatten(settings).items() if not is_within(key, BOOKKEEPING)}
+    ours = {key: value for key, value in settings.items() if key in SETTINGS}
+    values = {key: value for key, value in flatten(ours).items() if not is_within(key, BOOKKEEPING)}
     # Only a Gymnasium env can have masks.
     if values.get("env.name") != "gym":
         values.pop("agent.action_masks", None)

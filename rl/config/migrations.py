@@ -8,7 +8,7 @@ from envs._ids import observes_ram, without_ram
 from rl.errors import UserError
 
 # The version of `config.yaml`, and of the `policy.pt` and `env.pt` beside it.
-FORMAT = 3
+FORMAT = 4
 
 
 class AddedKey(NamedTuple):
@@ -42,7 +42,7 @@ ADDED_KEYS = (
     AddedKey(3, "network", None, "initializer", old_value="default"),
     AddedKey(3, "network", None, "recurrent", old_value=None),
     AddedKey(3, "network", None, "recurrent_units", old_value=128),
-    AddedKey(3, "agent", None, "action_masks", old_value=None),
+    AddedKey(3, "agent", None, "action_masks", old_value=False),
     AddedKey(3, "agent", _Q_AGENTS, "fixed_quantiles", old_value=False),
     AddedKey(3, "agent", _Q_AGENTS, "munchausen_online", old_value=False),
     AddedKey(3, "agent", _Q_AGENTS, "target_tau", old_value=1.0),
@@ -53,8 +53,8 @@ ADDED_KEYS = (
 
 
 def migrate(settings: dict[str, Any], path: Path) -> None:
-    """Take the format out of `settings`, which were read from `path`, and add the keys that came after it."""
-    found = settings.pop("format")
+    """Give `settings`, which were read from `path`, the keys and values that came after their format."""
+    found = settings["format"]
     if type(found) is not int or not 1 <= found <= FORMAT:
         raise UserError(f"{path} has format {found}, and this version reads 1 to {FORMAT}. Upgrade resident-rl.")
     for added in ADDED_KEYS:
@@ -65,16 +65,19 @@ def migrate(settings: dict[str, Any], path: Path) -> None:
                 holder.setdefault(name, copy.copy(added.old_value))
     if found < 3:
         _drop_what_was_ignored(settings)
+    # Format 3 marked a run that began before there were action masks with null.
+    if found < 4 and isinstance(agent := settings.get("agent"), dict):
+        agent["action_masks"] = bool(agent.get("action_masks"))
 
 
 def _has(section: dict[str, Any], added: AddedKey) -> bool:
-    """A user's agent may be named as one of ours is."""
+    """Whether a section has the key. A user's agent does not, even if it has a built-in one's name."""
     is_ours = str(section.get("_target_", "rl.")).startswith("rl.")
     return added.names is None or (section.get("name") in added.names and is_ours)
 
 
 def _drop_what_was_ignored(settings: dict[str, Any]) -> None:
-    """Before format 3 these had no effect, so a stored run must go on without them."""
+    """Before format 3 these had no effect, so a stored run must resume without them."""
     env, network = settings.get("env"), settings.get("network")
     if isinstance(env, dict) and observes_ram(env.get("game")) and env.get("color_mode") != "ram":
         env["game"] = without_ram(env["game"])

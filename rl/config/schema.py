@@ -3,16 +3,22 @@
 import dataclasses
 import functools
 import math
-import re
 import typing
 from collections.abc import Callable, Iterable
+from contextlib import suppress
 from decimal import Decimal
 from types import NoneType, UnionType
 from typing import Annotated, Any, Literal, NamedTuple, Union, get_args, get_origin
 
 from rl.errors import UserError, suggest
 
-_SUFFIXES = {"K": 1, "M": 2, "G": 3, "B": 3}
+_SUFFIXES = {"k": 10**3, "K": 10**3, "M": 10**6, "G": 10**9, "B": 10**9}
+
+
+class UnknownKeyError(UserError):
+    def __init__(self, key: str) -> None:
+        super().__init__(f"{key} is not a setting.")
+        self.key = key
 
 
 class Rule(NamedTuple):
@@ -64,7 +70,7 @@ def spelt_as_one_of(value: Any, options: Iterable[Any]) -> Any:
 
 
 def is_none(value: Any) -> bool:
-    return value is None or (isinstance(value, str) and value.lower() == "none")
+    return value is None or (isinstance(value, str) and value.lower() in ("none", "null"))
 
 
 def flatten(data: dict[str, Any], prefix: str = "") -> dict[str, Any]:
@@ -73,6 +79,11 @@ def flatten(data: dict[str, Any], prefix: str = "") -> dict[str, Any]:
     for name, value in data.items():
         leaves |= flatten(value, f"{prefix}{name}.") if isinstance(value, dict) else {f"{prefix}{name}": value}
     return leaves
+
+
+def is_within(key: str, names: tuple[str, ...]) -> bool:
+    """Whether `key` is one of `names`, or in a section that is."""
+    return f"{key}.".startswith(tuple(f"{name}." for name in names))
 
 
 def _parse_union(options: tuple[Any, ...], value: Any, key: str) -> Any:
@@ -99,9 +110,9 @@ def _parse_section(kind: Any, value: Any, key: str) -> Any:
         raise _refusal(key, value, f"a section with the keys {', '.join(prefix + name for name in fields)}")
     for name in value:
         if name not in fields:
-            raise UserError(f"{prefix}{name} is not a setting. {suggest(str(name), fields)}")
+            raise UnknownKeyError(f"{prefix}{name}")
     for field in dataclasses.fields(kind):
-        if field.name not in value and field.default is dataclasses.MISSING:
+        if field.name not in value and field.default is field.default_factory is dataclasses.MISSING:
             raise UserError(f"{prefix}{field.name} is missing. Give it a value.")
     return kind(**{name: parse(fields[name], value[name], prefix + name) for name in fields if name in value})
 
@@ -113,8 +124,8 @@ def _field_types(kind: Any) -> dict[str, Any]:
 
 
 def _parse_scalar(kind: type, value: Any, key: str) -> Any:
-    if kind in (int, float) and isinstance(value, str) and (short := re.fullmatch(r"([\d.]*\d)([kKMGB])", value)):
-        value = float(Decimal(short[1]) * 1000 ** _SUFFIXES[short[2].upper()]) if value.count(".") < 2 else value
+    if isinstance(value, str) and kind is not str:
+        value = _from_text(value)
     is_number = type(value) is int or (type(value) is float and math.isfinite(value))
     if kind is int and is_number and value == int(value):
         return int(value)
@@ -128,7 +139,17 @@ def _parse_scalar(kind: type, value: Any, key: str) -> Any:
         bool: "true or false",
         str: "text, in quotes if it looks like a number",
     }
-    raise _refusal(key, value, wording[kind] + (", with no quotes" if isinstance(value, str) else ""))
+    raise _refusal(key, value, wording[kind])
+
+
+def _from_text(text: str) -> Any:
+    """Return the number or bool that text spells, such as 250k or an environment variable's value, or else the text."""
+    if text.lower() in ("true", "false"):
+        return text.lower() == "true"
+    with suppress(ArithmeticError, ValueError):
+        number = Decimal(text[:-1]) * _SUFFIXES[text[-1]] if text[-1:] in _SUFFIXES else Decimal(text)
+        return int(number) if abs(number) < 2**63 and number == int(number) else float(number)
+    return text
 
 
 def _refusal(key: str, value: Any, wording: str) -> UserError:

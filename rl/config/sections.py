@@ -1,11 +1,12 @@
 """The type and range of every setting but the agent's and the env's. `conf` has their values and meanings."""
 
-from dataclasses import InitVar, dataclass
+import itertools
+from dataclasses import asdict, dataclass, field, fields
 from typing import Annotated, Any, Literal
 
-from rl.config.agent_section import AgentSection
+from rl.config.agent_section import AgentSection, is_built_in
 from rl.config.env_sections import AtariConfig, CartPoleConfig, GymConfig, PythonEnvConfig
-from rl.config.schema import Rule
+from rl.config.schema import Rule, is_within
 from rl.config.types import (
     BatchSize,
     Count,
@@ -20,6 +21,9 @@ from rl.config.types import (
     at_most,
 )
 from rl.errors import UserError
+
+FOR_SOME_AGENTS = "Remove it, or in a sweep set it for one agent, as only.AGENT.KEY=VALUE."
+_PRIORITY_KEYS = ("replay.priority_exponent", "replay.importance_exponent")
 
 
 @dataclass(frozen=True)
@@ -46,7 +50,7 @@ class NetworkConfig:
     convolutions: list[Convolution] | None
     impala_channels: list[Small]
     spectral_norm: bool
-    layer_norm: Literal[False, True, "plain"]
+    layer_norm: Literal[False, True, "plain"]  # Only the migration of stored runs sets plain.
     vector_units: list[Width]
     hidden_units: Width
     shared_hidden: bool
@@ -61,6 +65,15 @@ class NetworkConfig:
     def state_size(self) -> int:
         """How many numbers the network carries from one step of an env to the next."""
         return 2 * self.recurrent_units if self.recurrent else 0
+
+    def unused(self) -> dict[str, str]:
+        """Return the keys that the others leave without effect, each with the reason."""
+        reasons = {}
+        if not self.recurrent:
+            reasons["network.recurrent_units"] = "network.recurrent is null"
+        if self.convolutions and (self.impala_channels or self.hadamax_blocks):
+            reasons["network.convolutions"] = "network.impala_channels or network.hadamax_blocks takes its place"
+        return reasons
 
     def __post_init__(self) -> None:
         if self.recurrent == "none":
@@ -166,35 +179,47 @@ class Config:
     log: LogConfig
     eval: EvalConfig
     checkpoint: CheckpointConfig
-    # The keys that the user typed, each with whether that changed its value. They are neither stored nor compared.
-    keys_typed: InitVar[dict[str, bool] | None] = None
+    # The user's own keys at the top level, such as `notes` and `tags`. They are stored, and change nothing.
+    extras: dict[str, Any] = field(default_factory=dict)
+    # The keys that the user set, and those among them whose value that changed. They are not stored.
+    typed: frozenset[str] = field(default=frozenset(), compare=False)
+    given: frozenset[str] = field(default=frozenset(), compare=False)
 
-    @property
-    def typed(self) -> set[str]:
-        return set(vars(self)["keys_typed"])
+    def as_dict(self) -> dict[str, Any]:
+        """Return the settings as plain data, as `config.yaml` holds them."""
+        return {key: value for key, value in asdict(self).items() if key in SETTINGS} | self.extras
 
-    @property
-    def given(self) -> set[str]:
-        """The keys whose values the user changed."""
-        return {key for key, changed in vars(self)["keys_typed"].items() if changed}
+    def unused(self) -> dict[str, str]:
+        """Return the keys and sections that the other settings leave without effect, each with the reason."""
+        reasons = self.agent.unused_settings() | self.network.unused()
+        if self.replay and not self.replay.prioritized and is_built_in(self.agent.agent_class):
+            reasons |= dict.fromkeys(_PRIORITY_KEYS, "replay.prioritized is false")
+        if self.optimizer.name != "adamw":
+            reasons["optimizer.weight_decay"] = "optimizer.name is not adamw"
+        return reasons
 
-    def without_typed(self, key: str) -> dict[str, bool]:
-        return {name: changed for name, changed in vars(self)["keys_typed"].items() if name != key}
+    def refuse_unused(self) -> None:
+        """Refuse a setting that the user changed to no effect."""
+        for key, (name, reason) in itertools.product(sorted(self.given), self.unused().items()):
+            if is_within(key, (name,)):
+                raise UserError(f"{key} would have no effect: {reason}. {FOR_SOME_AGENTS}")
+        if "network.layer_norm" in self.given and self.network.layer_norm == "plain":
+            raise UserError("network.layer_norm=plain is only for stored runs that have it. Use true or false.")
 
-    def __post_init__(self, keys_typed: dict[str, bool] | None) -> None:
-        vars(self)["keys_typed"] = keys_typed or {}
+    def __post_init__(self) -> None:
         if self.replay is None and getattr(self.agent.agent_class, "needs_replay", False):
             raise UserError("replay=null is not valid: this agent learns from a replay.")
         if self.network.recurrent and not self.agent.agent_class.can_be_recurrent:
-            cause = (
-                "learns from a replay, which keeps single steps and not sequences" if self.replay else "has no memory"
-            )
             raise UserError(
-                f"network.recurrent={self.network.recurrent} cannot apply: agent={self.agent.name} {cause}. "
-                "Use agent=ppo or agent=pqn, or give it a few steps with env.frame_stack."
+                f"network.recurrent={self.network.recurrent} cannot apply: agent={self.agent.name} keeps no "
+                "recurrent state. Use agent=ppo or agent=pqn, or show it a few steps with env.frame_stack."
             )
         if self.network.normalize_input and self.replay is None and self.agent.arguments.get("warmup_steps") == 0:
             raise UserError(
                 "network.normalize_input=true needs observations to measure. "
                 "Set agent.warmup_steps=9600, or network.normalize_input=false."
             )
+
+
+# The keys at the top level that a command may set without +.
+SETTINGS = {each.name for each in fields(Config)} - {"extras", "typed", "given"} | {"notes", "tags", "only"}

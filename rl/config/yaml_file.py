@@ -1,4 +1,4 @@
-"""Read a file of settings as people save it, and write one that reads back as it was."""
+"""YAML files of settings: reading them as people save them, and writing them so that they read back unchanged."""
 
 import re
 from collections.abc import Iterator
@@ -13,7 +13,7 @@ from omegaconf.errors import OmegaConfBaseException
 from rl.errors import UserError
 
 # Taken as typed, even where that looks like a number or is outside Hydra's grammar.
-TEXT_KEYS = ("run_dir", "resume", "init_from", "config", "env.game", "env.id", "env.factory", "agent.search_path")
+TEXT_KEYS = ("run_dir", "resume", "init_from", "env.game", "env.id", "env.factory", "agent.search_path")
 # YAML reads 010 as 8, and 1:30 as 90.
 _AMBIGUOUS = re.compile(r"[-+]?(0[0-7_]*[1-7]_*[0-7][0-7_]*|\d[\d_]*(:[0-5]?\d)+(\.[\d_]*)?)")
 _MOST_VALUES = 100_000
@@ -28,7 +28,7 @@ def read_yaml(path: Path) -> dict[str, Any]:
         texts = _texts(document, path)
         with path.open("rb") as file:
             # Unlike PyYAML's loader, OmegaConf's reads 1e-4 as a number and refuses a key given twice.
-            settings = cast(dict[str, Any], OmegaConf.to_container(OmegaConf.load(file)))
+            settings = to_dict(OmegaConf.load(file))
     except yaml.reader.ReaderError as error:
         line = path.read_bytes().count(b"\n", 0, error.position) + 1
         raise UserError(f"{path}, line {line}, is not UTF-8 text. Save the file as UTF-8.") from error
@@ -45,8 +45,12 @@ def read_yaml(path: Path) -> dict[str, Any]:
     return settings
 
 
+def to_dict(tree: Any, *, resolve: bool = False) -> dict[str, Any]:
+    return cast(dict[str, Any], OmegaConf.to_container(tree, resolve=resolve))
+
+
 def to_yaml(settings: dict[str, Any]) -> str:
-    """Unlike PyYAML, OmegaConf quotes a text such as 1e3, which it would read as a number."""
+    """Return resolved settings as YAML. Unlike PyYAML, OmegaConf quotes text that looks like a number, such as 1e3."""
     return OmegaConf.to_yaml(OmegaConf.create(as_written(settings)))
 
 

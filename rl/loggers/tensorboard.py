@@ -1,6 +1,5 @@
 """Writes TensorBoard's event files."""
 
-import dataclasses
 import os
 import time
 from pathlib import Path
@@ -40,7 +39,7 @@ class TensorBoardLogger(Logger):
     def add_config(self, config: Config) -> None:
         settings = {
             key: value if isinstance(value, int | float | str) else str(value)
-            for key, value in flatten(dataclasses.asdict(config)).items()
+            for key, value in flatten(config.as_dict()).items()
         }
         self._write(summary=hparams_pb(settings, trial_id=""))
 

@@ -1,6 +1,5 @@
 """Sends a run's scalars to Weights & Biases."""
 
-import dataclasses
 import importlib.util
 import inspect
 import uuid
@@ -43,7 +42,7 @@ class WandbLogger(Logger):
         # Several runs may share the process, and its console.
         ours |= {"reinit": "create_new", "settings": {"console": "off"}}
         theirs = dict(config.log.wandb)
-        settings = dataclasses.asdict(config) | theirs.pop("config", {})
+        settings = config.as_dict() | theirs.pop("config", {})
         arguments: dict[str, Any] = ours | theirs | {"config": settings, "allow_val_change": True}
         try:
             self._run = wandb.init(**arguments)

@@ -6,7 +6,8 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from rl.config.identity import essential, is_within
+from rl.config.identity import essential
+from rl.config.schema import is_within
 from rl.errors import UserError
 
 _MASKS = "agent.action_masks"

@@ -1,4 +1,4 @@
-"""A user's code, called as a run goes."""
+"""Callbacks: a user's code that is called during a run, and the view of the run that it gets."""
 
 from collections.abc import Mapping, Sequence
 from pathlib import Path
@@ -16,15 +16,15 @@ from rl.training.trainer import Trainer
 class Run:
     """What a callback is given, and what `rl.train` returns."""
 
-    def __init__(self, trainer: Trainer, directory: Path) -> None:
+    def __init__(self, trainer: Trainer, directory: Path, summary: dict[str, Any] | None = None) -> None:
         self.directory = directory
         self.agent: Agent = trainer.agent
         self.policy: Policy = trainer.policy
         self.env: DeviceEnv = trainer.env
-        self.summary: dict[str, Any] | None = None  # Once it has finished.
+        self.summary = summary  # Once it has finished.
         self._trainer = trainer
-        self._logs: RunLoggers | None = None
-        self._is_to_end = False
+        self._loggers: RunLoggers | None = None
+        self._ends_early = False
 
     @property
     def steps(self) -> int:
@@ -32,15 +32,15 @@ class Run:
 
     def log(self, scalars: Mapping[str, SupportsFloat]) -> None:
         """Add numbers at the present step, by tag, wherever the run logs."""
-        if self._logs is None:
+        if self._loggers is None:
             raise UserError("The run has ended, and its logs are closed. Call run.log from a callback.")
         if "step" in scalars:
             raise UserError("`step` is the name of the logs' first column. Give run.log another tag.")
-        self._logs.add_scalars({tag: float(value) for tag, value in scalars.items()}, self.steps)
+        self._loggers.add_scalars({tag: float(value) for tag, value in scalars.items()}, self.steps)
 
     def stop(self) -> None:
         """Finish the run at this step: it saves, evaluates and writes its summary."""
-        self._is_to_end = True
+        self._ends_early = True
 
 
 class Callback:
@@ -57,7 +57,7 @@ class Callback:
 
 
 def make_callbacks(named: Sequence[Any]) -> list[Callback]:
-    """named: callbacks, their classes or names, or dicts of `_target_` and keyword arguments."""
+    """Return callbacks for a list of instances, classes, names, or dicts of `_target_` and keyword arguments."""
     callbacks = [each if isinstance(each, Callback) else _make(each) for each in named]
     events = [name for name in vars(Callback) if name.startswith("on_")]
     for callback in callbacks:

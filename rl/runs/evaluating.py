@@ -14,6 +14,7 @@ from PIL import Image
 
 from rl.config.env_sections import CartPoleConfig
 from rl.config.sections import Config
+from rl.config.stored import load_stored
 from rl.errors import UserError
 from rl.evaluation.play import Evaluation, Play
 from rl.evaluation.protocol import protocol_of
@@ -22,7 +23,6 @@ from rl.loggers.base import encode_gif
 from rl.runs.export import export_policy
 from rl.runs.policy import load_policy
 from rl.runs.run_dir import RunDir
-from rl.runs.saved_config import load_saved_config
 from rl.runs.wiring import make_eval_env, set_up_device
 
 # The settings and sections that a trained policy does not depend on.
@@ -65,7 +65,7 @@ def config_to_evaluate(directory: RunDir, overrides: dict[str, Any], *, records:
             overrides.setdefault(other, None)
     if "eval.epsilon" in overrides:
         overrides.setdefault("eval.greedy_after", None)
-    config = load_saved_config(directory, overrides, free=_FREE)
+    config = load_stored(directory.path, overrides, free=_FREE)
     if overrides.get("eval.episodes") == 0 or (records and overrides.get("eval.clip_steps") == 0):
         raise UserError("eval.episodes=0 leaves nothing to score, and eval.clip_steps=0 nothing to record. Raise it.")
     if records and isinstance(config.env, CartPoleConfig):

@@ -30,7 +30,7 @@ def start_from(source: RunDir, trainer: Trainer) -> None:
     except UserError as error:
         raise UserError(f"init_from: {error}") from error
     policy = trainer.policy
-    is_same_task = _task_of(settings) == _task_of(dataclasses.asdict(trainer.config))
+    is_same_task = _task_of(settings) == _task_of(trainer.config.as_dict())
     scalers = {name for name, module in policy.named_modules() if isinstance(module, BoxScaler)}
     ours, theirs = _layers(policy.state_dict()), _layers(weights)
     fitting = {name for name in ours if _shapes(ours[name]) == _shapes(theirs.get(name, {}))}

@@ -7,7 +7,7 @@ from gymnasium.vector import VectorEnv
 
 from envs.bridge._carrying import bridge_of, write_wrappers
 from envs.observations import map_obs
-from rl.config.compose import apply
+from rl.config.stored import load_stored
 from rl.device.seeds import generators_seeded
 from rl.errors import UserError
 from rl.networks.acting import Policy
@@ -26,7 +26,7 @@ def load_policy(run_dir: Path | str, env: VectorEnv) -> Policy:
     See `Policy.act` for action masks, and `Policy.forget` for a recurrent network.
     """
     directory = RunDir(run_dir)
-    config = apply(directory.read_config(), {})
+    config = load_stored(directory.path, {})
     spaces, record = Spaces.of(env), directory.read_env()
     remedy = f"Make the env with the spaces that the settings in {directory.config} give."
     if record and record["spaces"] != spaces.outline:

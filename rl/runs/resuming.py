@@ -1,12 +1,11 @@
-"""Go on with a run, and lose none of its results."""
+"""Resuming a run without losing any of its results."""
 
-import dataclasses
 import logging
 from typing import Any
 
-from rl.config.compose import apply
 from rl.config.identity import essential
 from rl.config.sections import Config
+from rl.config.stored import load_stored
 from rl.errors import UserError
 from rl.runs.checkpoint import restore_checkpoint
 from rl.runs.initial_weights import start_from
@@ -17,8 +16,16 @@ _log = logging.getLogger(__name__)
 
 
 def finished_summary(config: Config) -> dict[str, Any] | None:
-    """Return the summary of the run to resume, if that has nothing left to do."""
-    directory = RunDir(config.resume or "")
+    """Return the summary of a run to resume that has nothing left to do. Refuse one that cannot be resumed."""
+    if not config.resume:
+        return None
+    directory = RunDir(config.resume)
+    if not directory.can_resume():
+        raise UserError(
+            f"{directory.path} has a trained policy but no checkpoint, so it cannot resume, and starting again would "
+            "replace that policy. Restore its checkpoints/ folder, score it with resident-eval, or begin a new run "
+            "with config= and its config.yaml."
+        )
     summary = directory.read_summary()
     if not summary or summary["steps"] < config.total_steps:
         return None
@@ -30,21 +37,13 @@ def finished_summary(config: Config) -> dict[str, Any] | None:
     for key in changed:
         _log.warning("%s has no effect: the run has finished.", key)
     _log.info(
-        "%s finished at step %d. Nothing is changed. To go on, raise total_steps.", directory.path, summary["steps"]
+        "%s finished at step %d. Nothing is changed. To continue, raise total_steps.", directory.path, summary["steps"]
     )
     return summary
 
 
-def require_checkpoint(directory: RunDir) -> None:
-    if not directory.can_go_on():
-        raise UserError(
-            f"{directory.path} has a trained policy but no checkpoint, so it cannot go on, and starting again would "
-            "replace that policy. Restore its checkpoints/ folder, score it with resident-eval, or begin a new run "
-            "with config= and its config.yaml."
-        )
-
-
 def resume(trainer: Trainer, directory: RunDir) -> None:
+    """Load the newest checkpoint, and copy aside the results that further training would replace."""
     path, config = restore_checkpoint(directory.checkpoints, trainer), trainer.config
     _require_longer(config, directory, trainer.steps)
     if path:
@@ -69,6 +68,6 @@ def _require_longer(config: Config, directory: RunDir, steps: int) -> None:
 
 
 def _changed_keys(config: Config, directory: RunDir) -> list[str]:
-    stored = apply(directory.read_config(), {"agent.search_path": config.agent.search_path})
-    before, after = (essential(dataclasses.asdict(each)) for each in (stored, config))
-    return [key for key in after if after[key] != before.get(key) and key != "env.game"]
+    stored = load_stored(directory.path, {}, agent_class=config.agent.agent_class)
+    before, after = essential(stored.as_dict()), essential(config.as_dict())
+    return [key for key in after if after[key] != before.get(key)]

@@ -1,6 +1,5 @@
 """The directory that a run writes."""
 
-import dataclasses
 import itertools
 import json
 import shlex
@@ -13,9 +12,10 @@ from typing import Any, Self
 
 from torch import Tensor
 
-from rl.config.migrations import FORMAT, migrate
+from rl.config.migrations import FORMAT
 from rl.config.sections import Config
-from rl.config.yaml_file import read_yaml, to_yaml
+from rl.config.stored import read_stored
+from rl.config.yaml_file import to_yaml
 from rl.errors import UserError
 from rl.files import DamagedFileError, load_tensors, save_tensors, verify_tensors, write_atomically
 from rl.runs.checkpoint import list_checkpoints
@@ -34,7 +34,7 @@ class RunDir:
 
     @property
     def resume_argument(self) -> str:
-        """As a shell needs it."""
+        """The argument that resumes this run, quoted for a shell."""
         return f"resume={shlex.quote(str(self.path))}"
 
     @classmethod
@@ -62,7 +62,7 @@ class RunDir:
 
     @contextmanager
     def locked(self) -> Iterator[None]:
-        """Keep other processes out."""
+        """Hold the lock that keeps other processes from writing the run."""
         self.path.mkdir(parents=True, exist_ok=True)
         with ExitStack() as stack:
             try:
@@ -71,7 +71,7 @@ class RunDir:
                 raise UserError(f"Another process is writing {self.path}. Stop it, or wait for it to end.") from None
             yield
 
-    def can_go_on(self) -> bool:
+    def can_resume(self) -> bool:
         """Whether training would continue what is here, and not replace it. A kill can cut the first save short."""
         was_saving = (self.checkpoints / "partial").exists()
         has_result = self.summary.exists() or (self.policy.exists() and not was_saving)
@@ -92,19 +92,11 @@ class RunDir:
         return folder
 
     def write_config(self, config: Config) -> None:
-        settings = dataclasses.asdict(dataclasses.replace(config, run_dir=None, resume=None))
+        settings = config.as_dict() | {"run_dir": None, "resume": None}
         write_atomically(self.config, to_yaml({"format": FORMAT, **settings}).encode())
 
     def read_config(self) -> dict[str, Any]:
-        """Return the run's settings as plain data, in this version's format."""
-        if not self.config.is_file():
-            cause = "has no config.yaml" if self.path.is_dir() else "is not a directory"
-            raise UserError(f"{self.path} {cause}. Give the run directory that training printed when it started.")
-        settings = read_yaml(self.config)
-        if "format" not in settings:
-            raise UserError(f"{self.config} has no format, so no run wrote it. To start from it, give config=FILE.")
-        migrate(settings, self.config)
-        return settings
+        return read_stored(self.path)
 
     def write_policy(self, weights: dict[str, Tensor], env: dict[str, Any] | None) -> None:
         if env:
@@ -115,7 +107,7 @@ class RunDir:
         return self._read_tensors(self.policy)
 
     def has_policy(self) -> bool:
-        """Whether it is there, and intact."""
+        """Whether `policy.pt` exists and is intact."""
         try:
             verify_tensors(self.policy)
         except DamagedFileError:

@@ -1,18 +1,21 @@
-"""The directory that a sweep writes: a run directory for each job, and a note of each job that was asked for."""
+"""The directory that a sweep writes: a run directory for each job, and `sweep.json`, which lists the jobs."""
 
+import functools
 import itertools
 import json
 import socket
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
+from typing import Any
 
+from rl.config.yaml_file import read_yaml
 from rl.errors import UserError
 from rl.files import write_atomically
 from rl.runs.locks import lock
 from rl.runs.run_dir import RunDir
 
-FORMAT = 1
+FORMAT = 2
 
 
 class SweepDir:
@@ -22,15 +25,29 @@ class SweepDir:
         self._manifest = self.path / "sweep.json"
 
     def plan(self, names: list[str]) -> None:
-        """Note jobs, beside those of earlier commands, so that a report can tell which never started."""
+        """List jobs, beside those of earlier commands, so that a report can tell which never started."""
         self.launcher.mkdir(parents=True, exist_ok=True)
         with lock(self.launcher / "plan.lock", wait=True):
-            manifest = {"format": FORMAT, "runs": sorted({*self._planned(), *names})}
+            old = self._read()
+            if old["format"] == 1:
+                # It may name a job that has not begun after its arguments. That job now gets its present name.
+                stems = set(map(stem_of, names))
+                old["runs"] = [name for name in old["runs"] if stem_of(name) not in stems]
+            manifest = {"format": FORMAT, "runs": sorted({*old["runs"], *names}), "before_masks": self.before_masks}
             write_atomically(self._manifest, (json.dumps(manifest, indent=2) + "\n").encode())
+
+    @functools.cached_property
+    def before_masks(self) -> list[str]:
+        """The jobs that began before there were action masks. Each is still that job, and resumes without them."""
+        if (manifest := self._read())["format"] == FORMAT:
+            return manifest.get("before_masks", [])
+        # Format 1 did not list them. Their configs still tell, since a sweep writes format 2 before any job runs.
+        configs = self.path.glob("*/config.yaml")
+        return sorted(file.parent.name for file in configs if read_yaml(file)["agent"].get("action_masks") is None)
 
     def runs(self) -> list[RunDir]:
         """Return every run that was planned or is here."""
-        names = {*self._planned(), *(config.parent.name for config in self.path.glob("*/config.yaml"))}
+        names = {*self._read()["runs"], *(config.parent.name for config in self.path.glob("*/config.yaml"))}
         return [RunDir(self.path / name) for name in sorted(names)]
 
     @contextmanager
@@ -47,13 +64,19 @@ class SweepDir:
                 yield number if is_held else otherwise
                 return
 
-    def _planned(self) -> list[str]:
+    def _read(self) -> dict[str, Any]:
         if not self._manifest.exists():
-            return []
+            return {"format": FORMAT, "runs": []}
         try:
             manifest = json.loads(self._manifest.read_bytes())
-            if manifest["format"] != FORMAT:
+            if manifest["format"] not in (1, FORMAT):
                 raise UserError(f"{self._manifest} has format {manifest['format']}. Upgrade resident-rl.")
-            return list(manifest["runs"])
+            manifest["runs"] = list(manifest["runs"])
         except (ValueError, LookupError, TypeError) as error:
             raise UserError(f"{self._manifest} is damaged. Delete it, and run the sweep again.") from error
+        return manifest
+
+
+def stem_of(name: str) -> str:
+    """Return a job's agent, task and seed: its directory's name, without the digest."""
+    return name.rpartition("-")[0]

@@ -1,6 +1,7 @@
 """From a config to a device, envs and a trainer."""
 
 import dataclasses
+import logging
 import re
 import warnings
 from collections.abc import Iterator
@@ -25,12 +26,18 @@ from rl.config.env_sections import AtariConfig, CartPoleConfig, GymConfig, Pytho
 from rl.config.sections import Config
 from rl.device.choice import find_device
 from rl.device.distributed import ALONE, Ranks
-from rl.device.memory import reuse_freed_host_memory
+from rl.device.memory import free_memory, reuse_freed_host_memory
 from rl.device.seeds import derive_seed, generators_seeded
 from rl.errors import NoMemoryError, UserError
+from rl.storage.replay import bytes_per_transition
+from rl.storage.spaces import Spaces
 from rl.training.trainer import Trainer
 
 _MOST_GAMES_NAMED = 6
+# What is left to the replay of the memory that is free once the envs are made. The rest is for the networks' work.
+_SHARE_FOR_REPLAY = 0.5
+
+_log = logging.getLogger(__name__)
 
 
 def build_trainer(config: Config) -> Trainer:
@@ -57,6 +64,19 @@ def thread_count(config: Config, *, processes: int = 1) -> int:
     return config.threads or usable_cores(processes=processes * Ranks.from_environment().local_size)
 
 
+def sized_to_memory(config: Config, env: DeviceEnv, ranks: Ranks) -> Config:
+    """Shrink a replay that a recipe for GPUs chose, and that the device has no room for. Every rank calls this."""
+    replay = config.replay
+    if config.recipe not in ("gpu", "card") or replay is None or "replay.capacity" in config.typed:
+        return config
+    room = int(free_memory(env.device) * _SHARE_FOR_REPLAY) // bytes_per_transition(Spaces.of(env)) * ranks.size
+    capacity = ranks.broadcast(max(room // config.env.num_envs * config.env.num_envs, replay.min_size))
+    if capacity >= replay.capacity:
+        return config
+    _log.warning("replay.capacity is %d and not %d, to fit the free memory.", capacity, replay.capacity)
+    return dataclasses.replace(config, replay=dataclasses.replace(replay, capacity=capacity))
+
+
 def require_task(config: Config) -> None:
     """Refuse a misspelt game or a missing id, without making an env."""
     env = config.env
@@ -74,6 +94,8 @@ def require_task(config: Config) -> None:
 def task_name(config: Config) -> str:
     """Return what a run plays, as a name for a directory."""
     env = config.env
+    if isinstance(env, PythonEnvConfig):
+        return env.task
     if isinstance(env, AtariConfig):
         names = "+".join(map(game_name, env.games))
         return names if len(env.games) <= _MOST_GAMES_NAMED else f"{len(env.games)}_games_{crc32(names.encode()):08x}"
@@ -92,7 +114,7 @@ def make_env(config: Config, device: torch.device, *, num_envs: int, for_evaluat
     settings, renders = config.env, for_evaluation and config.eval.clip_steps > 0
     if isinstance(settings, PythonEnvConfig):
         raise UserError(
-            "This run's env was made in Python, so a command cannot make it again. Go on with it through rl.train, "
+            "This run's env was made in Python, so a command cannot make it again. Resume it through rl.train, "
             "and play it through rl.load_policy."
         )
     home = find_device("env.device", settings.device, device.index or 0) if settings.device else device
@@ -104,7 +126,7 @@ def make_env(config: Config, device: torch.device, *, num_envs: int, for_evaluat
         elif isinstance(settings, GymConfig):
             # What an env draws as it is made, such as a maze, is then the same for training and evaluation.
             with generators_seeded(derive_seed(config.seed, f"making envs {Ranks.from_environment().rank}"), home):
-                masks = bool(config.agent.action_masks)
+                masks = config.agent.action_masks
                 env = _make_gym_env(settings, home, num_envs=num_envs, renders=renders, masks=masks)
         else:
             options: dict[str, Any] = dataclasses.asdict(settings) | {"num_envs": num_envs, "device": home}

@@ -6,17 +6,18 @@ import traceback
 
 import torch
 from hydra.core.hydra_config import HydraConfig
+from omegaconf import DictConfig
 
-from rl.cli.settings import SWEEP_GROUPS, key_of
-from rl.cli.train import OnStart, train
+from rl.config.loading import config_of
 from rl.config.sections import Config
 from rl.device.memory import release_memory
 from rl.errors import EnvError, NoMemoryError, UserError
+from rl.runs.run import OnStart, run_config
 from rl.runs.run_dir import RunDir
 from rl.runs.signals import stop_requests
 from rl.runs.sweep_dir import SweepDir
 from rl.runs.wiring import thread_count
-from rl.sweeps.identity import Job, can_hold, name_jobs
+from rl.sweeps.identity import Job, name_jobs
 from rl.sweeps.launch import Launch
 from rl.training.trainer import Trainer
 
@@ -31,10 +32,10 @@ class NoRoomYet(Exception):
     """A job has not begun, and may fit once another has ended."""
 
 
-def run_hydras_job(launch: Launch) -> float | None:
+def run_hydras_job(launch: Launch, composed: DictConfig) -> float | None:
     hydra = HydraConfig.get()
-    arguments = [each for each in hydra.overrides.task if key_of(each) not in SWEEP_GROUPS]
-    return run_job(launch, Job.of(arguments, has_gpu=launch.has_gpu), number=hydra.job.num)
+    config = config_of(launch.command.for_job(list(hydra.overrides.task)), composed, has_gpu=launch.has_gpu)
+    return run_job(launch, Job(config), number=hydra.job.num)
 
 
 def run_job(
@@ -66,7 +67,7 @@ def run_job(
         try:
             with sweep.slot(otherwise=number) as slot:
                 config = _placed(job.config, directory, slot=slot, jobs_at_once=launch.jobs_at_once)
-                result = train(config, in_a_sweep=begin)
+                result = run_config(config, job_started=begin)
         except (UserError, EnvError, OSError) as error:
             failure, must_wait = str(error), may_wait and not has_begun and isinstance(error, NoMemoryError)
         except Exception as error:
@@ -84,15 +85,16 @@ def run_job(
 
 
 def _directory_of(job: Job, launch: Launch, sweep: SweepDir) -> RunDir:
-    """A sweeper may choose jobs as it goes, and settings may be edited while a job waits."""
+    """Return the planned directory. Name one now if the sweeper has just chosen the job, or `conf/` has changed."""
     name = launch.names.get(job.digest)
-    if name is None or not can_hold(RunDir(sweep.path / name), job):
+    if name is None or not job.fits(sweep, name):
         (name,) = name_jobs(sweep, [job])
         sweep.plan([name])
     return RunDir(sweep.path / name)
 
 
 def _placed(config: Config, directory: RunDir, *, slot: int, jobs_at_once: int) -> Config:
+    """Return the config with the job's directory, its GPU and its share of the cores."""
     path, is_begun = str(directory.path), directory.config.exists()
     masks = directory.read_config()["agent"]["action_masks"] if is_begun else config.agent.action_masks
     return dataclasses.replace(

@@ -6,8 +6,11 @@ import time
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from rl.cli import set_up_process
+from omegaconf import DictConfig
+
+from rl.config.compose import Command
 from rl.loggers.terminal import outlive_terminal
+from rl.runs.process import set_up_process
 from rl.runs.signals import is_alive, outlive_signals
 
 _SECONDS_BETWEEN_LOOKS = 0.1
@@ -17,6 +20,7 @@ _made_here: list[bool] = []
 
 @dataclass
 class Launch:
+    command: Command
     directory: Path
     names: dict[str, str]  # Of the jobs' directories, by the digest of their settings.
     jobs_at_once: int  # How many share a machine's cores.
@@ -40,10 +44,10 @@ class Launch:
         if self.token:
             self.token.unlink(missing_ok=True)
 
-    def __call__(self, _: object) -> float | None:
+    def __call__(self, composed: DictConfig) -> float | None:
         """Hydra's task function."""
         if not _made_here:
             outlive_signals()
             outlive_terminal()
             set_up_process()
-        return importlib.import_module("rl.sweeps.job").run_hydras_job(self)
+        return importlib.import_module("rl.sweeps.job").run_hydras_job(self, composed)

@@ -1,24 +1,23 @@
-"""Agents and replay for plain Python."""
+"""`rl.make_trainer` and `rl.make_replay`: an agent or a replay for a loop of your own."""
 
 import dataclasses
-import logging
 from collections.abc import Mapping
-from os import PathLike
+from os import PathLike, fspath
 from typing import Any
+
+from omegaconf import OmegaConf
 
 from envs.protocol import DeviceEnv
 from rl.agents.base import Agent
-from rl.config.compose import build_config
-from rl.config.identity import is_within
+from rl.config.loading import build_config
 from rl.config.schema import flatten
-from rl.config.sections import Config
+from rl.config.yaml_file import as_written
+from rl.errors import UserError
 from rl.storage.replay import Replay
 from rl.storage.spaces import Spaces
 from rl.training.trainer import Trainer
 
-_OF_A_RUN = ("threads", "run_dir", "resume", "init_from", "callbacks", "distributed", "log", "eval", "checkpoint")
-
-_log = logging.getLogger(__name__)
+_OF_A_RUN = ("run_dir", "resume", "init_from", "callbacks")
 
 
 def make_trainer(
@@ -35,30 +34,33 @@ def make_trainer(
     tuned_for: the `env=` whose defaults to start from: "gym", "atari" or "cartpole". By default "atari" for an
         `AtariEnv`, and otherwise "gym".
     """
-    config = config_with_classes(overrides_for(env, agent, settings, tuned_for))
-    for key in sorted(config.given):
-        if is_within(key, _OF_A_RUN):
-            _log.warning("%s has no effect: it is the command's and rl.train's, and make_trainer only trains.", key)
-    return Trainer(config, env)
+    overrides = overrides_for(env, settings, tuned_for)
+    if key := next(filter(overrides.get, _OF_A_RUN), None):
+        raise UserError(f"{key} cannot apply: make_trainer only trains, and reads and writes no files. Use rl.train.")
+    # OmegaConf holds only plain values, and an encoder's may be any.
+    prefix = "network.encoder."
+    encoder = {key.removeprefix(prefix): overrides.pop(key) for key in list(overrides) if key.startswith(prefix)}
+    config = build_config(overrides | {"agent": agent})
+    network = dataclasses.replace(config.network, encoder=encoder or config.network.encoder)
+    return Trainer(dataclasses.replace(config, network=network), env)
 
 
-def overrides_for(
-    env: DeviceEnv, agent: Any, settings: Mapping[str, Any] | None, tuned_for: str | None
-) -> dict[str, Any]:
+def overrides_for(env: DeviceEnv, settings: Mapping[str, Any] | None, tuned_for: str | None) -> dict[str, Any]:
+    """Return `settings` by dotted key, with the `env` whose defaults to start from."""
     require_device_env(env)
-    overrides = flatten(dict(settings or {})) | {"agent": agent, "env": tuned_for or default_tuning(env)}
+    overrides = flatten(_plain(settings or {})) | {"env": tuned_for or default_tuning(env)}
     if ignored := [key for key in overrides if key.startswith("env.") or key == "device"]:
         raise ValueError(f"{ignored[0]} cannot apply to an env that is already made. Set it where you make the env.")
     return overrides
 
 
-def config_with_classes(overrides: dict[str, Any]) -> Config:
-    """OmegaConf holds only plain values, and an encoder's may be any."""
-    encoder = {key: overrides[key] for key in overrides if key.startswith("network.encoder.")}
-    config = build_config({key: value for key, value in overrides.items() if key not in encoder})
-    options = {key.removeprefix("network.encoder."): value for key, value in encoder.items()}
-    network = dataclasses.replace(config.network, encoder=options or config.network.encoder)
-    return dataclasses.replace(config, network=network)
+def _plain(value: Any) -> Any:
+    """Return paths as text, and the parts of a user's own Hydra config as resolved dicts and lists."""
+    if OmegaConf.is_config(value):
+        return as_written(OmegaConf.to_container(value, resolve=True))
+    if isinstance(value, Mapping):
+        return {key: _plain(each) for key, each in value.items()}
+    return fspath(value) if isinstance(value, PathLike) else value
 
 
 def default_tuning(env: DeviceEnv) -> str:

@@ -1,6 +1,5 @@
 """Refuse a setting that the user changed and that has no effect, where only the built agent and env can tell."""
 
-import dataclasses
 import logging
 from collections.abc import Iterator
 
@@ -12,8 +11,7 @@ from rl.agents.base import Agent
 from rl.agents.pqn import PQNAgent
 from rl.agents.q import QAgent
 from rl.config.env_sections import AtariConfig
-from rl.config.identity import is_within
-from rl.config.schema import flatten
+from rl.config.schema import flatten, is_within
 from rl.config.sections import Config
 from rl.errors import UserError
 from rl.networks.encoders import FittedTrunk, OwnTrunk
@@ -30,7 +28,7 @@ _log = logging.getLogger(__name__)
 
 
 def refuse_unused(config: Config, reasons: Reasons) -> None:
-    values = flatten(dataclasses.asdict(config)) if config.given else {}
+    values = flatten(config.as_dict()) if config.given else {}
     for keys, reason in reasons:
         for key in sorted(config.given & values.keys()):
             # Turning off what is absent anyway misleads nobody.

@@ -12,7 +12,7 @@ import torch
 import rl
 from envs.cartpole import CartPoleEnv
 from rl.cli import report
-from rl.cli.settings import load_config
+from rl.config.loading import load_config
 from rl.errors import UserError
 from rl.runs.checkpoint import restore_checkpoint, save_checkpoint
 from tests.agents.own_agents import OwnOptimizer

@@ -6,7 +6,7 @@ import pytest
 import torch
 
 from rl.cli import evaluate as evaluate_command
-from rl.cli.settings import load_config
+from rl.config.loading import load_config
 from rl.networks.noise import NoisyLinear
 from tests.evaluation.playing import evaluate
 from tests.helpers import ScriptedEnv, make_trainer, run_here, small

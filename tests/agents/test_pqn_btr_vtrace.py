@@ -6,8 +6,8 @@ import pytest
 import torch
 
 from envs.observations import leaves
-from rl.cli.settings import load_config
-from rl.config.compose import group_options
+from rl.config.hints import group_options
+from rl.config.loading import load_config
 from rl.errors import UserError
 from rl.maths.losses import munchausen_terms, quantile_huber_loss
 from rl.maths.returns import vtrace

@@ -9,7 +9,7 @@ import torch
 
 from envs.wrappers import Wrapper
 from rl.cli import evaluate, train
-from rl.cli.settings import load_config
+from rl.config.loading import load_config
 from rl.errors import UserError
 from tests.helpers import ROOT, make_trainer, run_here, small, warmed_up
 

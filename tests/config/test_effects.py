@@ -1,6 +1,5 @@
 """Each setting has the effect that it names. Those in a loss are in the tests of updates."""
 
-import dataclasses
 import functools
 import math
 
@@ -9,7 +8,7 @@ import torch
 from gymnasium.spaces import Discrete
 
 import rl
-from rl.cli.settings import load_config
+from rl.config.loading import load_config
 from rl.networks.noise import NoisyLinear
 from tests.helpers import ScriptedEnv, box, make_trainer, same_weights, small, warmed_up
 
@@ -102,7 +101,7 @@ class Arcade(ScriptedEnv):
 
 
 def settings_of(agent):
-    values = dataclasses.asdict(load_config([f"agent={agent}"]))
+    values = load_config([f"agent={agent}"]).as_dict()
     keys = {f"{section}.{key}" for section in ("agent", "optimizer", "replay") for key in values[section] or ()}
     return keys - TESTED_ELSEWHERE
 

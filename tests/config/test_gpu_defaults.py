@@ -7,11 +7,12 @@ import pytest
 
 from envs.atari import AtariEnv
 from envs.device.trace import Trace
-from rl.cli import evaluate, gpu_defaults, report
-from rl.cli.settings import load_config
-from rl.config.compose import group_options
+from rl.cli import evaluate, report
+from rl.config.hints import group_options
+from rl.config.loading import load_config
 from rl.errors import UserError
 from rl.evaluation.scoreboard import Scoreboard
+from rl.runs import wiring
 from rl.runs.run_dir import RunDir
 from tests.evaluation.playing import start_play
 from tests.evaluation.test_evaluate import score
@@ -20,19 +21,22 @@ from tests.training.test_residency import NoHostTensors
 
 
 @pytest.mark.parametrize("agent", group_options("agent"))
-def test_on_cuda_with_no_recipe_each_agent_starts_from_the_gpu_recipe(agent, caplog):
-    caplog.set_level("INFO", "rl")
+def test_on_cuda_with_no_recipe_each_agent_starts_from_the_gpu_recipe(agent):
     on_cuda, named = load_config([f"agent={agent}"], has_gpu=True), load_config([f"agent={agent}", "recipe=gpu"])
     assert on_cuda == named and named.env.num_envs >= 64
-    gpu_defaults.announce(named)
-    assert not caplog.text
-    gpu_defaults.announce(on_cuda)
-    assert "recipe=none the laptop's" in caplog.text
     assert load_config([f"agent={agent}", "recipe=none"], has_gpu=True) == load_config(
         [f"agent={agent}"], has_gpu=False
     )
     for recipe in ("card", "gpu"):
         make_trainer([f"agent={agent}", f"recipe={recipe}", "env.exact_resets=true"], device="meta")
+
+
+@pytest.mark.parametrize("named", [[], ["recipe=gpu"]])
+def test_a_run_says_that_it_starts_from_the_gpu_recipe_unless_that_was_named(caplog, named):
+    caplog.set_level("INFO", "rl")
+    with pytest.raises(UserError, match="cuda:99 is absent"):
+        run_here("device=cuda:99", *named)
+    assert ("recipe=none the laptop's" in caplog.text) == (not named)
 
 
 def test_the_default_rainbow_on_cuda_is_a_general_one():
@@ -82,7 +86,7 @@ def test_a_users_subclass_overlaps_only_if_asked():
 
 @pytest.mark.parametrize("recipe", ["card", "gpu"])
 def test_the_replay_is_sized_to_the_free_memory_and_the_config_holds_that(tmp_path, monkeypatch, caplog, recipe):
-    monkeypatch.setattr(gpu_defaults, "free_memory", lambda _: 2 * 7084 * 1001)
+    monkeypatch.setattr(wiring, "free_memory", lambda _: 2 * 7084 * 1001)
     arguments = [
         f"recipe={recipe}",
         "env.num_envs=4",

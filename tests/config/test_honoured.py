@@ -12,7 +12,7 @@ from envs.atari import AtariEnv
 from envs.cartpole import CartPoleEnv
 from envs.wrappers import ClipReward
 from rl.cli import train as command
-from rl.cli.settings import load_config
+from rl.config.loading import load_config
 from rl.config.migrations import migrate
 from rl.device import choice
 from rl.device.kernels import chosen_kernels
@@ -43,7 +43,7 @@ def test_layer_norm_follows_every_layer_and_a_stored_run_keeps_its_network(tmp_p
     sum(each.sum() for each in outputs).backward()
     assert sum(isinstance(each, nn.LayerNorm) and each.weight.grad is not None for each in policy.modules()) == norms
     RunDir(tmp_path).write_config(load_config(arguments))
-    (stored := tmp_path / "config.yaml").write_text(stored.read_text().replace("format: 3", "format: 1"))
+    (stored := tmp_path / "config.yaml").write_text(stored.read_text().replace("format: 4", "format: 1"))
     assert count(policy_for(PONG, f"resume={tmp_path}"), nn.LayerNorm) == before
 
 
@@ -60,10 +60,11 @@ def test_spectral_norm_applies_to_plain_convolutions_but_not_to_those_of_a_store
     assert not stored["network"]["spectral_norm"]
 
 
-def test_make_trainer_tunes_for_atari_where_that_is_the_env_and_reports_the_commands_keys(caplog):
+def test_make_trainer_tunes_for_atari_where_that_is_the_env_and_refuses_what_needs_files():
     env, settings = ClipReward(AtariEnv("pong", exact_resets=True)), {"eval.episodes": 3}
     assert rl.make_trainer(env, "a2c", settings).config.env.name == "atari"
-    assert "eval.episodes has no effect" in caplog.text
+    with pytest.raises(UserError, match="init_from cannot apply"):
+        rl.make_trainer(env, "a2c", {"init_from": "somewhere"})
     assert rl.make_trainer(env, "a2c", tuned_for="gym").config.env.name == "gym"
     assert rl.make_trainer(CartPoleEnv(), "a2c").config.env.name == "gym"
 
@@ -120,6 +121,7 @@ def test_the_usual_spellings_work(typed, plain):
         ("--total-timesteps 5", "as in total_steps=VALUE"),
         ("env=CartPole-v1", "env=gym env.id=CartPole-v1"),
         ("launcher=joblib", "add -m"),
+        ("env=ALE/Pong-v5", "env.game=ALE/Pong-v5"),
         ("env=pong", "env.game=pong"),
         ("env.game=Pong-ram-v4 env.color_mode=rgb", "observes RAM"),
         ("agent.batch_size=1e9", "at most 1,048,576"),

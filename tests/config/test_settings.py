@@ -5,8 +5,11 @@ import pytest
 
 from envs.device.machine import free_host_memory
 from rl.cli import train as command
-from rl.cli.settings import load_config
+from rl.config.compose import Command, compose
+from rl.config.hints import CONF, group_options
+from rl.config.loading import load_config
 from rl.config.schema import flatten
+from rl.config.yaml_file import read_yaml
 from rl.errors import UserError
 from rl.runs.run_dir import RunDir
 from rl.runs.wiring import thread_count
@@ -14,7 +17,7 @@ from tests.helpers import AGENTS, run_here, small
 
 
 def settings(*arguments):
-    return flatten(dataclasses.asdict(load_config(arguments)))
+    return flatten(load_config(arguments).as_dict())
 
 
 @pytest.mark.parametrize("text", ["1e6", "1_000_000", "1000000", "1.0E6"])
@@ -88,9 +91,11 @@ def test_a_network_and_single_values_win_over_a_recipe():
     assert (found["agent.n_step"], found["network.hidden_units"], found["agent.noise_scale"]) == (7, 256, 0.5)
 
 
-def test_replay_settings_for_an_agent_without_one_are_reported(caplog):
-    assert load_config(["agent=a2c", "replay.capacity=100"]).replay is None
-    assert "replay.capacity has no effect" in caplog.text
+def test_a_network_replaces_every_layer_of_the_files_before_it():
+    for before in ("agent=btr recipe=paper", "agent=pqn env=gym recipe=atari100k", "agent=drq env=gym recipe=gpu"):
+        for name in group_options("network"):
+            own = read_yaml(CONF / f"network/{name}.yaml")["network"]
+            assert compose(Command((*before.split(), f"network={name}"))).settings["network"].items() >= own.items()
 
 
 OWN_FILE = "# Größe\nagent: dqn\nenv:\n  game: Ms. Pac-Man\ntotal_steps: 1e6\noptimizer.learning_rate: 1e-4\nseed: 3\n"
@@ -115,8 +120,10 @@ def test_a_users_file_works_as_people_save_it_and_the_command_line_wins(tmp_path
         (b"- seed\n", "holds no settings"),
         (b"agent:\n  nstep: 3\n", "Did you mean agent.n_step"),
         (b"total_steps: 1,000\n", "total_steps=1,000 is not valid"),
-        (b'seed: "3"\n', "seed=3 is not valid.*with no quotes"),
-        (b"format: 4\n", "has format 4"),
+        (b'seed: "three"\n', "seed=three is not valid"),
+        (b"epsilon_decay: 3\n", "epsilon_decay is not a setting"),
+        (b"defaults: [own, dqn, ppo]\n", "Name one agent"),
+        (b"format: 5\n", "has format 5"),
         (b"format: true\n", "has format True"),
     ],
 )
@@ -130,10 +137,16 @@ def test_a_bad_file_is_refused_with_the_place(tmp_path, content, message):
     ("arguments", "message"),
     [
         ("agent=rainbo", "agent=rainbo is not known. Did you mean rainbow"),
-        ("recipe=best", "Choose from: atari100k, card, gpu, paper"),
+        ("recipe=best", "Choose from: atari100k, auto, card, gpu, none, paper"),
         ("total_step=5", "Did you mean total_steps"),
         ("game=pong", "env.game"),
         ("agent=a2c agent.n_step=3", "agent.n_step is not a setting"),
+        ("agent=a2c replay.capacity=100", "replay.capacity would have no effect: this agent has no replay"),
+        ("agent=dqn replay.priority_exponent=0.9", "no effect: replay.prioritized is false"),
+        ("optimizer.weight_decay=0.1", "no effect: optimizer.name is not adamw"),
+        ("agent=ppo network.recurrent_units=8", "no effect: network.recurrent is null"),
+        ("network.layer_norm=plain", "only for stored runs"),
+        ("agent.action_masks=null", "true or false"),
         ("agent.name=sac", "agent=sac is not known"),
         ("env.game=brekout", "breakout"),
         ("env.mode=77", "mode"),

@@ -2,7 +2,7 @@
 
 from pathlib import Path
 
-from rl.cli.settings import load_config
+from rl.config.loading import load_config
 from rl.runs.checkpoint import restore_checkpoint, save_checkpoint
 from rl.runs.wiring import build_trainer
 from rl.training.trainer import Trainer

@@ -10,7 +10,7 @@ import sys
 import pytest
 import torch
 
-from rl.cli.settings import load_config
+from rl.config.loading import load_config
 from rl.device.distributed import RankError, Ranks
 from rl.errors import UserError
 from rl.runs.checkpoint import list_checkpoints

@@ -6,8 +6,7 @@ import sys
 import torch
 
 from envs.observations import map_obs
-from rl.cli.settings import load_config
-from rl.config.compose import build_config
+from rl.config.loading import build_config, load_config
 from rl.device.distributed import Ranks
 from rl.networks.initializers import reset_weights
 from rl.runs.wiring import make_env, set_up_device

@@ -1,6 +1,6 @@
 """Evaluations under a few settings of `eval`."""
 
-from rl.cli.settings import load_config
+from rl.config.loading import load_config
 from rl.evaluation.play import Play
 
 

@@ -6,8 +6,8 @@ import pytest
 
 import rl
 from envs.cartpole import CartPoleEnv
-from rl.cli.settings import load_config
-from rl.config.compose import group_options
+from rl.config.hints import group_options
+from rl.config.loading import load_config
 from rl.evaluation.evaluator import MOST_AT_ONCE, Evaluator
 from rl.evaluation.play import Play
 from rl.training.trainer import Trainer

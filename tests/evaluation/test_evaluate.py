@@ -6,7 +6,7 @@ from envs.atari import AtariEnv
 from envs.cartpole import CartPoleEnv
 from rl.checks.ale import RealAle
 from rl.cli import evaluate as command
-from rl.cli.settings import load_config
+from rl.config.loading import load_config
 from rl.errors import UserError
 from rl.evaluation.play import Evaluation
 from rl.report.scores import RANDOM_AND_HUMAN, human_normalized

@@ -1,7 +1,7 @@
 import pytest
 import torch
 
-from rl.cli.settings import load_config
+from rl.config.loading import load_config
 from rl.networks.acting import mix_in_random, sample_actions
 from rl.networks.layers import InputConv2d
 from rl.networks.noise import Noise, NoisyLinear, draw_for_batches, draw_for_rows

@@ -6,7 +6,7 @@ import torch
 import rl
 from envs.bridge import from_gymnasium
 from examples.cue import Cue
-from rl.cli.settings import load_config
+from rl.config.loading import load_config
 from rl.errors import UserError
 from tests.agents.plain import shake
 from tests.evaluation.playing import evaluate

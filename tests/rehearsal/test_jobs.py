@@ -9,7 +9,7 @@ from collections import Counter
 import pytest
 
 from rl.cli import evaluate
-from rl.config.compose import group_options
+from rl.config.hints import group_options
 from rl.device.graph import EAGER_CALLS
 from rl.device.memory import release_memory
 from rl.evaluation.play import Play

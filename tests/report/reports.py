@@ -5,7 +5,7 @@ import dataclasses
 from contextlib import closing
 from functools import cache
 
-from rl.cli.settings import load_config
+from rl.config.loading import load_config
 from rl.loggers.tensorboard import TensorBoardLogger
 from rl.runs.run_dir import RunDir
 

@@ -11,7 +11,7 @@ import torch
 
 from rl import files
 from rl.cli import evaluate
-from rl.cli.settings import load_config
+from rl.config.loading import load_config
 from rl.errors import UserError
 from rl.runs import checkpoint
 from rl.runs.checkpoint import list_checkpoints

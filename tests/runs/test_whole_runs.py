@@ -15,7 +15,7 @@ from envs.bridge import from_gymnasium
 from envs.cartpole import CartPoleEnv
 from examples.extra_loss import RegularizedRainbow
 from rl.cli import evaluate, report
-from rl.cli.settings import parse_overrides
+from rl.config.arguments import parse_overrides
 from rl.errors import UserError
 from rl.loggers.csv import CsvLogger
 from tests.helpers import ROOT, curve, run_here, same_weights, saved_weights, small
@@ -75,7 +75,7 @@ def test_one_call_does_what_the_command_does_and_callbacks_change_nothing(tmp_pa
 
 
 @pytest.mark.parametrize("event", ["log", "evaluation", "checkpoint"])
-def test_a_callback_ends_the_run_with_a_result_and_it_can_go_on(tmp_path, event):
+def test_a_callback_ends_the_run_with_a_result_and_it_can_resume(tmp_path, event):
     recorder = Recorder(event, 256)
     run = train(tmp_path / "ended", callbacks=[recorder])
     assert (run.summary["steps"], run.summary["ended_early"], len(run.summary["eval_returns"])) == (256, True, 2)

@@ -14,7 +14,7 @@ import torch
 import rl
 from envs.observations import leaves
 from rl.cli import evaluate, report
-from rl.cli.settings import load_config
+from rl.config.loading import load_config
 from rl.runs.checkpoint import restore_checkpoint, save_checkpoint
 from tests.helpers import make_trainer, run_here, same_weights, saved_weights, start_training
 from tests.stored import write

@@ -8,17 +8,17 @@ import signal
 import sys
 import time
 import weakref
+from pathlib import Path
 
 import pytest
 
-from rl.cli import report, sweep
-from rl.config import compose
+from rl.cli import report, train
+from rl.config.hints import CONF
 from rl.errors import UserError
+from rl.runs import run as life
 from rl.runs.checkpoint import list_checkpoints
 from rl.runs.run_dir import RunDir
 from rl.runs.sweep_dir import SweepDir
-from rl.sweeps import job
-from rl.sweeps.identity import Job, _name_in_release_1
 from rl.training.trainer import Trainer
 from tests.helpers import LONG, same_weights, saved_weights, small, start_training, wait_for
 
@@ -31,15 +31,13 @@ def run_sweep(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     monkeypatch.setattr(sys, "argv", ["train.py"])
     monkeypatch.setenv("HYDRA_FULL_ERROR", "1")
-    run, began = job.train.__globals__["run"], []
-    monkeypatch.setattr(
-        "rl.cli.train.run", lambda trainer, *rest, **more: began.append(trainer.steps) or run(trainer, *rest, **more)
-    )
+    original, began = life._run, []
+    monkeypatch.setattr(life, "_run", lambda trainer, *rest: began.append(trainer.steps) or original(trainer, *rest))
 
     def run_sweep(*arguments, serial=False):
         began.clear()
         # That launcher starts soonest.
-        sweep.main(["-m", *QUICK, *arguments, *["launcher=together"] * (not serial)])
+        train.main(["-m", *QUICK, *arguments, *["launcher=together"] * (not serial)])
         return list(began)
 
     return run_sweep
@@ -52,11 +50,10 @@ def test_bookkeeping_and_defaults_spelt_out_are_the_same_job(run_sweep, tmp_path
 
 
 def test_an_edit_in_conf_makes_a_new_job_and_leaves_the_old_one(run_sweep, tmp_path, monkeypatch):
-    conf = shutil.copytree(compose.CONF, tmp_path / "edited")
-    monkeypatch.setattr(compose, "CONF", conf)
-    assert run_sweep("run_dir=s") == [0]
+    conf = shutil.copytree(CONF, tmp_path / "edited")
+    assert run_sweep("run_dir=s", "--config-path=edited") == [0]
     (file := conf / "agent/a2c.yaml").write_text(file.read_text().replace("value_weight: 0.5", "value_weight: 0.25"))
-    assert run_sweep("run_dir=s") == [0]
+    assert run_sweep("run_dir=s", "--config-path=edited") == [0]
     assert sorted(run.read_config()["agent"]["value_weight"] for run in SweepDir("s").runs()) == [0.25, 0.5]
 
 
@@ -79,21 +76,39 @@ def test_a_job_whose_checkpoints_were_deleted_is_not_overwritten_by_a_longer_one
 
 
 def test_a_sweep_of_the_first_release_is_found_with_the_jobs_that_it_had_not_begun(run_sweep, tmp_path):
-    names = [_name_in_release_1(Job.of([*QUICK, f"seed={seed}"])) for seed in (0, 1)]
+    names = [f"a2c-cartpole-seed{seed}-0123abcd" for seed in (0, 1)]  # That release named them after their arguments.
     run_sweep("run_dir=runs/sweep-0123abcd")
     old = SweepDir("runs/sweep-0123abcd")
     old.runs()[0].path.rename(old.path / names[0])
     (old.path / "sweep.json").write_text(json.dumps({"format": 1, "runs": names}))
     assert run_sweep("seed=0,1") == [0]
-    assert [run.path.name for run in old.runs() if run.summary.exists()] == names and len(old.runs()) == 2
+    assert [run.summary.exists() for run in old.runs()] == [True, True] and old.runs()[0].path.name == names[0]
+    assert run_sweep("seed=0,1") == []
 
 
-def test_a_job_from_before_there_were_masks_goes_on_without_them(run_sweep):
+def test_a_job_from_before_there_were_masks_resumes_without_them(run_sweep):
     masked = [*small("a2c", "total_steps=64", env="masked"), "run_dir=s"]
-    assert run_sweep(*masked, "agent.action_masks=null") == [0]
-    assert run_sweep(*masked, "total_steps=96") == [64]
+    assert run_sweep(*masked, "agent.action_masks=false") == [0]
+    (job,) = SweepDir("s").runs()
+    job.config.write_text(
+        job.config.read_text().replace("format: 4", "format: 2").replace("  action_masks: false\n", "")
+    )
+    Path("s/sweep.json").write_text(json.dumps({"format": 1, "runs": [job.path.name]}))
+    assert [run_sweep(*masked, "total_steps=96") for _ in range(2)] == [[64], []]
     assert run_sweep(*masked, "total_steps=96", "agent.action_masks=true") == [0]
-    assert {run.read_config()["agent"]["action_masks"] for run in SweepDir("s").runs()} == {None, True}
+    assert {run.read_config()["agent"]["action_masks"] for run in SweepDir("s").runs()} == {False, True}
+
+
+def test_a_stored_job_with_a_setting_that_had_no_effect_is_the_job_without_it(run_sweep):
+    assert run_sweep("run_dir=s") == [0]
+    (job,) = SweepDir("s").runs()
+    job.config.write_text(job.config.read_text().replace("weight_decay: 0.01", "weight_decay: 0.5"))
+    assert job.read_config()["optimizer"]["weight_decay"] == 0.5 and run_sweep("run_dir=s") == []
+
+
+def test_a_job_that_turned_masks_off_is_another_than_one_with_them(run_sweep):
+    masked = [*small("a2c", "total_steps=64", env="masked"), "run_dir=s"]
+    assert [run_sweep(*masked, "agent.action_masks=false"), run_sweep(*masked)] == [[0], [0]]
 
 
 def test_a_job_that_a_callback_ended_is_finished(run_sweep):
@@ -136,9 +151,10 @@ def test_each_failure_is_listed_at_the_end_and_in_the_report_and_frees_its_memor
     assert not any(run.read_failure() for run in SweepDir("s").runs())
 
 
-def test_a_sweep_that_is_too_large_is_refused_at_once(run_sweep):
+@pytest.mark.parametrize("values", ["range(1000000000)", "shuffle(range(1000000000))", "range(1000000000,0,-1)"])
+def test_a_sweep_that_is_too_large_is_refused_at_once(run_sweep, values):
     with pytest.raises(UserError, match="over 20,000 jobs"):
-        run_sweep("seed=range(1000000000)")
+        run_sweep(f"seed={values}")
 
 
 @pytest.mark.parametrize("how", ["Ctrl-C", "SIGTERM", "SIGKILL"] if LONG else ["SIGTERM, and Ctrl-C as they save"])

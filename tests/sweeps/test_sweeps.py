@@ -11,13 +11,14 @@ import pytest
 from PIL import Image
 
 from envs.native.cache import CacheEntry
-from rl.cli import report, sweep
-from rl.cli.settings import load_config
+from rl.cli import report, train
+from rl.config.compose import Command, expand
+from rl.config.loading import load_config
 from rl.errors import UserError
 from rl.report.scores import RANDOM_AND_HUMAN
 from rl.runs.run_dir import RunDir
 from rl.runs.sweep_dir import SweepDir
-from rl.sweeps import job
+from rl.sweeps import job, sweep
 from tests.helpers import long, run_here, same_weights, saved_weights, small, start_training, wait_for
 
 GRID = [
@@ -104,12 +105,12 @@ def test_a_job_returns_its_score_to_hydra_whether_it_ran_or_was_skipped(tmp_path
 
 @pytest.mark.parametrize(("name", "count"), [("atari5", 5), ("atari100k", 26), ("atari57", 57)])
 def test_the_game_lists_expand_to_benchmark_games(name, count):
-    with hydra.initialize_config_module("conf.multirun", version_base="1.3"):
+    with hydra.initialize_config_module("conf", version_base="1.3"):
         plan = hydra.compose("config", [f"sweep={name}", "launcher=slurm"], return_hydra_config=True).hydra
-    jobs = sweep._expand(plan.sweeper, ["++seed=0,1"])
+    jobs = expand(Command(), [*map("=".join, plan.sweeper.params.items()), "seed=0,1"])
     games = {game.removeprefix("++env.game=") for game, _ in jobs}
     assert len(jobs) == 2 * len(games) == 2 * count and games <= set(RANDOM_AND_HUMAN)
-    assert plan.launcher.max_num_timeout > 0 and sweep._at_once(plan.launcher, len(jobs)) == 1
+    assert plan.launcher.max_num_timeout > 0 and sweep._jobs_at_once(plan.launcher, len(jobs)) == 1
 
 
 def test_jobs_that_run_at_once_get_different_gpus_and_a_share_of_the_cores(tmp_path, monkeypatch):
@@ -124,7 +125,7 @@ def test_jobs_that_run_at_once_get_different_gpus_and_a_share_of_the_cores(tmp_p
     monkeypatch.delenv("OMP_NUM_THREADS")
     monkeypatch.setattr(os, "sched_getaffinity", lambda _: range(12))
     joblib = mock.Mock(_target_="x.JoblibLauncher", n_jobs=4)
-    assert [job.thread_count(config, processes=sweep._at_once(joblib, jobs)) for jobs in (2, 50)] == [6, 3]
+    assert [job.thread_count(config, processes=sweep._jobs_at_once(joblib, jobs)) for jobs in (2, 50)] == [6, 3]
 
 
 @pytest.mark.parametrize(
@@ -136,14 +137,17 @@ def test_jobs_that_run_at_once_get_different_gpus_and_a_share_of_the_cores(tmp_p
         ("sed=0,1", "Did you mean seed"),
         ("seed=0,1 sweep=atari6", "Did you mean atari5"),
         ("seed=0,1 resume=somewhere", "the same command resumes"),
-        ("seed=[0,1", "Hydra cannot run"),
-        ("seed=0,1 --cfg", "Cannot read '--cfg'"),
+        ("seed=[0,1", "brackets"),
+        ("seed=interval(0,1)", "needs a sweeper that samples"),
+        ("agent=dqn,rainbow agent.atoms=11", "only.AGENT.KEY=VALUE"),
+        ("agent=dqn,rainbow only.rainbo.agent.atoms=11", "Did you mean rainbow"),
+        ("seed=0,1 --seed", "Cannot read '--seed'"),
     ],
 )
 def test_a_bad_sweep_is_refused_before_any_job_starts(tmp_path, monkeypatch, arguments, message):
     monkeypatch.chdir(tmp_path)
     with pytest.raises(UserError, match=message):
-        sweep.main(["-m", *arguments.split()])
+        train.main(["-m", *arguments.split()])
     assert not list(tmp_path.iterdir())
 
 

@@ -115,4 +115,4 @@ def test_a_job_passes_the_turn_on_between_queueing_steps_of_evaluation_and_waiti
 
 def test_hydras_own_settings_are_refused(sweep):
     with pytest.raises(UserError, match="without Hydra"):
-        sweep("hydra.launcher.n_jobs=2")
+        sweep("hydra/launcher=joblib")

@@ -5,7 +5,7 @@ import torch
 
 import rl
 from envs.cartpole import CartPoleEnv
-from rl.cli.settings import load_config
+from rl.config.loading import load_config
 from rl.errors import UserError
 from rl.runs.checkpoint import restore_checkpoint, save_checkpoint
 from rl.storage.spaces import Spaces

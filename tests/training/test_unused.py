@@ -5,7 +5,7 @@ import torch
 
 import rl
 from envs.cartpole import CartPoleEnv
-from rl.cli.settings import load_config
+from rl.config.loading import load_config
 from rl.errors import UserError
 from tests.agents.own_agents import OwnOptimizer
 from tests.helpers import ROOT, make_trainer, small, warmed_up

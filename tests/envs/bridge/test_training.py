@@ -21,8 +21,8 @@ from envs.observations import leaves
 from envs.wrappers import FrameStack
 from examples import custom_env, own_loop
 from rl.cli import evaluate as evaluate_command
-from rl.cli.settings import load_config
-from rl.config.compose import group_options
+from rl.config.hints import group_options
+from rl.config.loading import load_config
 from rl.errors import UserError
 from rl.networks.scaling import Scaler
 from rl.storage.spaces import Spaces

@@ -1,5 +1,9 @@
+# @package _global_
 # What an agent of your own starts from, unless it builds on another. rainbow.yaml explains the keys.
-defaults: [/network/small]
+defaults:
+  - optional /method: own
+  - /network/small
+  - _self_
 
 total_steps: 1_000_000
 

@@ -1,9 +1,21 @@
-"""Find the setting that a user means: by its spelling, or by what CleanRL, Stable-Baselines3 and ALE call it."""
+"""Errors for an unknown setting or option, with the one that the user may mean."""
 
+import re
 from collections.abc import Iterable
 from difflib import SequenceMatcher
+from pathlib import Path
+from typing import Any
 
+from rl.config.schema import flatten, is_within
+from rl.config.yaml_file import read_yaml
+from rl.errors import UserError, suggest
+
+# Not found by importing it, since many projects have a `conf` of their own.
+CONF = Path(__file__).parents[2] / "conf"
+# Each group of settings, and the key that names its choice.
+GROUPS = {"agent": "agent.name", "env": "env.name", "recipe": "recipe", "network": "network.name"}
 _SHARE_OF_BEST = 0.85
+# What CleanRL, Stable-Baselines3 and ALE call our settings.
 _OTHER_NAMES = {
     "total_steps": "steps timesteps total_timesteps n_timesteps max_steps num_timesteps",
     "device": "cuda gpu",
@@ -93,5 +105,35 @@ def nearest_keys(key: str, known: Iterable[str], *, most: int) -> list[str]:
     return (keys_meant_by(key, known) or close)[:most]
 
 
-def suggest_keys(key: str, known: Iterable[str]) -> str:
-    return f"Did you mean {' or '.join(nearest_keys(key, known, most=3))}? --cfg prints every setting."
+def group_options(group: str) -> list[str]:
+    """Return the built-in options of a group."""
+    return sorted(file.stem for file in (CONF / group).glob("[!_]*.yaml"))
+
+
+def unknown_option(group: str, option: str, options: Iterable[str]) -> UserError:
+    advice = ""
+    if group == "agent":
+        advice = " Your own is a path that ends in .yaml."
+    elif group == "env" and re.search(r"-v\d+$", option) and not re.search(r"^ALE/|NoFrameskip|Deterministic", option):
+        advice = f" For that id, write env=gym env.id={option}."
+    elif group == "env":
+        advice = f" For an Atari game, write env.game={option}."
+    public = [name for name in options if not name.startswith("_")]
+    return UserError(f"{group}={option} is not known. {suggest(option, public)}{advice}")
+
+
+def unknown_setting(key: str, settings: dict[str, Any]) -> UserError:
+    """settings: those of the run, among which to look for the one that is meant."""
+    if owners := _owners(key):
+        return UserError(f"{key} is not a setting here. It belongs to {' or '.join(owners)}.")
+    known = [name for name in (*flatten(settings), "log.wandb", "env.kwargs") if not is_within(name, (key,))]
+    nearest = " or ".join(nearest_keys(key, known, most=3))
+    return UserError(f"{key} is not a setting here. Did you mean {nearest}? --cfg prints every setting.")
+
+
+def _owners(key: str) -> list[str]:
+    """Return the built-in agents or envs whose files set `key`, unless all of them do."""
+    group, name, *_ = *key.split("."), None
+    options = group_options(group) if group in ("agent", "env") else []
+    owners = [each for each in options if name in read_yaml(CONF / group / f"{each}.yaml")[group]]
+    return [f"{group}={each}" for each in owners] if owners != options else []

@@ -1,0 +1,14 @@
+# @package _global_
+total_steps: 300_000
+agent:
+  reward_scale: 0.1
+  rollout_steps: 64
+  epochs: 4
+  batches: 2
+  entropy_weight: 0.005
+  warmup_steps: 1_000
+network:
+  shared_hidden: false
+optimizer:
+  learning_rate: 1e-3
+  rate_factor: {start: 1.0, end: 0.1, steps: 300_000}

@@ -1,1 +1,0 @@
-"""What Hydra reads for a sweep."""

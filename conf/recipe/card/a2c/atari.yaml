@@ -1,0 +1,3 @@
+# @package _global_
+env:
+  warmup_steps: 200  # Or a thousand envs would show the same moment of a game.

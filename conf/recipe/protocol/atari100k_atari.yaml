@@ -1,0 +1,3 @@
+# @package _global_
+env:
+  repeat_prob: 0.0
