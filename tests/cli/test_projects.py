@@ -56,6 +56,7 @@ def test_a_factory_an_encoder_and_an_agent_are_named_by_their_files(project, cap
     own = [
         "agent=rl/agent.py:Mine",
         "env.factory=envs/task.py:Task",
+        "network.vector_units=[128]",
         "network.encoder._target_='rl/my nets.py:Encoder'",
     ]
     arguments = [*small("pqn", "total_steps=64", "env.num_envs=2", env="gym"), *own]

@@ -105,7 +105,7 @@ def test_the_replay_is_sized_to_the_free_memory_and_the_config_holds_that(tmp_pa
 def test_one_agent_plays_several_games_and_each_is_logged_evaluated_and_reported(tmp_path, capsys):
     # In 800 frames Pong's opponent scores, and in Freeway nobody can lose a point.
     settings = ["env.game=[pong, Freeway]", "env.max_episode_frames=800", "env.color_mode=ram", "log.every_steps=1024"]
-    run = tmp_path / "run"
+    settings, run = [*settings, "network.still_gain=1"], tmp_path / "run"
     summary = run_here(*small("dqn", *settings, "eval.episodes=3", "eval.num_envs=4", env="atari"), f"run_dir={run}")
     pong, freeway = (summary["games"][game]["eval_returns"] for game in ("pong", "freeway"))
     assert len(pong) == len(freeway) == 3 and max(pong) < 0 <= min(freeway)
