@@ -2,7 +2,7 @@
 _target_: examples.own_agent.MellowAgent
 reward_scale: 0.1
 
-# Any other setting, as in a config= file. These suit CartPole.
+# Any other setting, as in a config= file. These suit CartPole. For Atari, remove vector_units.
 total_steps: 60_000
 network:
   normalize_input: true

@@ -108,6 +108,8 @@ def small(agent, *overrides, env="cartpole"):
     )
     if env != "atari":
         arguments += ["network.vector_units=[8]"]
+    elif agent == "mellow":
+        arguments += ["network.vector_units=[]"]
     elif agent == "btr":
         arguments += ["network.impala_channels=[2]"]
     arguments += ["agent.batches=2", "agent.epochs=2"] * (agent in ("pqn", "ppo"))

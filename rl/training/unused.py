@@ -12,7 +12,7 @@ from rl.agents.pqn import PQNAgent
 from rl.agents.q import QAgent
 from rl.config.env_sections import AtariConfig
 from rl.config.schema import flatten, is_within
-from rl.config.sections import Config
+from rl.config.sections import FOR_SOME_AGENTS, Config
 from rl.errors import UserError
 from rl.networks.encoders import FittedTrunk, OwnTrunk
 from rl.networks.noise import NoisyLinear
@@ -34,7 +34,7 @@ def refuse_unused(config: Config, reasons: Reasons) -> None:
             # Turning off what is absent anyway misleads nobody.
             is_off = values[key] is False or values[key] in (None, [])
             if is_within(key, tuple(keys.split())) and not is_off:
-                raise UserError(f"{key}={values[key]} has no effect: {reason}. Change that, or leave the setting out.")
+                raise UserError(f"{key}={values[key]} has no effect: {reason}. {FOR_SOME_AGENTS}")
 
 
 def unused_once_built(config: Config, agent: Agent) -> Reasons:

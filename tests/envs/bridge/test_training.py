@@ -96,6 +96,7 @@ def test_a_native_env_is_taken_from_a_factory_as_it_is():
 def test_a_gymnasium_env_can_be_filmed(tmp_path):
     run_here(
         *gym("dqn", "env.id=ALE/Pong-v5", "env.max_episode_steps=3", "env.num_envs=1", "total_steps=8"),
+        "network.vector_units=[]",
         f"run_dir={tmp_path}",
     )
     evaluate_command.main(
@@ -121,7 +122,7 @@ class Spy(nn.Module):
 @pytest.mark.parametrize("agent", ["rainbow", "a2c"])
 def test_an_own_encoder_always_gets_raw_tensors_on_its_device_in_the_observations_structure(agent, device):
     Spy.calls.clear()
-    encoder = [f"network.encoder._target_={__name__}.Spy", "network.encoder.width=5"]
+    encoder = [f"network.encoder._target_={__name__}.Spy", "network.encoder.width=5", "network.vector_units=[]"]
     trainer = make_trainer(gym(agent, f"env.factory={SIMULATORS}.Sampled", *encoder), device=device)
     assert trainer.policy.body.encoder.trunk.module.layer.bias.tolist() == [7] * 5
     warmed_up(trainer, 2).policy.act(trainer.collector.obs)
