@@ -1,4 +1,4 @@
-"""The raw scores of whole games, from steps whose rewards and endings may have been changed for a learner."""
+"""Sum the raw scores of whole games, from steps whose rewards and endings may have been changed for a learner."""
 
 import torch
 from torch import Tensor
@@ -7,7 +7,7 @@ from envs.protocol import Step
 
 
 class EpisodeReturns:
-    """The game under way in each of N envs."""
+    """The running score and length of the current game in each of N envs."""
 
     def __init__(self, num_envs: int, device: torch.device) -> None:
         # A last row of ones, so that one product with a mask sums the scores and lengths and counts the games.

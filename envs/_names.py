@@ -44,7 +44,7 @@ def accepts(function: Callable[..., Any], parameter: str) -> bool:
 
 
 def _import_file(path: Path) -> ModuleType:
-    """Its folder becomes a package under a name that nothing else has, so it can import the files beside it."""
+    """Import a file. Its folder becomes a package with a unique name, so that it can import the files beside it."""
     if not path.is_file():
         raise FileNotFoundError(f"there is no file {path}")
     package = f"_folder_{crc32(bytes(path.parent)):08x}"

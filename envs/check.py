@@ -1,4 +1,4 @@
-"""Tell the author of a `DeviceEnv` where it breaks the contract."""
+"""Check a `DeviceEnv` against its contract."""
 
 import io
 import pickle
@@ -34,6 +34,8 @@ def check_env(env: DeviceEnv, *, steps: int = 200) -> None:
 
 
 class _Check:
+    """The stages of `check_env`. Each yields a message for each fault that it finds."""
+
     def __init__(self, env: DeviceEnv, steps: int) -> None:
         self._env, self._steps = env, steps
 

@@ -11,10 +11,10 @@ __all__ = ["Obs"]
 
 Obs = Any
 
-# Torch can hold these, but can do next to nothing with them.
+# Torch has these dtypes, but few operators for them.
 _WIDER = {torch.uint16: torch.int32, torch.uint32: torch.int64, torch.uint64: torch.int64}
 _LEAF_SPACES = (spaces.Box, spaces.Discrete, spaces.MultiDiscrete, spaces.MultiBinary)
-# A table with a shorter side is more likely a few stacked vectors than a picture.
+# A table with a shorter side is more likely a few stacked vectors than an image.
 _SHORTEST_SIDE = 16
 
 
@@ -45,8 +45,8 @@ def as_space(tree: Obs) -> spaces.Space[Any]:
 
 
 def require_supported(space: spaces.Space[Any]) -> None:
-    found = leaves(space)
-    for name, leaf in found.items() or {"obs": space}.items():
+    """Refuse a space that has no leaves, or one that a tensor of fixed shape cannot hold."""
+    for name, leaf in (leaves(space) or {"obs": space}).items():
         if not isinstance(leaf, _LEAF_SPACES):
             raise ValueError(
                 f"{name} has the space {type(leaf).__name__}, which is not supported. Use Gymnasium's Box, Discrete, "
@@ -68,7 +68,7 @@ def zeros(space: spaces.Space[Any], *batch: int, device: torch.device) -> Obs:
 
 
 def image_axes(shape: tuple[int, ...], *, stacked: bool) -> tuple[int, int] | None:
-    """Return the axes of height and width in one env's observation, or None if it is no picture.
+    """Return the axes of height and width in one env's observation, or None if it is not an image.
 
     Every other axis counts as channels. `stacked` says that the first is a stack of frames.
     """
@@ -82,5 +82,5 @@ def image_axes(shape: tuple[int, ...], *, stacked: bool) -> tuple[int, int] | No
         first, middle, last = (shape[axis] for axis in axes)
         channels_last = first == middle or (middle != last and last <= first)
         return (axes[0], axes[1]) if channels_last else (axes[1], axes[2])
-    is_picture = len(axes) == 2 and min(shape[axis] for axis in axes) >= _SHORTEST_SIDE
-    return (axes[0], axes[1]) if is_picture else None
+    is_image = len(axes) == 2 and min(shape[axis] for axis in axes) >= _SHORTEST_SIDE
+    return (axes[0], axes[1]) if is_image else None

@@ -22,7 +22,7 @@ _NO_SNAPSHOTS = "A snapshot would lack the frames of FrameStack. Use state_dict 
 class Wrapper(VectorWrapper, DeviceEnv):  # type: ignore[misc]
     """The base of a wrapper that stays on the device: override `step` or `reset`, and use `self.env`.
 
-    It passes on `ram`, `sample_actions`, `snapshot`, `restore` and `to`, where the env within has them. One that keeps
+    It passes on `ram`, `sample_actions`, `snapshot`, `restore` and `to`, where the inner env has them. One that keeps
     state must add it to `state_dict` and `load_state_dict`.
     """
 
@@ -50,7 +50,7 @@ class Wrapper(VectorWrapper, DeviceEnv):  # type: ignore[misc]
 
     def to(self, device: torch.device | str) -> Self:
         self.device = self._inner.to(device).device
-        self._follow()
+        self._move_state()
         return self
 
     def state_dict(self) -> dict[str, Any]:
@@ -64,19 +64,19 @@ class Wrapper(VectorWrapper, DeviceEnv):  # type: ignore[misc]
 
     @property
     def _inner(self) -> Any:
-        """`env`, for what is no part of the contract."""
+        """`env`, untyped, for the members that `DeviceEnv` does not promise."""
         return self.env
 
-    def _follow(self) -> None:
+    def _move_state(self) -> None:
         """Move the wrapper's own tensors to `device`."""
 
-    def _observe(self, tree: Obs) -> None:
+    def _set_observation_space(self, tree: Obs) -> None:
         self.single_observation_space = as_space(tree)
         self.observation_space = batch_space(self.single_observation_space, self.num_envs)
 
 
 class LifeLossTerminates(Wrapper):
-    """Report a lost life as `terminated`. The game goes on; `info["game_over"]` says when it has really ended.
+    """Report a lost life as `terminated`. The game continues; `info["game_over"]` says when it has really ended.
 
     This is for loops of your own. The trainer has `agent.terminal_on_life_loss`.
     """
@@ -103,11 +103,9 @@ class FrameStack(Wrapper):
     def __init__(self, env: DeviceEnv, size: int) -> None:
         super().__init__(env)
         if env.frame_stack is not None or not 1 <= size <= _MOST_FRAMES:
-            raise ValueError(
-                f"Cannot stack {size} frames: that takes 1 to {_MOST_FRAMES}, and an env that does not stack."
-            )
+            raise ValueError(f"Cannot stack {size} frames: that takes 1 to {_MOST_FRAMES}, and an unstacked env.")
         self.frame_stack = size
-        self._observe(map_obs(self._stacked_space, env.single_observation_space))
+        self._set_observation_space(map_obs(self._stacked_space, env.single_observation_space))
         self._stacks = zeros(self.single_observation_space, self.num_envs, device=self.device)
 
     def reset(self, *, seed: int | None = None, options: dict[str, Any] | None = None) -> tuple[Obs, dict[str, Any]]:
@@ -140,7 +138,7 @@ class FrameStack(Wrapper):
     def restore(self, snapshot: Mapping[str, Tensor], indices: Any = None) -> NoReturn:
         raise ValueError(_NO_SNAPSHOTS)
 
-    def _follow(self) -> None:
+    def _move_state(self) -> None:
         self._stacks = map_obs(lambda stack: stack.to(self.device), self._stacks)
 
     def _restack(self, stacks: Obs, obs: Obs, begins: Tensor) -> Obs:
@@ -194,10 +192,8 @@ class Transform(Wrapper):
             raise ValueError(f"resize={resize} must be a height and a width, each from 1 to {_LONGEST_SIDE}.")
         self._squeeze, self._permute, self._resize = squeeze, permute, resize
         self._scaled = mean is not None or std is not None
-        self._mean, self._std = (
-            torch.tensor(default if value is None else value, dtype=torch.float32)
-            for value, default in ((mean, 0), (std, 1))
-        )
+        self._mean = torch.tensor(0 if mean is None else mean, dtype=torch.float32)
+        self._std = torch.tensor(1 if std is None else std, dtype=torch.float32)
         if not (self._std > 0).all():
             raise ValueError(f"std={std} must be more than 0.")
         try:
@@ -206,9 +202,9 @@ class Transform(Wrapper):
             low, high = self._apply(bounds).numpy()
         except (RuntimeError, IndexError, TypeError) as error:
             raise ValueError(f"The transform does not fit {name}, of shape {space.shape}: {error}") from error
-        self._follow()
-        self._observe(self._replacing(name, env.single_observation_space, lambda _: Box(low, high, dtype=low.dtype)))
-        self._name = name
+        self._move_state()
+        self._name, box = name, Box(low, high, dtype=low.dtype)
+        self._set_observation_space(self._map_leaf(lambda _: box, env.single_observation_space))
 
     def reset(self, *, seed: int | None = None, options: dict[str, Any] | None = None) -> tuple[Obs, dict[str, Any]]:
         obs, info = self.env.reset(seed=seed, options=options)
@@ -220,16 +216,15 @@ class Transform(Wrapper):
     def restore(self, snapshot: Mapping[str, Tensor], indices: Any = None) -> Obs:
         return self._changed(super().restore(snapshot, indices))
 
-    def _follow(self) -> None:
+    def _move_state(self) -> None:
         self._mean, self._std = self._mean.to(self.device), self._std.to(self.device)
 
     def _changed(self, obs: Obs) -> Obs:
-        return self._replacing(self._name, obs, self._apply)
+        return self._map_leaf(self._apply, obs)
 
-    @staticmethod
-    def _replacing(name: str, tree: Obs, function: Callable[[Any], Any]) -> Obs:
+    def _map_leaf(self, function: Callable[[Any], Any], tree: Obs) -> Obs:
         names = iter(leaves(tree))
-        return map_obs(lambda leaf: function(leaf) if next(names) == name else leaf, tree)
+        return map_obs(lambda leaf: function(leaf) if next(names) == self._name else leaf, tree)
 
     def _apply(self, x: Tensor) -> Tensor:
         if self.frame_stack is None:
@@ -265,14 +260,14 @@ class ToDevice(Wrapper):
         return self._move(super().ram)
 
     def sample_actions(self, generator: torch.Generator | None = None) -> Tensor:
-        """`generator` is on the device of the env within."""
+        """`generator` is on the device of the inner env."""
         return self._move(super().sample_actions(generator))
 
     def restore(self, snapshot: Mapping[str, Tensor], indices: Any = None) -> Obs:
         return map_obs(self._move, super().restore(snapshot, indices))
 
     def to(self, device: torch.device | str) -> Self:
-        """Feed another device from now on. The env within stays where it is."""
+        """Feed another device from now on. The inner env stays where it is."""
         self.device = torch.empty(0, device=device).device
         return self
 

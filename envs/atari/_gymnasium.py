@@ -74,7 +74,7 @@ def make_vector(
 class GymnasiumVectorEnv(VectorEnv):
     """An `AtariEnv` whose episodes end as those of a `SyncVectorEnv` do. Each step waits for the device.
 
-    It is no wrapper, since libraries read the autoreset mode from `unwrapped`.
+    It is not a wrapper, since libraries read the autoreset mode from `unwrapped`.
     """
 
     def __init__(self, env: AtariEnv, autoreset_mode: AutoresetMode, *, to_numpy: bool, stacked: bool) -> None:

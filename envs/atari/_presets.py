@@ -59,7 +59,7 @@ class GameScores(Wrapper):
 
     def step(self, actions: Tensor, *others: Tensor) -> Step:
         step = Step(*self.env.step(actions, *others))
-        if self._returns.table.device != step.reward.device:  # The env within was moved.
+        if self._returns.table.device != step.reward.device:  # The inner env was moved.
             self._returns = self._returns.to(step.reward.device)
         finished = self._returns.add(step)
         info = step.info | {"score": self._returns.score.clone(), "finished": finished}
@@ -72,7 +72,7 @@ class GameScores(Wrapper):
     def restore(self, snapshot: Mapping[str, Tensor], indices: Indices = None) -> Obs:
         obs = super().restore(snapshot, indices)
         table = self._returns.table
-        # With a snapshot of the env within, a score counts from here.
+        # A snapshot of the inner env has no scores, so they count from here.
         saved = snapshot.get("tally", EpisodeReturns(1, table.device).table)
         table[:, self._rows(indices)] = saved.to(table.device)
         return obs
@@ -83,10 +83,10 @@ class GameScores(Wrapper):
     def load_state_dict(self, state: dict[str, Any]) -> None:
         self.env.load_state_dict(state)
         self._returns.clear()
-        if "tally" in state:  # A snapshot of the env within has none.
+        if "tally" in state:  # A snapshot of the inner env has none.
             self._returns.table.copy_(state["tally"])
 
-    def _follow(self) -> None:
+    def _move_state(self) -> None:
         self._returns = self._returns.to(self.device)
 
     def _rows(self, indices: Indices) -> Tensor:

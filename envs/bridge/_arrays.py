@@ -1,4 +1,4 @@
-"""Bring an env's arrays into tensors on one device, by the shortest way."""
+"""Copy an env's arrays into tensors on one device. Device arrays never pass through the host."""
 
 from types import SimpleNamespace
 from typing import Any
@@ -14,7 +14,7 @@ HOST_VALUES = (np.ndarray, np.generic, int, float, list, tuple)
 
 
 class Column:
-    """Describes one [N, ...] result of a step, and collects it from the envs: `put` each row or all, then `take`."""
+    """Collects one [N, ...] result of a step from the envs: `put` each row or all of them, then `take`."""
 
     def __init__(self, name: str, space: Space[Any], num_envs: int, device: torch.device) -> None:
         assert space.shape is not None

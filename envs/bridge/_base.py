@@ -46,11 +46,13 @@ class Columns:
 
 
 class Bridge(DeviceEnv):
+    """Gymnasium envs as a `DeviceEnv`. Each combination of a multi-part action becomes one `Discrete` action."""
+
     capturable = False
-    # The limit that its envs were given for want of their own, if they were.
+    # The time limit that we gave its envs, if they had none.
     default_limit: int | None = None
     reads_masks = True
-    # Whether the first reset gave any.
+    # Whether the first reset gave masks. None before it.
     _has_masks: bool | None = None
 
     def __init__(
@@ -70,7 +72,7 @@ class Bridge(DeviceEnv):
         self._outcome = [Column(name, space, num_envs, device) for name, space in kinds.items()]
 
     def state_dict(self) -> dict[str, Any]:
-        """Gymnasium has no way to save an env."""
+        """Return nothing: Gymnasium has no way to save an env."""
         return {}
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
@@ -79,11 +81,11 @@ class Bridge(DeviceEnv):
 
     @abstractmethod
     def read_wrappers(self) -> list[State]:
-        """Return what the wrappers have learned: of each env, or of the batch."""
+        """Return the wrappers' state: one for each env, or one for a vector env."""
 
     @abstractmethod
     def write_wrappers(self, states: list[State], *, frozen: bool) -> None:
-        """Give the wrappers what those of another batch, of any size, have learned."""
+        """Load the wrappers' state from another batch, of any size."""
 
     def _put_mask(self, rows: int | slice, mask: Any, *, final: bool = False) -> None:
         if self._has_masks is None:
@@ -111,8 +113,8 @@ class Bridge(DeviceEnv):
     def _no_endings(self) -> np.ndarray:
         return np.tile(Ending(), (self.num_envs, 1))
 
-    def _translate(self, actions: Tensor) -> Any:
-        """Return the [N, ...] actions of the env's own space, finished and where the env wants them."""
+    def _env_actions(self, actions: Tensor) -> Any:
+        """Return the [N, ...] actions in the env's own space: NumPy, or with `tensor_actions` a finished tensor."""
         if not isinstance(actions, Tensor) or actions.shape != (self.num_envs,) or actions.is_floating_point():
             raise ValueError(f"actions must be an integer tensor of shape [{self.num_envs}].")
         if isinstance(self._table, Tensor):

@@ -14,7 +14,7 @@ _REMEDY = "Fix it, or set agent.action_masks=false."
 
 
 class MaskColumn:
-    """As a `Column`. A row that is not put allows nothing.
+    """Collects action masks as a `Column` does other results. A row that is not put allows nothing.
 
     With several choices in an action, the mask has the values of one choice after another's, as in Stable-Baselines3.
     """

@@ -42,7 +42,7 @@ class SingleEnvs(Bridge):
         return self._obs.take(), self._masks_info()
 
     def step(self, actions: Tensor) -> Step:
-        chosen, any_truncated, ended = self._translate(actions), False, {}
+        chosen, any_truncated, ended = self._env_actions(actions), False, {}
         if isinstance(chosen, np.ndarray) and chosen.ndim == 1:
             chosen = chosen.tolist()
         for row, (env, action) in enumerate(zip(self._envs, chosen, strict=True)):

@@ -65,7 +65,7 @@ class VectorBridge(Bridge):
         return self._obs.take(), masks
 
     def step(self, actions: Tensor) -> Step:
-        obs, rewards, terminations, truncations, info = self._env.step(self._translate(actions))
+        obs, rewards, terminations, truncations, info = self._env.step(self._env_actions(actions))
         self._obs.put(ALL, obs)
         self._put_mask(ALL, self._mask_of(obs, info))
         for column, value in zip(self._outcome, (rewards, terminations, truncations), strict=True):
@@ -107,6 +107,7 @@ class VectorBridge(Bridge):
         return options | {RESET_MASK: as_numpy(chosen)}
 
     def _final(self, final: Any) -> Obs:
+        """Collect `info["final_obs"]`, which is a batch, or an object array with None where no episode ended."""
         if isinstance(final, np.ndarray) and final.dtype == object:
             for row, one in enumerate(final):
                 if one is not None:

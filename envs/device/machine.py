@@ -20,6 +20,7 @@ def usable_cores(*, processes: int = 1, root: Path = _ROOT) -> int:
 
 
 def allotted_cores(root: Path = _ROOT) -> int:
+    """Return the cores that the process's affinity and its cgroups' quotas allow."""
     cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
     return min([cores, *_cpu_quotas(root)])
 
@@ -54,7 +55,9 @@ def _memory_headroom(root: Path) -> Iterator[int]:
 def _cgroups(root: Path, controller: str) -> Iterator[tuple[Path, int]]:
     """Yield each folder that may hold a limit of `controller`, with its version of cgroups."""
     membership = root / "proc/self/cgroup"
-    for line in membership.read_text().splitlines() if membership.exists() else []:
+    if not membership.exists():
+        return
+    for line in membership.read_text().splitlines():
         _, controllers, path = line.split(":", 2)
         if controllers and controller not in controllers.split(","):
             continue

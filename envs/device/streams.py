@@ -59,7 +59,7 @@ class Branches:
         self._streams = [PrivateStream(device) for _ in range(count - 1)]
 
     def run(self, functions: Sequence[Callable[[], Any]]) -> list[Any]:
-        """Return their results. None may write what another reads.
+        """Call the functions and return their results. No function may write what another reads.
 
         The last runs on the current stream, as do any for which there is no branch left.
         """
@@ -78,7 +78,7 @@ class Branches:
 
 
 def _new_stream(index: int) -> torch.cuda.Stream:
-    """Torch's own way to make one would have it wait for the default stream, so this asks the driver."""
+    """Create a stream through the driver. One made through torch's runtime would wait for the default stream."""
     handle, non_blocking = ctypes.c_void_p(), 1
     with torch.cuda.device(index):
         torch.cuda.mem_get_info()  # Any call of the runtime gives this thread the device's context.

@@ -1,4 +1,4 @@
-"""What a CUDA graph would freeze, recorded on any device."""
+"""Record, on any device, the operators and arguments that a CUDA graph would freeze."""
 
 from typing import Any
 

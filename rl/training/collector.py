@@ -104,7 +104,7 @@ class Collector(Source):
         return {}
 
     def require_finite(self, *, has_diverged: bool = False) -> None:
-        self._finite.require_rewards(torch.cat([self.statistics.tally.score, self.statistics.overall.totals]))
+        self._finite.require_rewards(torch.cat([self.statistics.returns.score, self.statistics.overall.totals]))
         if self.needs_finite_obs or has_diverged:
             self._finite.raise_if_noted()
 
@@ -132,7 +132,7 @@ class Collector(Source):
                 self.masks.begin(obs, info)
         map_obs(Tensor.copy_, self.obs, obs)
         self._states.zero_()
-        self.statistics.tally.clear()
+        self.statistics.returns.clear()
 
     def abandon_iteration(self, *, steps: int) -> None:
         super().abandon_iteration(steps=steps)
@@ -175,8 +175,8 @@ class Collector(Source):
         return {
             "obs": self.obs,
             "steps": self.steps,
-            "return": self.statistics.tally.score,
-            "length": self.statistics.tally.length,
+            "return": self.statistics.returns.score,
+            "length": self.statistics.returns.length,
             **({"mask": self.masks.present} if self.masks else {}),
             **({"states": self._states} if self.recall else {}),
         }

@@ -13,7 +13,7 @@ _TAGS = ("episode/return", "episode/length")
 
 class EpisodeStatistics:
     def __init__(self, env: DeviceEnv) -> None:
-        self.tally = EpisodeReturns(env.num_envs, env.device)
+        self.returns = EpisodeReturns(env.num_envs, env.device)
         self.overall = Means(_TAGS, env.device)
         self._successes = Means(["successes"], env.device)  # In each step that had `is_success`.
         self._has_successes = False
@@ -25,14 +25,14 @@ class EpisodeStatistics:
         self._groups = [self.overall, self._successes, *tasks]
 
     def add(self, step: Step, ended: torch.Tensor) -> None:
-        finished = self.tally.add(step, ended)
+        finished = self.returns.add(step, ended)
         weights = finished.double()
-        self.overall.totals.addmv_(self.tally.table, weights)
+        self.overall.totals.addmv_(self.returns.table, weights)
         if tasks := len(self._by_task):
-            self._by_task += (self.tally.table * weights).unflatten(1, (tasks, -1)).sum(dim=2).T
+            self._by_task += (self.returns.table * weights).unflatten(1, (tasks, -1)).sum(dim=2).T
         if "is_success" in step.info:
             self._successes.add([(step.info["is_success"] * finished).sum()])
-        self.tally.clear(finished)
+        self.returns.clear(finished)
 
     def report(self, ranks: Ranks) -> Report:
         """Return the means since the last call, over all ranks. This waits for the device."""

@@ -13,7 +13,7 @@ class Cartridge(NamedTuple):
     sizes: tuple[int, ...]
     plain: range  # The offsets in a bank at which a read has no side effect and gives ROM.
     switched_bytes: int = 4096
-    first_hotspot: int = 4096  # The offset in a bank at which they begin.
+    first_hotspot: int = 4096  # The offset in a bank at which the addresses that switch banks begin.
 
 
 CARTRIDGES = {
@@ -35,16 +35,15 @@ def types_for(size: int) -> list[str]:
 
 
 def guess_cartridge(image: bytes) -> str:
-    """Tell the type from the size and from marks that each leaves. A user's rules can overrule this."""
+    """Guess a ROM's type from its size and from telltale bytes. A user's rules can override this."""
     kind = types_for(len(image))[0]
     if kind == "F8":
         # LDA or STA of several of E0's hotspots.
         if len(set(re.findall(rb"[\x8d\xad]([\xe0-\xf7])[\x1f\xbf\xff]", image))) >= 3:
             return "E0"
         # FE's banks can only run at $F000 and $D000, in that order, and their reset vectors show it.
-        if (image[0xFFD] >> 4, image[0x1FFD] >> 4) == (0xF, 0xD) and not re.search(
-            rb"[\x2c\x8d\xad]\xf9[\x1f\xff]", image
-        ):
+        touches_f8_hotspot = re.search(rb"[\x2c\x8d\xad]\xf9[\x1f\xff]", image)
+        if (image[0xFFD] >> 4, image[0x1FFD] >> 4) == (0xF, 0xD) and not touches_f8_hotspot:
             return "FE"
     # A Superchip's RAM hides the start of each bank.
     blank_starts = all(len(set(image[bank : bank + 256])) == 1 for bank in range(0, len(image), 4096))
@@ -52,6 +51,7 @@ def guess_cartridge(image: bytes) -> str:
 
 
 def pack_rom(image: bytes, kind: str) -> Rom:
+    """Return the kernel's `Rom`. Its `opcodes` have TRAP wherever a fetch cannot take the fast path."""
     cartridge = CARTRIDGES[kind]
     rom = Rom(cartridge.scheme, kind.endswith("SC"), cartridge.plain.start, len(cartridge.plain))
     content, opcodes = np.ctypeslib.as_array(rom.bytes), np.ctypeslib.as_array(rom.opcodes)

@@ -10,34 +10,23 @@ from envs.atari.kernel.layout import STACK_DEPTH, VARIABLES, TermKind, Variable
 Code = list[tuple[TermKind, int]]
 
 _MAX_TERMS = 4096
-_FOLD: dict[TermKind, Callable[[int, int], int]] = {
-    TermKind.SUM: operator.add,
-    TermKind.DIFFERENCE: operator.sub,
-    TermKind.PRODUCT: operator.mul,
-    TermKind.QUOTIENT: operator.floordiv,
-    TermKind.REMAINDER: operator.mod,
-    TermKind.BITS: operator.and_,
-    TermKind.SHIFT: operator.rshift,
-    TermKind.MINIMUM: min,
-    TermKind.MAXIMUM: max,
-    TermKind.EQUAL: operator.eq,
-    TermKind.UNEQUAL: operator.ne,
-    TermKind.LESS: operator.lt,
-    TermKind.AT_MOST: operator.le,
+# Each binary term: how a rule writes it, and how to fold it when both operands are constant.
+_BINARY: dict[TermKind, tuple[type | str, Callable[[int, int], int]]] = {
+    TermKind.SUM: (ast.Add, operator.add),
+    TermKind.DIFFERENCE: (ast.Sub, operator.sub),
+    TermKind.PRODUCT: (ast.Mult, operator.mul),
+    TermKind.QUOTIENT: (ast.FloorDiv, operator.floordiv),
+    TermKind.REMAINDER: (ast.Mod, operator.mod),
+    TermKind.BITS: (ast.BitAnd, operator.and_),
+    TermKind.SHIFT: (ast.RShift, operator.rshift),
+    TermKind.MINIMUM: ("min", min),
+    TermKind.MAXIMUM: ("max", max),
+    TermKind.EQUAL: (ast.Eq, operator.eq),
+    TermKind.UNEQUAL: (ast.NotEq, operator.ne),
+    TermKind.LESS: (ast.Lt, operator.lt),
+    TermKind.AT_MOST: (ast.LtE, operator.le),
 }
-_OPERATORS: dict[type, TermKind] = {
-    ast.Add: TermKind.SUM,
-    ast.Sub: TermKind.DIFFERENCE,
-    ast.Mult: TermKind.PRODUCT,
-    ast.FloorDiv: TermKind.QUOTIENT,
-    ast.Mod: TermKind.REMAINDER,
-    ast.BitAnd: TermKind.BITS,
-    ast.RShift: TermKind.SHIFT,
-    ast.Eq: TermKind.EQUAL,
-    ast.NotEq: TermKind.UNEQUAL,
-    ast.Lt: TermKind.LESS,
-    ast.LtE: TermKind.AT_MOST,
-}
+_OPERATORS = {syntax: kind for kind, (syntax, _) in _BINARY.items()}
 _MIRRORED: dict[type, TermKind] = {ast.Gt: TermKind.LESS, ast.GtE: TermKind.AT_MOST}
 
 
@@ -89,7 +78,7 @@ class Compiler:
             code = self._node(ast.parse(str(text).strip(), mode="eval").body)
             depth = 0
             for kind, _ in code:
-                depth += -2 if kind == TermKind.CHOOSE else -1 if kind in _FOLD else 1
+                depth += -2 if kind == TermKind.CHOOSE else -1 if kind in _BINARY else 1
                 if depth > STACK_DEPTH:
                     raise ValueError("it is nested too deeply; split it with `let`")
         except (SyntaxError, ValueError, ArithmeticError, RecursionError) as error:
@@ -132,10 +121,10 @@ class Compiler:
         raise ValueError(f"`{ast.unparse(node)}` is unknown, not supported or not yet computed")
 
     def _call(self, function: str, arguments: list[ast.expr]) -> Code:
+        """Return the code of a call, or none for a function that rules do not have."""
         match function, arguments:
             case "min" | "max", [left, right]:
-                kind = TermKind.MINIMUM if function == "min" else TermKind.MAXIMUM
-                return _combine(kind, self._node(left), self._node(right))
+                return _combine(_OPERATORS[function], self._node(left), self._node(right))
             case "bcd", [first, *rest]:
                 code = [(TermKind.DECIMAL_RAM, self._address(first))]
                 for address in map(self._address, rest):
@@ -191,7 +180,7 @@ def _value_of(code: Code) -> int | None:
 def _combine(kind: TermKind, left: Code, right: Code) -> Code:
     a, b = _value_of(left), _value_of(right)
     if a is not None and b is not None:
-        return _constant(_FOLD[kind](a, b))
+        return _constant(_BINARY[kind][1](a, b))
     if (kind, a) in ((TermKind.SUM, 0), (TermKind.PRODUCT, 1)):
         return right
     if len(left) + len(right) > _MAX_TERMS:

@@ -1,4 +1,4 @@
-"""Finding a ROM and the table entry that goes with it: one of ale-py's, or a user's own."""
+"""Find a ROM, which is one of ale-py's or a user's own, and its entry in the table of games."""
 
 import hashlib
 import importlib.util
@@ -79,6 +79,7 @@ def _read_own(path: Path) -> bytes:
 
 
 def _hardware_of(image: bytes) -> dict[str, Any]:
+    """Return the hardware keys for a user's file: a known game's if the checksum matches, or else a guess."""
     known = {digest: table().get(Path(file).stem) for file, digest in _checksums().items()}.get(_md5(image))
     if known is None:
         return {"cartridge": guess_cartridge(image)}

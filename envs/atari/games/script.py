@@ -16,7 +16,7 @@ def input_bits(name: str) -> int:
 
 
 class Script:
-    """The commands and terms of one game. Each attribute that is a number is a command at which a launch may begin."""
+    """One game's commands and compiled rules. Each attribute that is a number is a routine's first command."""
 
     def __init__(self, game: Game, *, mode: int, difficulty: int, max_noops: int, fire: bool, frameskip: int) -> None:
         self._game = game
@@ -29,19 +29,17 @@ class Script:
         self.probe_frame = self._add(CommandKind.UNSEEN, count=1)
         self._add(CommandKind.END)
 
-        # All of `loadROM`. It ends with start number 1, which knows nothing of the mode or difficulty asked for.
+        # All of `loadROM`. It ends with start number 1, which is always in the default mode and difficulty.
         self.load = self._plug_in()
         self._add(CommandKind.UNSEEN, count=PROBE_FRAMES)
         self._add(CommandKind.POWER)
         self._start(game.modes[0], 0)
         self._add(CommandKind.END)
 
-        # `reset_game`, then the frames before the agent's first: apart for the pool, and together.
+        # `reset_game`, then FIRE and the no-ops: as separate routines for the pool, and as one for `exact_resets`.
         self.start = self._start(mode, difficulty)
         self._add(CommandKind.END)
-        self.power = self._add(
-            CommandKind.POWER, input=difficulty
-        )  # All that a start draws from the console's generator.
+        self.power = self._add(CommandKind.POWER, input=difficulty)  # A start's only use of the console's generator.
         self._add(CommandKind.END)
         self.fire = self._add(CommandKind.ACT, input=Input.FIRE, count=int(fire))
         self._add(CommandKind.END)

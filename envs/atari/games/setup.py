@@ -63,7 +63,7 @@ class Settings:
 
 
 class Setup:
-    """A ROM with its rules and settings."""
+    """A ROM with its rules and settings: all that the consoles of a batch have in common."""
 
     def __init__(self, rom: Rom, settings: Settings) -> None:
         self.rom, self.settings = rom, settings
@@ -89,7 +89,7 @@ class Setup:
 
     @property
     def peak_bytes(self) -> int:
-        """What one env takes during a step: its state, three screens, its stack and two observations."""
+        """The memory that one env takes during a step: its state, three screens, its stack and two observations."""
         stack = self.settings.frame_stack * math.prod(self.frame_shape)
         return layout.STATE_BYTES + 3 * self.game.height * WIDTH + 3 * stack
 

@@ -1,4 +1,4 @@
-"""A short, seeded play of a ROM under the profiler. It gives the same notes on any device."""
+"""A short, seeded play of a ROM under the profiler. It gives the same profile on any device."""
 
 from typing import NamedTuple
 

@@ -1,4 +1,4 @@
-"""Booting a ROM, and the pool of episode starts that autoreset copies from.
+"""Boot a ROM, and build the pool of episode starts that autoreset copies from.
 
 A real reset takes 68 to 561 frames. In a large batch some env ends on nearly every step, and all would wait for it.
 """
@@ -20,7 +20,7 @@ from envs.atari.runtime.consoles import Consoles
 
 _MAX_RESETS, _MAX_ROWS = 16, 512
 _LINE_CYCLES = 76
-# Starts are played side by side, twice or more, where so many consoles can run at once.
+# Starts are played side by side where this many consoles can run at once, in at most this many rounds.
 _LEAST_LANES, _MOST_ROUNDS = 4, 3
 
 ENDLESS_START = "The start of {} does not end: an `until` in its rules never comes true. Check `select` and the mode."
@@ -28,7 +28,7 @@ ENDLESS_START = "The start of {} does not end: an `until` in its rules never com
 
 @dataclass(frozen=True, eq=False)
 class Pool:
-    """Row `r * per_reset + n` is ALE's start number `2 + r`, followed by `n + 1` no-op frames if no-ops are on."""
+    """Episode starts. Row `r * per_reset + n` is ALE's start number `2 + r`, after `n + 1` no-ops if those are on."""
 
     states: Tensor
     screens: Tensor
@@ -129,7 +129,7 @@ def _with_noops(starts: Consoles, per_reset: int) -> Pool:
 
 
 def probes_as_pal(rom: Rom, device: torch.device) -> bool:
-    """Apply ALE's test: at least 15 of the second 30 frames after power-on have more than 285 lines."""
+    """Whether ALE would take a ROM for PAL: at least 15 of frames 31 to 60 have more than 285 lines."""
     if device.type == "meta":
         return False
     console = Consoles(Setup(rom, Settings(color_mode="ram")), 1, device, 1, None, observed=False)

@@ -3,8 +3,6 @@
 All of this is guesswork, from a profile and from following the code. A wrong guess costs only speed.
 """
 
-import functools
-import operator
 from collections import Counter, defaultdict
 from collections.abc import Iterable
 from dataclasses import dataclass
@@ -27,13 +25,13 @@ from envs.atari.translator.decode import (
 )
 
 VSYNC, WSYNC, LINE_CYCLES = 0x00, 0x02, 76
-# Translated code checks its deadline at least this often. It stops as long before a frame would overrun.
+# Translated code checks its deadline at least this often. The deadline is that long before a frame would overrun.
 MAX_UNCHECKED_CYCLES = 8 * LINE_CYCLES
-# An instruction is busy if it runs so often in a frame. Those alone are worth longer code.
+# An instruction is busy if it runs this many times a frame. Only those are worth longer code.
 _BUSY = 4
 # An indexed store that was seen to write more TIA registers than this calls the general function.
 _MOST_REGISTERS = 4
-# Data can read as a shorter run of instructions.
+# A shorter run of instructions in a gap may well be data.
 _SHORTEST_GUESS = 6
 # Bytes that read as these are data, unless they were seen to run.
 _UNLIKELY = operations("LAS", "SBX") | operations("SLO", "RRA") | operations("SHA", "SHY") | {"ISC", "BRK", "JAM"}
@@ -69,7 +67,7 @@ def analyse(image: Image, profile: np.ndarray, frames: int) -> dict[Place, State
 
 def direct_successors(image: Image, instruction: Instruction) -> list[Place]:
     """Return the places that an instruction's translation could reach with a plain `goto`."""
-    addresses = [instruction.target, instruction.next_pc if instruction.runs_on else None]
+    addresses = [instruction.target, instruction.next_pc if instruction.falls_through else None]
     places = (image.locate(address, instruction.place) for address in addresses if address is not None)
     return [place for place in places if place]
 
@@ -118,7 +116,7 @@ class _Flow:
         if instruction.operation == "BRK":
             handler, back = image.vector(BREAK_VECTOR, place), (place.pc + 2) & 0xFFFF
             return self._resolve(handler, place) + self._resolve(back, place)
-        if not instruction.runs_on and instruction.operation != "JSR":
+        if not instruction.falls_through and instruction.operation != "JSR":
             return places
         following = self._resolve(instruction.next_pc, place)
         if instruction.has_address and image.region(instruction.addresses[0]) == Region.HOTSPOTS:
@@ -152,7 +150,7 @@ class _Flow:
                 data.add(place)
         # What follows a branch that is always taken may be data. A straight run into data is data too.
         for place, instruction in sorted(found.items(), reverse=True):
-            straight = instruction.runs_on and instruction.mode != "REL"
+            straight = instruction.falls_through and instruction.mode != "REL"
             if straight and place not in self._seen and data.issuperset(self.successors(instruction)):
                 data.add(place)
         return {place: instruction for place, instruction in found.items() if place not in data}
@@ -202,7 +200,8 @@ def _plan(image: Image, instruction: Instruction, site: np.void, frames: int) ->
         registers = []
     elif VSYNC in registers:
         registers.remove(VSYNC)
-        regions &= ~Region.TIA if fixed else regions
+        if fixed:
+            regions &= ~Region.TIA
     return Statement(instruction, regions, registers, busy) if regions else None
 
 
@@ -224,7 +223,7 @@ def _can_translate(image: Image, instruction: Instruction) -> bool:
 
 
 def _guess_regions(image: Image, instruction: Instruction) -> Region:
-    """For an instruction that was never seen to run."""
+    """Guess where the operand is, for an instruction that the profile did not see run."""
     if instruction.operation in PUSHES | PULLS:
         return Region.RAM
     if instruction.mode in ("IZX", "IZY"):
@@ -232,8 +231,7 @@ def _guess_regions(image: Image, instruction: Instruction) -> Region:
     if len(instruction.addresses) == 1:
         return image.region(instruction.operand)
     # An index is nearly always small.
-    nearby = (image.region(address & 0xFFFF) for address in (instruction.operand, instruction.operand + 8))
-    regions = functools.reduce(operator.or_, nearby)
+    regions = image.region(instruction.operand) | image.region((instruction.operand + 8) & 0xFFFF)
     return regions | Region.RAM if Region.TIA in regions and instruction.writes else regions
 
 
@@ -247,7 +245,7 @@ def _place_checks(image: Image, statements: dict[Place, Statement]) -> None:
     unchecked: dict[Place, int] = defaultdict(int)  # The most cycles from a check up to each place.
     for place, statement in statements.items():
         # A taken branch or a crossed page adds up to two cycles.
-        cycles = statement.instruction.cycles + 2 + LINE_CYCLES * (WSYNC in statement.registers)
+        cycles = statement.instruction.cycles + 2 + (LINE_CYCLES if WSYNC in statement.registers else 0)
         statement.checks_deadline |= unchecked[place] + cycles > MAX_UNCHECKED_CYCLES
         after = cycles + (0 if statement.checks_deadline else unchecked[place])
         for successor in direct_successors(image, statement.instruction):
@@ -255,7 +253,7 @@ def _place_checks(image: Image, statements: dict[Place, Statement]) -> None:
 
 
 def _place_entries(image: Image, statements: dict[Place, Statement], flow: _Flow, jumped_to: set[Place]) -> None:
-    """Each entry hinders the C++ compiler, so there is one only where control comes from elsewhere, or loops."""
+    """Mark where the interpreter may enter: where control comes from elsewhere, or loops. More would slow the code."""
     entries, reached_directly = set(jumped_to), set()
     for place, instruction in flow.code.items():
         direct = direct_successors(image, instruction) if place in statements else []

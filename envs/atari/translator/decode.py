@@ -11,7 +11,7 @@ A7, A9, A12, A13 = 0x80, 0x200, 0x1000, 0x2000
 BANK, KILOBYTE = 4096, 1024
 RESET_VECTOR, BREAK_VECTOR = 0xFFFC, 0xFFFE
 
-# The interpreter's table is the only one.
+# The opcode table is read from the interpreter's, so that there is only one.
 _HEADER = kernel_files()["opcodes.h"]
 OPCODES = {
     int(opcode, 16): (operation, mode, int(cycles))
@@ -59,8 +59,8 @@ class Instruction(NamedTuple):
         return self.operand if self.operation in ("JMP", "JSR") and self.mode != "IND" else None
 
     @property
-    def runs_on(self) -> bool:
-        """Whether the instruction after it can be the next to run."""
+    def falls_through(self) -> bool:
+        """Whether control can fall through to the instruction after it."""
         return self.operation not in ("JMP", "JSR", "RTS", "RTI", "BRK", "JAM")
 
     @property
@@ -104,7 +104,7 @@ class Image:
         return Instruction(place, opcode, operation, mode, cycles, operand, 1 + count, direct)
 
     def dpc_clocks(self, instruction: Instruction) -> int | None:
-        """Return how often fetching it clocks a DPC's random number. None if it is not so plain as that."""
+        """Return how often fetching it clocks a DPC's random number. None if the fetch has other effects."""
         if instruction.direct:
             return 0
         first, plain = instruction.place.offset % BANK, self.cartridge.plain

@@ -1,4 +1,4 @@
-"""Write the statements as C++. What an operation does is `kernel/alu.h`'s business; this adds its addressing."""
+"""Write the statements as C++. `kernel/alu.h` has each operation, and this adds its addressing."""
 
 from collections.abc import Iterator
 from typing import NamedTuple
@@ -79,7 +79,7 @@ def _label(place: Place) -> str:
 
 
 class _Way(NamedTuple):
-    """One way for an access to go."""
+    """One region that an access may reach, with the C++ condition for that."""
 
     condition: str
     region: Region
@@ -98,13 +98,13 @@ class _Writer:
             self._tick += f" m.dpc_clocks += {clocks};"
 
     def lines(self, following: Place | None) -> Iterator[str]:
-        """`following` is the statement that is written next."""
+        """Yield the statement's C++. `following` is the statement that is written next."""
         instruction = self._instruction
         if self._statement.checks_deadline:
             yield self._require("!m.is_late()")
         if instruction.mode == "REL":
             yield from self._branch()
-        elif not instruction.runs_on:
+        elif not instruction.falls_through:
             yield from self._jump()
         elif instruction.operation in PULLS:
             yield from self._pull()
@@ -114,7 +114,8 @@ class _Writer:
             yield f"{self._tick} m.a = {self._run('m.a')};"
         else:
             yield f"{self._tick} {self._run(f'{instruction.operand:#x}')};"
-        if instruction.runs_on and (not following or self._image.locate(instruction.next_pc, self._place) != following):
+        is_followed = following and self._image.locate(instruction.next_pc, self._place) == following
+        if instruction.falls_through and not is_followed:
             yield self._goto(instruction.next_pc)
 
     def _run(self, arguments: str = "") -> str:
@@ -162,7 +163,7 @@ class _Writer:
             yield f"{self._tick} m.pc = at; goto dispatch;"
 
     def _pull(self) -> Iterator[str]:
-        """Some programs point the stack at the TIA. A pull reads two bytes, of which the first is dropped."""
+        """Write a pull, which reads two bytes and drops the first. Some programs point the stack at the TIA."""
         in_ram, from_ram = "m.can_pull(1)", "m.ram(m.s + 1)"
         if Region.TIA in self._statement.regions:
             from_tia = f"m.read_tia(m.s + 1, m.read_tia(m.s, {self._instruction.opcode:#x}))"

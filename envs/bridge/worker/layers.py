@@ -1,4 +1,4 @@
-"""An env and its wrappers, one by one."""
+"""Walk an env and its wrappers."""
 
 from typing import Any
 
@@ -13,7 +13,7 @@ def layers(env: Any) -> list[Any]:
 
 
 def all_layers(env: Any) -> list[Any]:
-    """Likewise, and with the layers of each env that a vector env holds in this process."""
+    """Return `layers`, and also those of each env that a vector env holds in this process."""
     own = layers(env)
     inner = vars(own[-1]).get("envs")
     held = [each for each in inner if isinstance(each, gymnasium.Env)] if isinstance(inner, list) else []
@@ -27,7 +27,7 @@ def title_of(env: Any) -> str:
 
 
 def switch_off_checks(env: Any) -> None:
-    """Keep Gymnasium's checker away from observations: it turns them into NumPy arrays."""
+    """Turn off Gymnasium's passive checker, which would convert device arrays to NumPy."""
     for layer in all_layers(env):
         if isinstance(layer, PassiveEnvChecker):
             vars(layer).update(checked_reset=True, checked_step=True, checked_data_reuse=True)

@@ -1,4 +1,4 @@
-"""Where an env keeps its action masks. Workers import this file, so it does without torch."""
+"""Find an env's action mask: in its info, in its observation, or through a method."""
 
 import math
 from collections.abc import Callable, Mapping
@@ -17,7 +17,7 @@ def mask_among(*places: Any) -> Any:
 
 
 def mask_method(env: Any) -> Callable[[], Any] | None:
-    """Return the outermost `action_masks`, which is Stable-Baselines3's name."""
+    """Return the env's `action_masks` method, as Stable-Baselines3 names it, if it has one."""
     for layer in layers(env):
         if callable(method := getattr(layer, "action_masks", None)):
             return method
@@ -28,7 +28,7 @@ def mask_method(env: Any) -> Callable[[], Any] | None:
 
 
 def as_rows(masks: Any, width: int) -> Any:
-    """[N, ...] -> [N, width], or None if it does not fit. A board is flattened, and a stack gives its newest."""
+    """Reshape [N, ...] to [N, width], or return None. A board is flattened, and a stack gives its newest frame."""
     shape = masks.shape[1:]
     fits = width in (math.prod(shape), math.prod(shape[1:])) and len(shape) > 0
     return masks.reshape(masks.shape[0], -1)[:, -width:] if fits else None
