@@ -34,7 +34,7 @@ template <bool TRACED> void run_until_it_waits(Thread& thread) {
   }
 }
 
-// Let the lanes that `first` waits for go on, if all are there. They need not wait at the same instruction.
+// Let the lanes that `first` waits for continue, if all are there. They need not wait at the same instruction.
 void release_lanes(const Thread& first, Thread* warp, u32 lanes) {
   const u32 members = first.members;
   const auto each_member = [&](auto act) {

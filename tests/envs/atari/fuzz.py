@@ -20,7 +20,7 @@ JAMS = [code for code, (operation, _, _) in OPCODES.items() if operation == "JAM
 def random_rom(random, size, *, lively):
     content = random.integers(256, size=size, dtype=np.uint8)
     if lively:
-        # Plain noise jams within a few dozen instructions. This goes on, and writes to the TIA.
+        # Plain noise jams within a few dozen instructions. This keeps running, and writes to the TIA.
         content[np.isin(content, JAMS)] = 0x85
         content[1:][content[:-1] == 0x85] &= 0x3F
         content[np.isin(content, JAMS)] = 0x1B
