@@ -27,10 +27,14 @@ class Workers(VectorBridge):
     """The bridge for `vectorization="async"`."""
 
     def __init__(self, factory: EnvFactory, num_envs: int, device: torch.device) -> None:
-        constructors = [partial(factory.in_worker, number, random.getrandbits(31), os.getpid()) for number in range(num_envs)]
+        constructors = [
+            partial(factory.in_worker, number, random.getrandbits(31), os.getpid()) for number in range(num_envs)
+        ]
         # A forked child would inherit CUDA's and OpenMP's state, and could use neither.
         with _spawn_by_default():
-            self._env = AsyncVectorEnv(constructors, copy=False, context="spawn", autoreset_mode=AutoresetMode.SAME_STEP)
+            self._env = AsyncVectorEnv(
+                constructors, copy=False, context="spawn", autoreset_mode=AutoresetMode.SAME_STEP
+            )
         self._broken = False
         try:
             if self._env.metadata.get("tensor_actions"):
