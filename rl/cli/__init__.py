@@ -1,12 +1,10 @@
 """The commands, which parse their arguments and print."""
 
-import gc
-import importlib
 import sys
 
 from rl.errors import EnvError, UserError
 from rl.loggers.terminal import outlive_terminal
-from rl.runs.process import set_up_process
+from rl.runs.process import import_for_good, set_up_process
 
 
 def main() -> None:
@@ -38,11 +36,7 @@ def run_command(module: str) -> None:
     """Call the module's `main(arguments)`. It is imported late, and what a user can put right gets no traceback."""
     set_up_process()
     try:
-        gc.disable()  # Importing torch makes many objects and little garbage.
-        command = importlib.import_module(module)
-        gc.freeze()  # Or each full collection, and the exit, would visit all of torch.
-        gc.enable()
-        command.main(sys.argv[1:])
+        import_for_good(module).main(sys.argv[1:])
     except (UserError, EnvError, OSError) as error:
         sys.exit(f"error: {error}")
     except KeyboardInterrupt:

@@ -19,6 +19,7 @@ from rl.config.loading import config_of, needs_gpu_recipe, with_gpu_recipe
 from rl.config.user_files import SWEEP_GROUPS
 from rl.config.yaml_file import to_yaml
 from rl.errors import UserError
+from rl.runs.process import import_for_good
 from rl.runs.run import run_config
 from rl.sweeps.sweep import first_job, run_sweep
 
@@ -84,6 +85,7 @@ def _run_once(command: Command) -> None:
         return summary["eval_return"] if summary else None
 
     config_of(command)  # Refuse bad settings before Hydra makes a directory.
+    import_for_good("torch._dynamo")  # torch's optimizers import it, which takes longer while the collector is on.
     # Hydra's logging would show every library's INFO messages, and it has none of its own for a single run.
     is_verbose = any(line.startswith(("hydra.verbose", "hydra/hydra_logging")) for line in command.overrides)
     run_app(_with_recipe(command), [] if is_verbose else ["hydra/hydra_logging=none"], task)

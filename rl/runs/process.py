@@ -1,11 +1,13 @@
 """What the commands, and a sweep's workers, set for the whole process. This must run before torch is imported."""
 
+import gc
 import importlib
 import logging
 import os
 import sys
 import warnings
 from pathlib import Path
+from types import ModuleType
 from typing import Any
 
 from tqdm import tqdm
@@ -30,6 +32,16 @@ def set_up_process() -> None:
         importlib.import_module(package)
     if (here := str(Path.cwd())) not in sys.path:
         sys.path.append(here)
+
+
+def import_for_good(name: str) -> ModuleType:
+    """Import a large module, and keep the garbage collector from visiting its objects, then or later."""
+    gc.disable()
+    try:
+        return importlib.import_module(name)
+    finally:
+        gc.freeze()
+        gc.enable()
 
 
 def share_cores() -> None:
