@@ -169,7 +169,7 @@ def test_a_policy_is_evaluated_on_another_variant_if_the_spaces_fit(tmp_path, ca
 
 @pytest.mark.parametrize(("field", "step"), [("reward", "reward"), ("obs", "obs")])
 def test_a_value_that_is_not_finite_is_blamed_on_the_env_and_the_run_is_saved(tmp_path, field, step):
-    message = rf"The env Spoilt gave a value of {step} that is NaN.*step_000000000176 is intact.*Mend the env"
+    message = rf"The env Spoilt gave a value of {step} that is NaN.*step_000000000176 is intact.*Fix the env"
     with pytest.raises(UserError, match=message):
         run_here(
             *gym(f"env.factory={HABITS}.Spoilt", f"env.kwargs.field={field}", "total_steps=999"), f"run_dir={tmp_path}"
