@@ -117,9 +117,9 @@ def rainbow(threads: int) -> None:
     speed = rates({"alone": work, "shared": beside_a_busy_process}, rounds=5, seconds=1)
     row("Default Rainbow, steps/s", spread(speed["alone"], "{:,.0f}"))
     row("The same beside one busy process", spread(speed["shared"] / speed["alone"], "{:.0%}"))
-    for recipe in ("null", "paper"):
+    for recipe in ("none", "paper"):
         trainer = learning_trainer(threads, "agent=rainbow", f"recipe={recipe}", *SMALL_REPLAY)
-        name = "Default" if recipe == "null" else "The paper's"
+        name = "Default" if recipe == "none" else "The paper's"
         row(f"{name} Rainbow: time outside network, optimizer and emulator", spread(overhead(trainer), "{:.1%}"))
 
 
@@ -132,13 +132,18 @@ def overlap(threads: int) -> None:
         row(f"`learner.overlap=true` against without: {name}", spread(speed[True] / speed[False]))
 
 
-# It uses the commands' own wiring, which every release has.
+# This runs in the other checkout too, so it must work in every release.
 _SERVER = """
 import sys
-from rl.runs.process import set_up_process
+from pathlib import Path
+from rl.cli import set_up_process
 set_up_process()
-from rl.config.loading import load_config
-from rl.runs.wiring import build_trainer
+if Path("rl/config/loading.py").exists():
+    from rl.config.loading import load_config
+    from rl.runs.wiring import build_trainer
+else:
+    from rl.cli.settings import load_config
+    from rl.cli.wiring import build_trainer
 trainer = build_trainer(load_config(sys.argv[1:]))
 while not trainer.learning:
     trainer.iterate()

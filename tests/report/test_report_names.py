@@ -3,6 +3,7 @@ import pytest
 import rl
 from envs.cartpole import CartPoleEnv
 from rl.cli import report
+from rl.config.migrations import FORMAT
 from rl.errors import UserError
 from rl.report.methods import Naming
 from rl.report.results import read_results
@@ -79,7 +80,10 @@ def test_a_run_can_be_given_itself_and_counts_once(sweep):
 
 
 def test_runs_from_before_masks_are_of_one_method_with_later_runs_that_met_none(tmp_path):
-    write_run(tmp_path, "CartPole-v1", 0, 1.0, "env=gym", "agent.action_masks=null")
+    old = write_run(tmp_path, "CartPole-v1", 0, 1.0, "env=gym", name="old")
+    text = old.config.read_text().replace("action_masks: true", "action_masks: null")
+    old.config.write_text(text.replace(f"format: {FORMAT}", "format: 3"))
+    assert old.read_config()["agent"]["action_masks"] is False
     write_run(tmp_path, "CartPole-v1", 1, 1.0, "env=gym")
     assert names([tmp_path]) == ["rainbow"]
 
