@@ -61,6 +61,7 @@ def test_an_update_on_the_branches_of_a_graph_equals_the_cpus(arguments):
     batch, before = trainers[0].agent.replay.sample(8), trainers[0].weights()
     for trainer in trainers:
         own = rl.Batch(*map_obs(lambda x, trainer=trainer: x.to(trainer.device), tuple(batch)))
+        trainer.agent.replay.had_importance_exponent = True  # The stand-in below would hide that it is passed.
         trainer.agent.replay.sample = lambda *_, own=own, **__: own
         warmed_up(trainer, 6)
     assert trainers[1].captured

@@ -16,7 +16,7 @@ pytestmark = pytest.mark.residency
 aten = torch.ops.aten
 CASES = {f"{agent}-{env}": small(agent, env=env) for agent, env in EVERY_PAIR} | {
     "rmsprop": small("dqn", "optimizer.name=centered_rmsprop", "optimizer.max_grad_norm=null"),
-    "noise-only": small("rainbow", "agent.epsilon_with_noise=false"),
+    "noise-only": [each for each in small("rainbow", "agent.epsilon_with_noise=false") if "epsilon.steps" not in each],
     "several-updates": small("rainbow", "agent.samples_per_insert=3"),
 }
 every_case = pytest.mark.parametrize("arguments", CASES.values(), ids=CASES)
