@@ -67,6 +67,20 @@ Q_CASES = {
 }
 
 
+def in_use(settings):
+    """Leave out the settings of the extensions that are off, which would be refused."""
+    has_quantiles = settings["agent.iqn"] or settings["agent.fixed_quantiles"]
+    is_on = {
+        ("agent.atoms", "agent.value_"): settings["agent.distributional"] and not has_quantiles,
+        ("agent.distributional",): not (settings["agent.distributional"] and has_quantiles),
+        ("agent.quantiles",): has_quantiles,
+        ("agent.munchausen_",): settings["agent.munchausen"],
+        ("replay.priority_", "replay.importance_"): settings["replay.prioritized"],
+    }
+    off = tuple(prefix for prefixes, on in is_on.items() if not on for prefix in prefixes)
+    return {key: value for key, value in settings.items() if not key.startswith(off)}
+
+
 class PlainQ:
     """Mnih et al. (2015), Hessel et al. (2018), Dabney et al. (2018) and Vieillard et al. (2020), for one sample."""
 
@@ -143,7 +157,7 @@ class PlainQ:
 @pytest.mark.parametrize(("name", "changes"), Q_CASES.values(), ids=Q_CASES)
 def test_a_q_agents_update(name, changes):
     settings = Q_DEFAULTS | changes
-    trainer = make(name, settings)
+    trainer = make(name, in_use(settings))
     agent, batches, fractions = trainer.agent, [], []
     shake(agent.target, seed=2)
     while not trainer.learning:
