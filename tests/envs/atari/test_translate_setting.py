@@ -126,7 +126,7 @@ def test_on_a_gpu_it_waits_for_a_capture_to_end_and_the_timing_chooses_unless_to
     with (
         mock.patch.multiple(engine, cuda_kernel=mock.DEFAULT, Consoles=consoles),
         mock.patch.object(torch, "from_numpy"),
-        mock.patch.object(engine, "build_pool", return_value=mock.Mock(**{"to().is_over.return_value": False})),
+        mock.patch.object(engine, "build_pool", return_value=mock.Mock(to=lambda _: mock.Mock(is_over=bool))),
         mock.patch.object(engine, "Translation", return_value=mock.Mock(**{"find.return_value": None})),
         mock.patch.object(engine, "best_shape", lambda *given: fastest if given[3] else 2),
         mock.patch.object(engine, "_is_capturing", side_effect=[True, False]),
