@@ -106,9 +106,14 @@ def settings_of(agent):
     return keys - TESTED_ELSEWHERE
 
 
+def plain(agent):
+    """Return `small` without the settings that some of these tests would leave unused, and so have refused."""
+    dropped = ("network.vector_units", "replay.importance_exponent", "agent.epsilon.")
+    return [each for each in small(agent) if not each.startswith(dropped)]
+
+
 def weights_after_training(agent, *overrides):
-    arguments = [each for each in small(agent) if not each.startswith(("network.vector_", "replay.importance_"))]
-    trainer = make_trainer([*arguments, "network.convolutions=null", *overrides], env=Arcade())
+    trainer = make_trainer([*plain(agent), "network.convolutions=null", *overrides], env=Arcade())
     while trainer.steps < 80:
         trainer.iterate()
     return trainer.weights()
@@ -142,18 +147,20 @@ def test_the_objective_reaches_the_agent(overrides, reward, terminal):
     assert (trainer.agent.rollout.reward[0, 0], trainer.agent.rollout.terminal[0, 0]) == (reward, terminal)
 
 
+EPSILON, ROOM = "agent.epsilon={start:1,end:0.2,steps:null}", "replay.capacity=40000"
+
+
 @pytest.mark.parametrize(
     ("agent", "overrides", "random_share"),
     [
-        ("dqn", [], 0.6),
-        ("pqn", [], 0.6),
-        ("rainbow", ["agent.epsilon_with_noise=true", "agent.noise_scale=1e-9"], 0.6),
-        ("rainbow", ["agent.epsilon_with_noise=false", "agent.noise_scale=1e-9"], 0),
+        ("dqn", [EPSILON, ROOM], 0.6),
+        ("pqn", [EPSILON], 0.6),
+        ("rainbow", ["agent.epsilon_with_noise=true", "agent.noise_scale=1e-9", EPSILON, ROOM], 0.6),
+        ("rainbow", ["agent.epsilon_with_noise=false", "agent.noise_scale=1e-9", ROOM], 0),
     ],
 )
 def test_epsilon_is_the_share_of_random_actions_at_the_present_step(agent, overrides, random_share):
-    schedule = "agent.epsilon={start:1,end:0.2,steps:null}"
-    trainer = make_trainer(small(agent, schedule, "env.num_envs=4000", *overrides, "replay.capacity=40000"))
+    trainer = make_trainer([*plain(agent), "env.num_envs=4000", *overrides])
     trainer.collector.steps.fill_(trainer.config.total_steps // 2)
     with torch.no_grad():
         differs = trainer.agent.act(trainer.collector.obs) != trainer.policy.act(trainer.collector.obs)
@@ -161,13 +168,11 @@ def test_epsilon_is_the_share_of_random_actions_at_the_present_step(agent, overr
     assert 2 * differs.float().mean() == pytest.approx(random_share, abs=0.05)
 
 
-@pytest.mark.parametrize("noisy", [False, True])
-def test_noisy_layers_start_at_their_scale(noisy):
-    policy = make_trainer(
-        small("rainbow", f"agent.noisy={noisy}", "agent.noise_scale=0.4", "network.hidden_units=16")
-    ).policy
+@pytest.mark.parametrize(("setting", "expected"), [("agent.noisy=false", []), ("agent.noise_scale=0.4", [0.4 / 4] * 2)])
+def test_noisy_layers_start_at_their_scale(setting, expected):
+    policy = make_trainer(small("rainbow", setting, "network.hidden_units=16")).policy
     sigmas = [layer.weight_sigma[0, 0].item() for layer in policy.modules() if isinstance(layer, NoisyLinear)]
-    assert sigmas == pytest.approx([0.4 / 4] * 2 * noisy)
+    assert sigmas == pytest.approx(expected)
 
 
 @pytest.mark.parametrize("agent", ["dqn", "rainbow"])
@@ -255,7 +260,9 @@ def rmsprop(params, *, centered):
 )
 def test_each_optimizer_steps_as_torchs_does_at_the_scheduled_rate(name, peer):
     settings = {"optimizer.name": name, "optimizer.square_decay": 0.7, "optimizer.epsilon": 1e-12}
-    settings |= {"optimizer.max_grad_norm": None, "optimizer.weight_decay": 0.4}
+    settings |= {"optimizer.max_grad_norm": None}
+    if name == "adamw":
+        settings["optimizer.weight_decay"] = 0.4
     settings |= {"optimizer.learning_rate": 0.01, "optimizer.rate_factor": {"start": 1, "end": 0, "steps": 20}}
     context = rl.make_trainer(ScriptedEnv([[1]]), "a2c", settings).agent.context
     ours, theirs = torch.nn.Linear(1, 2), torch.nn.Linear(1, 2)

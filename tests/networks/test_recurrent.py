@@ -65,9 +65,9 @@ def test_a_loaded_policy_remembers_until_it_is_told_to_forget(tmp_path):
     assert torch.equal(policy(obs), fresh)
 
 
-@pytest.mark.parametrize(("agent", "cause"), [("rainbow", "learns from a replay"), ("a2c", "has no memory")])
-def test_other_agents_refuse_it(agent, cause):
-    with pytest.raises(UserError, match=f"agent={agent} {cause}.*Use agent=ppo or agent=pqn"):
+@pytest.mark.parametrize("agent", ["rainbow", "a2c"])
+def test_other_agents_refuse_it(agent):
+    with pytest.raises(UserError, match=f"agent={agent} keeps no recurrent state.*Use agent=ppo or agent=pqn"):
         load_config([f"agent={agent}", "network.recurrent=lstm"])
 
 
