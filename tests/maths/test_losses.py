@@ -110,7 +110,7 @@ def test_values_that_would_broadcast_against_returns_are_refused():
 def test_rmsprop_adds_epsilon_inside_the_root(device, centered, gradient, step):
     param = torch.zeros(1, device=device, requires_grad=True)
     param.grad = torch.full_like(param, gradient)
-    RMSprop([param], lr=torch.tensor(0.5, device=device), decay=0.99, eps=1e-5, centered=centered).step()
+    RMSprop([param], {"lr": torch.tensor(0.5, device=device), "decay": 0.99, "eps": 1e-5, "centered": centered}).step()
     assert -param.item() / 0.5 == pytest.approx(step, abs=1e-3)
 
 
@@ -119,7 +119,7 @@ def test_rmsprop_follows_torchs_when_epsilon_is_negligible(centered):
     torch.manual_seed(0)
     ours, theirs = torch.zeros(20, requires_grad=True), torch.zeros(20, requires_grad=True)
     optimizers = (
-        RMSprop([ours], lr=torch.tensor(0.1), decay=0.9, eps=1e-20, centered=centered),
+        RMSprop([ours], {"lr": torch.tensor(0.1), "decay": 0.9, "eps": 1e-20, "centered": centered}),
         torch.optim.RMSprop([theirs], lr=0.1, alpha=0.9, eps=1e-20, centered=centered),
     )
     for gradient in torch.randn(10, 20):
