@@ -65,8 +65,9 @@ def test_each_speed_option_can_be_captured_and_replayed_without_a_sync(option):
 
 
 @pytest.mark.gpu
-def test_schedules_and_sampling_go_on_changing_after_capture(monkeypatch):
+def test_schedules_and_sampling_keep_changing_after_capture(monkeypatch):
     schedules = ["optimizer.rate_factor={start:1,end:0,steps:400}", "agent.epsilon={start:1,end:0,steps:400}"]
+    schedules += ["replay.importance_exponent={start:0.4,end:1,steps:2000}"]
     trainer = warmed_up(
         make_trainer(small("dqn", *schedules, "replay.prioritized=true", "replay.capacity=4000"), device=CUDA)
     )
