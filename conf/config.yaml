@@ -22,6 +22,9 @@ run_dir: null       # null: a new directory under runs/.
 resume: null        # A run directory to continue.
 init_from: null     # A run directory whose weights a new run starts from, as far as they fit.
 callbacks: []       # Each is a module.Name, or {_target_: module.Name, argument: value}. See docs/lab.md.
+search_path: null   # The folder that the names of your code and ROMs start from. null: the current directory.
+code: {}            # A run records here a digest of each of those files.
+trust_code: false   # Open a run that names code or reads the environment, though you did not write it.
 
 agent:
   action_masks: true  # Respect the env's, if it has any.

@@ -1,5 +1,6 @@
 import gc
 import os
+import tempfile
 
 import pytest
 import torch
@@ -9,6 +10,9 @@ from tests.rehearsal import IS_REHEARSAL
 # Tests run in parallel processes, and spinning threads slow each other down badly.
 os.environ["OMP_NUM_THREADS"] = "1"
 torch.set_num_threads(1)
+# The record of the runs that a user has written.
+_STATE = tempfile.TemporaryDirectory()
+os.environ["XDG_STATE_HOME"] = _STATE.name
 
 
 def pytest_collection_finish():

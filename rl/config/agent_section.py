@@ -1,11 +1,8 @@
 """The `agent` section of the settings. Its keys are the trainer's few, and the agent's keyword arguments."""
 
 import dataclasses
-import filecmp
 import functools
-import importlib
 import inspect
-import sys
 import typing
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -14,8 +11,10 @@ from typing import Any, ClassVar
 
 from omegaconf import OmegaConf
 
-from envs._names import resolve, split_file_name
+from envs._names import resolve
+from rl.config.interpolation import revealed
 from rl.config.types import Positive
+from rl.config.user_code import name_from
 from rl.errors import UserError
 
 
@@ -36,7 +35,7 @@ class AgentSection:
     @property
     def arguments(self) -> dict[str, Any]:
         """The keyword arguments for `agent_class`."""
-        return {name: getattr(self, name) for name in self.argument_names}
+        return {name: revealed(getattr(self, name)) for name in self.argument_names}
 
     def unused_settings(self) -> dict[str, str]:
         """Return the keys that the others leave without effect, with the reasons. A user's subclass may read any."""
@@ -49,41 +48,11 @@ def is_built_in(agent_class: type) -> bool:
 
 def import_agent(target: object, search_path: object) -> type:
     """Return the class that `agent._target_` names. Its module is first looked for in `agent.search_path`."""
-    source = module_file(str(target), Path(search_path)) if isinstance(search_path, str) else None
-    if source and source.is_file() and (parts := split_file_name(str(target))):
-        target = f"{source}:{parts[1]}"
-    elif source and source.is_file():
-        _import_from(str(search_path), module_name(str(target)), source)
+    name = name_from(Path(search_path), str(target)) if isinstance(search_path, str) else str(target)
     try:
-        return require_agent(resolve(str(target)))
+        return require_agent(resolve(name))
     except ValueError as error:
         raise UserError(f"agent._target_: {error}") from error
-
-
-def module_name(target: str) -> str:
-    return target.partition(":")[0] if ":" in target else target.rpartition(".")[0]
-
-
-def module_file(target: str, folder: Path) -> Path:
-    if parts := split_file_name(target):
-        return folder / parts[0]
-    return folder / f"{module_name(target).replace('.', '/')}.py"
-
-
-def _import_from(folder: str, name: str, source: Path) -> None:
-    """Import a module with its folder first on the path. Afterwards the folder is last, so that it hides no package."""
-    sys.path.insert(0, folder)
-    try:
-        found = Path(importlib.import_module(name).__file__ or "")
-    except ImportError as error:
-        advice = f"If a package hides its folder, name it by its file: {source.relative_to(folder)}:Name."
-        raise UserError(f"agent._target_: cannot import {source}: {error}. {advice}") from error
-    finally:
-        sys.path.remove(folder)
-        if folder not in sys.path:
-            sys.path.append(folder)
-    if not (found.is_file() and filecmp.cmp(found, source, shallow=False)):
-        raise UserError(f"{source} cannot be imported: {name} already means {found}. Rename it, or write file.py:Name.")
 
 
 def require_agent(found: Any) -> type:

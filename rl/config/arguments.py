@@ -35,7 +35,7 @@ def read_arguments(arguments: Sequence[str], *, sweeps: bool = False, folders: S
         # Of a repeated key the last counts, but files are layered.
         texts[f"config/{number}" if name == "config" else group or key] = text if key != "~recipe" else "none"
 
-    files = UserFiles(names_agent="agent" in texts)
+    files = UserFiles(names_agent="agent" in texts, trusts_code=texts.get("trust_code", "").lower() == "true")
     overrides = []
     for key, text in sorted(texts.items(), key=lambda item: item[0] != "agent"):
         if key == "agent" and any(map(is_own_agent, choices := _choices(text, sweeps))):

@@ -25,6 +25,7 @@ from omegaconf import DictConfig, OmegaConf
 from omegaconf.errors import ConfigAttributeError, ConfigKeyError, OmegaConfBaseException
 
 from rl.config.hints import CONF, GROUPS, group_options, unknown_option, unknown_setting
+from rl.config.interpolation import refuse_runaway
 from rl.config.schema import flatten
 from rl.config.sections import SETTINGS
 from rl.config.yaml_file import to_dict
@@ -53,6 +54,7 @@ class Command:
     files: dict[str, UserFile] = field(default_factory=dict)  # By group/name. A name ends in a digest of the content.
     config_path: Path = CONF
     config_name: str = "config"
+    folder: Path = field(default_factory=Path.cwd)  # Where it was given. Hydra may change the directory.
     began: time.struct_time | None = None  # When a command line was given, for ${now:...}.
 
     @property
@@ -88,6 +90,7 @@ def compose(command: Command) -> Composed:
     if key not in _compositions:
         _compositions[key] = _compose_with_hydra(command, others)
     composed = _compositions[key]
+    refuse_runaway(composed.settings | values)
     if not values:
         return composed
 

@@ -10,6 +10,7 @@ import re
 import time
 from collections.abc import Mapping, Sequence
 from difflib import get_close_matches
+from pathlib import Path
 from typing import Any
 
 import torch
@@ -25,6 +26,7 @@ from rl.config.identity import essential
 from rl.config.schema import flatten, is_within
 from rl.config.sections import FOR_SOME_AGENTS, SETTINGS, Config
 from rl.config.stored import config_to_resume
+from rl.config.user_code import file_digests
 from rl.config.yaml_file import to_dict
 from rl.errors import UserError, suggest
 
@@ -95,7 +97,9 @@ def _checked(command: Command, composed: Composed, agent_class: type | None) -> 
     config = make_config(defaults, _implied_by_games(defaults, changes) | changes, agent_class)
     # A run's config.yaml holds every setting, read or not.
     given = config.given & on_command_line if is_stored else config.given & changes.keys()
-    config = dataclasses.replace(config, given=given)
+    folder = (command.folder / Path(config.search_path or "").expanduser()).resolve()
+    code = file_digests(config.as_dict(), folder)
+    config = dataclasses.replace(config, given=given, code=code, search_path=str(folder) if code else None)
     config.refuse_unused()
     return config
 

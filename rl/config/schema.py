@@ -10,6 +10,7 @@ from decimal import Decimal
 from types import NoneType, UnionType
 from typing import Annotated, Any, Literal, NamedTuple, Union, get_args, get_origin
 
+from rl.config.interpolation import Reference
 from rl.errors import UserError, suggest
 
 _SUFFIXES = {"k": 10**3, "K": 10**3, "M": 10**6, "G": 10**9, "B": 10**9}
@@ -31,6 +32,8 @@ class Rule(NamedTuple):
 def parse(kind: Any, value: Any, key: str = "") -> Any:
     """Return `value` as an instance of the annotation `kind`. `key` is its dotted path, for errors."""
     origin, args = get_origin(kind), get_args(kind)
+    if isinstance(value, Reference) and (kind in (int, float, bool) or origin is Literal):
+        value = value.read()  # It is to be a number or an option, and so no secret.
     if kind is Any:
         return value
     if origin is dict:

@@ -2,10 +2,12 @@
 
 import itertools
 from dataclasses import asdict, dataclass, field, fields
+from pathlib import Path
 from typing import Annotated, Any, Literal
 
 from rl.config.agent_section import AgentSection, is_built_in
 from rl.config.env_sections import AtariConfig, CartPoleConfig, GymConfig, PythonEnvConfig
+from rl.config.interpolation import map_text, revealed
 from rl.config.schema import Rule, is_within
 from rl.config.types import (
     BatchSize,
@@ -20,6 +22,7 @@ from rl.config.types import (
     Width,
     at_most,
 )
+from rl.config.user_code import locate
 from rl.errors import UserError
 
 FOR_SOME_AGENTS = "Remove it, or in a sweep set it for one agent, as only.AGENT.KEY=VALUE."
@@ -169,6 +172,9 @@ class Config:
     resume: str | None
     init_from: str | None
     callbacks: list[Any]
+    search_path: str | None
+    code: dict[str, str]
+    trust_code: bool
     env: AtariConfig | CartPoleConfig | GymConfig | PythonEnvConfig
     agent: AgentSection
     network: NetworkConfig
@@ -188,6 +194,14 @@ class Config:
     def as_dict(self) -> dict[str, Any]:
         """Return the settings as plain data, as `config.yaml` holds them."""
         return {key: value for key, value in asdict(self).items() if key in SETTINGS} | self.extras
+
+    def for_user_code(self, value: Any) -> Any:
+        """Return plain settings as a user's code must get them: references read, and the run's files located."""
+
+        def located(text: str) -> str:
+            return locate(text, self.code[text], Path(self.search_path or "")) if text in self.code else text
+
+        return map_text(located, revealed(value))
 
     def unused(self) -> dict[str, str]:
         """Return the keys and sections that the other settings leave without effect, each with the reason."""

@@ -1,15 +1,18 @@
 """A run's stored settings, and the changes that they can take."""
 
+import dataclasses
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
 from rl.config.checking import make_config
 from rl.config.hints import GROUPS, nearest_keys
+from rl.config.interpolation import as_written, interpolations, map_text, revealed
 from rl.config.migrations import migrate
 from rl.config.schema import flatten, is_none, is_within, spelt_as_one_of
 from rl.config.sections import SETTINGS, Config
-from rl.config.yaml_file import as_written, read_yaml
+from rl.config.trust import require_trust
+from rl.config.yaml_file import read_yaml
 from rl.errors import UserError
 
 # The settings and sections on which no saved tensor depends.
@@ -42,6 +45,7 @@ _FREE_ON_RESUME = (
     "agent.target_period_updates",
     "replay.importance_exponent",
 )
+_ALWAYS_FREE = ("notes", "tags", "search_path", "trust_code")
 
 
 def read_stored(directory: Path) -> dict[str, Any]:
@@ -74,13 +78,19 @@ def load_stored(
     """Return a run's config with `changes`, which may alter only the keys and sections in `free`."""
     settings = read_stored(directory)
     before = flatten(settings)
+    if str(changes.get("trust_code")).lower() != "true":
+        changes = _trusted(settings, changes, directory)
 
     def refuse_changes(after: dict[str, Any]) -> None:
         for key, value in after.items():
-            is_fixed = key.partition(".")[0] in SETTINGS and not is_within(key, (*free, "notes", "tags"))
-            if is_fixed and value != before.get(key):
+            is_fixed = key.partition(".")[0] in SETTINGS and not is_within(key, (*free, *_ALWAYS_FREE))
+            if not is_fixed or value == before.get(key):
+                continue
+            # An earlier release stored the value of a reference, which may be a secret.
+            if revealed(value) != before.get(key):
+                stored = before.get(key) if revealed(value) == value else "another value"
                 raise UserError(
-                    f"{key}={value} cannot apply: {directory} was trained with {before.get(key)}. Start a new run "
+                    f"{key}={value} cannot apply: {directory} was trained with {stored}. Start a new run "
                     f"for that. The nearest that can change: {', '.join(nearest_keys(key, free, most=3))}."
                 )
 
@@ -94,4 +104,25 @@ def load_stored(
     before = flatten(saved.as_dict())
     config = make_config(as_written(saved.as_dict()), changes, saved.agent.agent_class)
     refuse_changes(flatten(config.as_dict()))
+    # What the user names now, they mean from the current directory.
+    if not config.resume and config.search_path and "search_path" not in changes:
+        config = dataclasses.replace(config, code={k: v for k, v in config.code.items() if k not in _named(changes)})
     return config
+
+
+def _trusted(stored: dict[str, Any], changes: dict[str, Any], directory: Path) -> dict[str, Any]:
+    """Return `changes` if the run is the user's own, or if they name all of its code themselves."""
+    try:
+        require_trust(stored, directory)
+    except UserError:
+        require_trust(stored, directory, named=_named(changes))
+        # Then it must be their code, and not what the run says those names mean.
+        return {"search_path": str(Path.cwd()), "agent.search_path": None} | changes
+    return changes
+
+
+def _named(changes: dict[str, Any]) -> list[str]:
+    """Return the names and the references among the values that a user gives."""
+    texts = interpolations(changes)
+    map_text(texts.append, [value for key, value in changes.items() if key != "resume"])
+    return texts

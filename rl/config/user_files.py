@@ -8,12 +8,14 @@ from typing import Any
 from omegaconf import OmegaConf
 
 from envs._names import split_file_name
-from rl.config.agent_section import default_values, import_agent, module_file, require_agent, section_of
+from rl.config.agent_section import default_values, import_agent, require_agent, section_of
 from rl.config.compose import Command, UserFile, compose
 from rl.config.hints import GROUPS, group_options, unknown_setting
 from rl.config.migrations import migrate
 from rl.config.schema import flatten, is_none, spelt_as_one_of
 from rl.config.sections import SETTINGS
+from rl.config.trust import require_trust
+from rl.config.user_code import source_file
 from rl.config.yaml_file import read_yaml, to_dict
 from rl.errors import UserError
 
@@ -36,11 +38,11 @@ def option_of(group: str, choice: object) -> str:
 class UserFiles:
     """Gathers the files of one command. Each method returns the name of an option that it has added to `group`."""
 
-    def __init__(self, *, names_agent: bool) -> None:
+    def __init__(self, *, names_agent: bool, trusts_code: bool = False) -> None:
         """names_agent: whether the command line chooses the agent, which a `config=` file then does not."""
         self.files: dict[str, UserFile] = {}
         self.folders: list[Path] = []  # In which Hydra must look for groups that the files name.
-        self._names_agent = names_agent
+        self._names_agent, self._trusts_code = names_agent, trusts_code
 
     def add_agent(self, group: str, choice: Any) -> str:
         values, defaults = _read_agent(choice)
@@ -54,6 +56,10 @@ class UserFiles:
         content = read_yaml(path)
         if "format" in content:  # A run's config.yaml.
             migrate(content, path)
+            if not self._trusts_code:
+                require_trust(content, path)
+            # As in any such file, its names start from the current directory.
+            content |= {"search_path": None, "code": {}, "trust_code": self._trusts_code}
         else:
             _refuse_unknown_keys(content)
         defaults, values = _listed(content.pop("defaults", [])), flatten(content)
@@ -159,7 +165,7 @@ def _read_agent(choice: Any) -> tuple[dict[str, Any], list[Any]]:
     values = {key if key.split(".")[0] in _TOP_LEVEL else f"agent.{key}": v for key, v in flatten(content).items()}
     if "agent._target_" in values:
         folders = [*path.resolve().parents, Path.cwd()]  # An installed module is in none of them.
-        found = (each for each in folders if module_file(str(values["agent._target_"]), each).is_file())
+        found = (each for each in folders if source_file(str(values["agent._target_"]), each).is_file())
         values.setdefault("agent.search_path", next(map(str, found), None))
     elif not defaults:
         raise UserError(f"{path} names no class. Add a line such as `_target_: my_module.MyAgent`.")

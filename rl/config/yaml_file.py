@@ -10,10 +10,11 @@ import yaml
 from omegaconf import OmegaConf
 from omegaconf.errors import OmegaConfBaseException
 
+from rl.config.interpolation import as_written
 from rl.errors import UserError
 
 # Taken as typed, even where that looks like a number or is outside Hydra's grammar.
-TEXT_KEYS = ("run_dir", "resume", "init_from", "env.game", "env.id", "env.factory", "agent.search_path")
+TEXT_KEYS = ("run_dir", "resume", "init_from", "env.game", "env.id", "env.factory", "search_path", "agent.search_path")
 # YAML reads 010 as 8, and 1:30 as 90.
 _AMBIGUOUS = re.compile(r"[-+]?(0[0-7_]*[1-7]_*[0-7][0-7_]*|\d[\d_]*(:[0-5]?\d)+(\.[\d_]*)?)")
 _MOST_VALUES = 100_000
@@ -52,15 +53,6 @@ def to_dict(tree: Any, *, resolve: bool = False) -> dict[str, Any]:
 def to_yaml(settings: dict[str, Any]) -> str:
     """Return resolved settings as YAML. Unlike PyYAML, OmegaConf quotes text that looks like a number, such as 1e3."""
     return OmegaConf.to_yaml(OmegaConf.create(as_written(settings)))
-
-
-def as_written(value: Any) -> Any:
-    """Return resolved settings as a file would hold them, so that a `${` in a text is not resolved again."""
-    if isinstance(value, dict):
-        return {key: as_written(each) for key, each in value.items()}
-    if isinstance(value, list | tuple):
-        return [as_written(each) for each in value]
-    return re.sub(r"(\\*)\$\{", r"\1\1\\${", value) if isinstance(value, str) else value
 
 
 def _texts(document: yaml.Node, path: Path) -> dict[tuple[str, ...], str]:

@@ -41,8 +41,8 @@ class WandbLogger(Logger):
         }
         # Several runs may share the process, and its console.
         ours |= {"reinit": "create_new", "settings": {"console": "off"}}
-        theirs = dict(config.log.wandb)
-        settings = config.as_dict() | theirs.pop("config", {})
+        theirs = config.for_user_code(config.log.wandb)
+        settings = config.as_dict() | config.log.wandb.get("config", {})
         arguments: dict[str, Any] = ours | theirs | {"config": settings, "allow_val_change": True}
         try:
             self._run = wandb.init(**arguments)

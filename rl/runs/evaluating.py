@@ -21,7 +21,7 @@ from rl.evaluation.protocol import protocol_of
 from rl.files import put_aside
 from rl.loggers.base import encode_gif
 from rl.runs.export import export_policy
-from rl.runs.policy import load_policy
+from rl.runs.policy import policy_of
 from rl.runs.run_dir import RunDir
 from rl.runs.wiring import make_eval_env, set_up_device
 
@@ -85,13 +85,13 @@ def evaluate_saved(directory: RunDir, config: Config, make_env: MakeEnv) -> tupl
     """Play the run's policy. Return the result, the device that played, and the protocol."""
     device, step = set_up_device(config), directory.saved_steps()
     with closing(make_env(config, device)) as env:
-        result = Play(config, load_policy(directory.path, env), env, step=step).finish()
+        result = Play(config, policy_of(directory, config, env), env, step=step).finish()
         return result, device, f"{protocol_of(config, env)}; {config.eval.acting_at(step)}"
 
 
 def export_saved(directory: RunDir, config: Config, path: Path) -> None:
     with closing(make_eval_env(config, set_up_device(config))) as env:
-        export_policy(load_policy(directory.path, env), env, path)
+        export_policy(policy_of(directory, config, env), env, path)
 
 
 def save_clip(clip: list[Image.Image], video: Path | None, frames: Path | None) -> Iterator[str]:

@@ -7,6 +7,7 @@ from gymnasium.vector import VectorEnv
 
 from envs.bridge._carrying import bridge_of, write_wrappers
 from envs.observations import map_obs
+from rl.config.sections import Config
 from rl.config.stored import load_stored
 from rl.device.seeds import generators_seeded
 from rl.errors import UserError
@@ -18,15 +19,21 @@ from rl.training.building import build_policy
 _log = logging.getLogger(__name__)
 
 
-def load_policy(run_dir: Path | str, env: VectorEnv) -> Policy:
+def load_policy(run_dir: Path | str, env: VectorEnv, *, trust_code: bool = False) -> Policy:
     """Return the network that a run saved, on the device of `env`, whose spaces must be those it was trained on.
 
     `policy.act(obs)` gives a batch of actions, and `policy(obs)` the Q-values or logits. Wrappers that keep statistics,
     such as `NormalizeObservation`, get those of training and are frozen.
     See `Policy.act` for action masks, and `Policy.forget` for a recurrent network.
+
+    trust_code: open a run that names code, such as an agent's class, even though this user did not write it.
     """
     directory = RunDir(run_dir)
-    config = load_stored(directory.path, {})
+    return policy_of(directory, load_stored(directory.path, {"trust_code": trust_code}), env)
+
+
+def policy_of(directory: RunDir, config: Config, env: VectorEnv) -> Policy:
+    """Return the policy of a run whose config is already loaded."""
     spaces, record = Spaces.of(env), directory.read_env()
     remedy = f"Make the env with the spaces that the settings in {directory.config} give."
     if record and record["spaces"] != spaces.outline:

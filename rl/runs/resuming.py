@@ -68,6 +68,6 @@ def _require_longer(config: Config, directory: RunDir, steps: int) -> None:
 
 
 def _changed_keys(config: Config, directory: RunDir) -> list[str]:
-    stored = load_stored(directory.path, {}, agent_class=config.agent.agent_class)
+    stored = load_stored(directory.path, {"trust_code": True}, agent_class=config.agent.agent_class)
     before, after = essential(stored.as_dict()), essential(config.as_dict())
     return [key for key in after if after[key] != before.get(key)]

@@ -58,7 +58,7 @@ def run_config(config: Config, *, job_started: OnStart | None = None) -> dict[st
     with wiring.explaining_out_of_memory(), ExitStack() as stack:
         device = wiring.set_up_device(config, ranks)
         stack.enter_context(ranks.joined(device, timeout_seconds=config.distributed.timeout_seconds))
-        callbacks = make_callbacks(config.callbacks)
+        callbacks = make_callbacks(config.for_user_code(config.callbacks))
         _reserve(config, ranks, stack)
         num_envs = ranks.share(config.env.num_envs, "env.num_envs")
         env = stack.enter_context(closing(wiring.make_env(config, device, num_envs=num_envs)))
@@ -78,7 +78,7 @@ def run_config(config: Config, *, job_started: OnStart | None = None) -> dict[st
 
 def run_in_envs(config: Config, env: DeviceEnv, eval_env: DeviceEnv | None, callbacks: Sequence[Callback]) -> Run:
     """Begin or resume a run in the caller's envs, which stay open. If a signal stops it, it has no summary."""
-    callbacks = make_callbacks([*config.callbacks, *callbacks])
+    callbacks = make_callbacks([*config.for_user_code(config.callbacks), *callbacks])
     with ExitStack() as stack:
         summary = finished_summary(config)
         _reserve(config, Ranks(), stack)

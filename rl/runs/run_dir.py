@@ -15,6 +15,7 @@ from torch import Tensor
 from rl.config.migrations import FORMAT
 from rl.config.sections import Config
 from rl.config.stored import read_stored
+from rl.config.trust import remember
 from rl.config.yaml_file import to_yaml
 from rl.errors import UserError
 from rl.files import DamagedFileError, load_tensors, save_tensors, verify_tensors, write_atomically
@@ -92,7 +93,8 @@ class RunDir:
         return folder
 
     def write_config(self, config: Config) -> None:
-        settings = config.as_dict() | {"run_dir": None, "resume": None}
+        settings = config.as_dict() | {"run_dir": None, "resume": None, "trust_code": False}
+        remember(settings)
         write_atomically(self.config, to_yaml({"format": FORMAT, **settings}).encode())
 
     def read_config(self) -> dict[str, Any]:

@@ -117,6 +117,8 @@ def make_env(config: Config, device: torch.device, *, num_envs: int, for_evaluat
             "This run's env was made in Python, so a command cannot make it again. Resume it through rl.train, "
             "and play it through rl.load_policy."
         )
+    settings = type(settings)(**config.for_user_code(vars(settings)))
+    config = dataclasses.replace(config, env=settings)
     home = find_device("env.device", settings.device, device.index or 0) if settings.device else device
     require_task(config)
     env: DeviceEnv

@@ -13,6 +13,7 @@ from typing import Any
 from envs.atari import game_id
 from rl.config.agent_section import default_values
 from rl.config.identity import essential
+from rl.config.interpolation import revealed
 from rl.config.migrations import ADDED_KEYS
 from rl.config.schema import is_within
 from rl.config.sections import Config
@@ -42,6 +43,8 @@ class Job:
         if "agent.action_masks" not in config.typed and name in sweep.before_masks:
             ignored += ("agent.action_masks",)
         stored |= {key: value for key, value in self._values.items() if is_within(key, ignored)}
+        # It also stored what a reference to the environment gave.
+        stored |= {key: own for key, own in self._values.items() if own != stored.get(key) == revealed(own)}
         return settings["total_steps"] if _method(stored) == self.method else None
 
     def fits(self, sweep: SweepDir, name: str) -> bool:

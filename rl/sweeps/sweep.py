@@ -17,8 +17,9 @@ from omegaconf import DictConfig, read_write
 from envs.device.machine import allotted_cores
 from rl.config.arguments import quoted
 from rl.config.compose import Command, compose, expand, parse_override, run_app
+from rl.config.interpolation import as_written
 from rl.config.loading import config_of
-from rl.config.yaml_file import as_written, to_dict
+from rl.config.yaml_file import to_dict
 from rl.device.distributed import Ranks
 from rl.errors import UserError
 from rl.runs.signals import stop_requests

@@ -27,7 +27,7 @@ def make_context(config: Config, spaces: Spaces, **facts: Any) -> Context:
     return Context(
         spaces=spaces,
         total_steps=config.total_steps,
-        _network=config.network,
+        _network=dataclasses.replace(config.network, encoder=config.for_user_code(config.network.encoder)),
         _optimizer=config.optimizer,
         _replay=config.replay,
         learner=config.learner,

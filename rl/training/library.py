@@ -9,9 +9,9 @@ from omegaconf import OmegaConf
 
 from envs.protocol import DeviceEnv
 from rl.agents.base import Agent
+from rl.config.interpolation import as_written
 from rl.config.loading import build_config
 from rl.config.schema import flatten
-from rl.config.yaml_file import as_written
 from rl.errors import UserError
 from rl.storage.replay import Replay
 from rl.storage.spaces import Spaces
@@ -57,10 +57,19 @@ def overrides_for(env: DeviceEnv, settings: Mapping[str, Any] | None, tuned_for:
 def _plain(value: Any) -> Any:
     """Return paths as text, and the parts of a user's own Hydra config as resolved dicts and lists."""
     if OmegaConf.is_config(value):
-        return as_written(OmegaConf.to_container(value, resolve=True))
+        return _resolved(OmegaConf.to_container(value), OmegaConf.to_container(value, resolve=True))
     if isinstance(value, Mapping):
         return {key: _plain(each) for key, each in value.items()}
     return fspath(value) if isinstance(value, PathLike) else value
+
+
+def _resolved(written: Any, resolved: Any) -> Any:
+    """Return `resolved`, but for what reads the environment: that may be a secret, which a run must not store."""
+    if isinstance(written, dict):
+        return {key: _resolved(each, resolved[key]) for key, each in written.items()}
+    if isinstance(written, list):
+        return list(map(_resolved, written, resolved))
+    return written if "${oc.env:" in str(written) else as_written(resolved)
 
 
 def default_tuning(env: DeviceEnv) -> str:
