@@ -74,8 +74,9 @@ def with_gpu_recipe(command: Command) -> Command:
 def _checked(command: Command, composed: Composed, agent_class: type | None) -> Config:
     values, choices = flatten(composed.settings), composed.choices
     on_command_line = typed_keys(command)
-    files = [file for path, file in command.files.items() if choices.get(path.split("/")[0]) == path.split("/")[1]]
-    typed = on_command_line.union(*(file.keys for file in files))
+    chosen = {f"{group}/{option}" for group, option in choices.items()}
+    files = {path: file for path, file in command.files.items() if path in chosen}
+    typed = on_command_line.union(*(file.keys for file in files.values()))
 
     agent_class = agent_class or import_agent(values.get("agent._target_"), values.get("agent.search_path"))
     built_in = _built_in_settings(command, choices)
@@ -95,8 +96,10 @@ def _checked(command: Command, composed: Composed, agent_class: type | None) -> 
     if for_replay and defaults["replay"] is None and is_built_in(agent_class):
         raise UserError(f"{for_replay[0]} would have no effect: this agent has no replay. {FOR_SOME_AGENTS}")
     config = make_config(defaults, _implied_by_games(defaults, changes) | changes, agent_class)
-    # A run's config.yaml holds every setting, read or not.
-    given = config.given & on_command_line if is_stored else config.given & changes.keys()
+    # A run's config.yaml holds every setting, and an agent's file the network for any env, whether read or not.
+    for_any_env = {key for path, file in files.items() if path.startswith("own_agent/") for key in file.keys}
+    unread = changes.keys() if is_stored else {key for key in for_any_env if key.startswith("network.")}
+    given = config.given & (changes.keys() - unread | on_command_line)
     folder = (command.folder / Path(config.search_path or "").expanduser()).resolve()
     code = file_digests(config.as_dict(), folder)
     config = dataclasses.replace(config, given=given, code=code, search_path=str(folder) if code else None)

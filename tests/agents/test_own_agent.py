@@ -84,6 +84,13 @@ def test_the_module_beside_the_file_is_the_one_used_or_the_clash_is_named(tmp_pa
         load_config([f"agent={tmp_path / 'first/twin.yaml'}"])
 
 
+def test_an_agents_file_may_size_a_part_of_the_network_that_this_env_has_no_use_for():
+    arguments = [f"agent={EXAMPLES / 'own_agent.yaml'}", "env.exact_resets=true", "replay.capacity=1000"]
+    assert make_trainer(arguments).config.network.vector_units == [128]
+    with pytest.raises(UserError, match="the observation has no vector"):
+        make_trainer([*arguments, "network.vector_units=[64]"])
+
+
 def test_it_is_swept_beside_a_built_in_agent(tmp_path):
     shared = ["env=cartpole", "device=cpu", "total_steps=64", "replay.min_size=32", "eval.episodes=1"]
     with start_training("-m", "agent=examples/own_agent.yaml,dqn", *shared, f"run_dir={tmp_path}", cwd=ROOT) as process:

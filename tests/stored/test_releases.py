@@ -15,6 +15,9 @@ import rl
 from envs.observations import leaves
 from rl.cli import evaluate, report
 from rl.config.loading import load_config
+from rl.config.stored import read_stored
+from rl.config.trust import remember
+from rl.errors import UserError
 from rl.runs.checkpoint import restore_checkpoint, save_checkpoint
 from tests.helpers import make_trainer, run_here, same_weights, saved_weights, start_training
 from tests.stored import write
@@ -35,9 +38,14 @@ MOVED = {
 
 
 @pytest.fixture
-def stored(release, tmp_path):
+def stored(release, tmp_path, monkeypatch):
+    monkeypatch.setenv("XDG_STATE_HOME", str(tmp_path / "state"))
     with tarfile.open(Path(__file__).with_name(f"release_{release}.tar.xz")) as archive:
         archive.extractall(tmp_path, filter="data")
+    for run in tmp_path.glob("own"):
+        with pytest.raises(UserError, match="trust_code=true"):  # That release kept no record of who wrote a run.
+            rl.load_policy(run, write.make_atari())
+        remember(read_stored(run))
     return tmp_path
 
 
