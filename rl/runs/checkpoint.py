@@ -11,18 +11,15 @@ from pathlib import Path
 from typing import Any
 
 import torch
-from torch import Tensor
 
 from rl.agents.base import Agent
 from rl.device.distributed import Ranks
-from rl.device.memory import return_freed_host_memory
 from rl.errors import EnvError, UserError
 from rl.files import DamagedFileError, load_tensors, publish, save_tensors, verify_tensors
+from rl.runs.replay_parts import count_parts, fill_from_parts, part_paths, write_parts
 from rl.training.trainer import Trainer
 
-FORMAT = 4
-# Saving and loading hold a few parts in memory, whatever the size of the replay.
-_PART_BYTES = 2**24
+FORMAT = 5
 # An empty file, in a checkpoint whose replay could not be written.
 _NO_REPLAY = "no_replay"
 
@@ -53,11 +50,11 @@ def save_checkpoint(directory: Path, trainer: Trainer, *, in_a_hurry: bool = Fal
     failure: BaseException | None = None
     try:
         (own := _own_part(scratch, ranks)).mkdir(parents=True, exist_ok=True)
-        state = {"trainer": trainer.state_dict(with_replay=config.replay), "replay_parts": len(_part_starts(rows))}
+        state = {"trainer": trainer.state_dict(with_replay=config.replay), "replay_parts": count_parts(rows)}
         save_tensors(own / "state.pt", {"format": FORMAT, "ranks": ranks.size, **state})
         try:
             if not in_a_hurry:
-                _write_rows(own, rows)
+                write_parts(own, rows)
         except (OSError, KeyboardInterrupt) as error:
             failure = error
         if lacks_replay := ranks.any(bool(rows) and (in_a_hurry or failure is not None)):
@@ -73,17 +70,23 @@ def save_checkpoint(directory: Path, trainer: Trainer, *, in_a_hurry: bool = Fal
     if failure:
         raise failure
     if ranks.leads and not lacks_replay:
-        for old in list_checkpoints(directory)[: -config.keep]:
+        saved = list_checkpoints(directory)
+        kept = [each for each in saved if not has_lost_replay(each)][-config.keep :]
+        for old in sorted(set(saved) - set(kept)):
             # Renamed first, so that a kill cannot leave half a checkpoint under a real name.
             shutil.rmtree(old.replace(scratch))
     return path
 
 
 def restore_checkpoint(directory: Path, trainer: Trainer) -> Path | None:
-    """Load the newest intact checkpoint into a new trainer. Returns its path, or None if the run has saved none."""
+    """Load the newest whole checkpoint into a new trainer. Returns its path, or None if the run has saved none.
+
+    One that has lost its replay serves only if no whole one is intact.
+    """
     damaged: list[Path] = []
     ranks = trainer.ranks
-    for path in reversed(ranks.broadcast(list_checkpoints(directory))):
+    checkpoints = ranks.broadcast(sorted(list_checkpoints(directory)[::-1], key=has_lost_replay))
+    for path in checkpoints:
         own, saved = _own_part(path, ranks), None
         try:
             saved = _open(own)
@@ -99,8 +102,9 @@ def restore_checkpoint(directory: Path, trainer: Trainer) -> Path | None:
         if ranks.any(saved is None) or saved is None:
             damaged.append(path)
             continue
+        read_rows = partial(fill_from_parts, part_paths(own, saved["replay_parts"]))
         try:
-            trainer.load_state_dict(_migrated(saved, trainer.agent), partial(_read_rows, _part_paths(own, saved)))
+            trainer.load_state_dict(_migrated(saved, trainer.agent), read_rows)
         except (KeyError, ValueError, RuntimeError, DamagedFileError) as error:
             if isinstance(error, torch.OutOfMemoryError | EnvError):
                 raise
@@ -109,13 +113,21 @@ def restore_checkpoint(directory: Path, trainer: Trainer) -> Path | None:
             ) from error
         if ranks.leads:
             for bad in damaged:
-                # Kept for inspection, under a name that frees the step for a new checkpoint.
-                shutil.rmtree(bad.with_suffix(".damaged"), ignore_errors=True)
-                bad.replace(bad.with_suffix(".damaged"))
+                _set_aside(bad, ".damaged")
+            for later in checkpoints:
+                if later > path and later not in damaged:
+                    _log.info("Checkpoint %s lacks its replay, so its steps are trained again.", later.name)
+                    _set_aside(later, ".no_replay")
         return path
     if damaged:
         raise UserError(f"Every checkpoint in {directory} is damaged. Restore one from a backup, or start a new run.")
     return None
+
+
+def _set_aside(checkpoint: Path, suffix: str) -> None:
+    """Keep a checkpoint for inspection, under a name that frees its step for a new one."""
+    shutil.rmtree(checkpoint.with_suffix(suffix), ignore_errors=True)
+    checkpoint.replace(checkpoint.with_suffix(suffix))
 
 
 def _own_part(checkpoint: Path, ranks: Ranks) -> Path:
@@ -132,7 +144,7 @@ def _open(path: Path) -> dict[str, Any]:
         raise UserError(f"{path} has format {found}, and this version reads 1 to {FORMAT}. Upgrade resident-rl.")
     if has_lost_replay(path):
         saved["replay_parts"], saved["trainer"]["replays"] = 0, {}
-    for part in _part_paths(path, saved):
+    for part in part_paths(path, saved["replay_parts"]):
         verify_tensors(part)
     return saved
 
@@ -160,38 +172,3 @@ def _migrated(saved: dict[str, Any], agent: Agent) -> dict[str, Any]:
         Agent.load_state_dict(agent, fresh | state["agent"])
         state["agent"], state["host_work_done"] = agent.state_dict(), state["steps"] - 1
     return state
-
-
-def _part_path(checkpoint: Path, number: int) -> Path:
-    return checkpoint / f"replay_{number:05d}.pt"
-
-
-def _part_paths(checkpoint: Path, saved: dict[str, Any]) -> list[Path]:
-    return [_part_path(checkpoint, number) for number in range(saved["replay_parts"])]
-
-
-def _part_starts(columns: dict[str, Tensor]) -> range:
-    if not columns:
-        return range(0)
-    rows_per_part = max(1, _PART_BYTES // sum(column[0].nbytes for column in columns.values()))
-    return range(0, max(map(len, columns.values())), rows_per_part)
-
-
-def _write_rows(checkpoint: Path, columns: dict[str, Tensor]) -> None:
-    starts = _part_starts(columns)
-    for number, start in enumerate(starts):
-        # Copies, because saving a view writes all of its storage.
-        part = {name: column[start : start + starts.step].to("cpu", copy=True) for name, column in columns.items()}
-        save_tensors(_part_path(checkpoint, number), part)
-        return_freed_host_memory()
-
-
-def _read_rows(parts: list[Path], columns: dict[str, Tensor]) -> None:
-    filled = dict.fromkeys(columns, 0)
-    for path in parts:
-        for name, rows in load_tensors(path).items():
-            columns[name][filled[name] : filled[name] + len(rows)] = rows
-            filled[name] += len(rows)
-        return_freed_host_memory()
-    if any(filled[name] != len(column) for name, column in columns.items()):
-        raise ValueError("the replay has another capacity")

@@ -43,7 +43,8 @@ def finished_summary(config: Config) -> dict[str, Any] | None:
 
 
 def resume(trainer: Trainer, directory: RunDir) -> None:
-    """Load the newest checkpoint, and copy aside the results that further training would replace."""
+    """Load the newest whole checkpoint, and copy aside the results that further training would replace."""
+    saved_steps = directory.saved_steps()
     path, config = restore_checkpoint(directory.checkpoints, trainer), trainer.config
     _require_longer(config, directory, trainer.steps)
     if path:
@@ -54,9 +55,9 @@ def resume(trainer: Trainer, directory: RunDir) -> None:
             start_from(RunDir(config.init_from), trainer)
     if not trainer.ranks.leads:
         return
-    summary = directory.read_summary()
-    if summary or _changed_keys(config, directory) or (not path and directory.policy.exists()):
-        folder = directory.keep_earlier(summary.get("steps", trainer.steps))
+    has_later_policy = directory.policy.exists() and (not path or saved_steps > trainer.steps)
+    if directory.summary.exists() or _changed_keys(config, directory) or has_later_policy:
+        folder = directory.keep_earlier(saved_steps)
         _log.info("The settings and results so far are kept in %s", folder)
     if trainer.steps < config.total_steps:
         directory.summary.unlink(missing_ok=True)

@@ -61,9 +61,8 @@ class Saver:
         whole = [path for path in saved if not has_lost_replay(path)]
         parts = [f"Checkpoint {whole[-1].name} is intact."] if whole else []
         if saved and has_lost_replay(saved[-1]):
-            parts.append(
-                f"Checkpoint {saved[-1].name} has all but the replay; a resume takes it, unless you delete it."
-            )
+            use = "passes over it" if whole else "takes it, and refills the replay"
+            parts.append(f"Checkpoint {saved[-1].name} has all but the replay; a resume {use}.")
         if self._policy_step is not None:
             parts.append(f"policy.pt has the weights of step {self._policy_step:,}.")
         return " ".join(parts if saved else ["There is no checkpoint yet.", *parts])

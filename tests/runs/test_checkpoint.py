@@ -4,10 +4,11 @@ from pathlib import Path
 
 import pytest
 import torch
+import zstandard
 
 from rl import files
 from rl.errors import UserError
-from rl.runs import checkpoint
+from rl.runs import checkpoint, replay_parts
 from rl.runs.checkpoint import list_checkpoints, restore_checkpoint, save_checkpoint
 from tests.helpers import (
     EVERY_PAIR,
@@ -37,7 +38,7 @@ def two_checkpoints(directory):
 
 @pytest.mark.parametrize(("agent", "env"), EVERY_PAIR)
 def test_a_restored_trainer_goes_on_bit_for_bit_from_any_stage(tmp_path, monkeypatch, agent, env):
-    monkeypatch.setattr(checkpoint, "_PART_BYTES", 4000 if env == "cartpole" else 400_000)
+    monkeypatch.setattr(replay_parts, "_PART_BYTES", 4000 if env == "cartpole" else 400_000)
     arguments, paths = small(agent, "checkpoint.keep=9", env=env), []
     straight = make_trainer(arguments)
     # During the warm-up, before the replay wraps, and after. The env makes no difference to the stages.
@@ -131,6 +132,67 @@ def test_a_nearly_empty_replay_makes_a_small_checkpoint(tmp_path):
     assert sum(file.stat().st_size for file in save_checkpoint(tmp_path, trainer).iterdir()) < 50_000
 
 
+@pytest.mark.parametrize("game", ["pong", "yars_revenge"])
+def test_two_default_replays_of_a_games_frames_take_under_400_mb(tmp_path, game):
+    # Yars' Revenge has a band of noise, and compresses worst of the 57 games.
+    arguments = ["device=cpu", f"env.game={game}", "env.translate=false", "env.warmup_steps=50", "replay.capacity=2048"]
+    trainer = make_trainer([*arguments, "replay.min_size=2048"])
+    path = save_checkpoint(tmp_path, warmed_up(trainer))
+    assert sum(part.stat().st_size for part in path.glob("replay_*")) / 2048 * 2 * 262_144 < 400e6
+    stored = torch.load(path / "replay_00000.pt", weights_only=True)["frame"]["zstd"]
+    assert zstandard.decompress(stored.numpy()) == trainer.replay_rows()["frame"].numpy().tobytes()
+
+
+def test_columns_of_any_dtype_length_and_stride_come_back(tmp_path, monkeypatch):
+    monkeypatch.setattr(replay_parts, "_PART_BYTES", 50)
+    numbers = torch.arange(28).reshape(7, 4)
+    # A row of each takes 8 + 8 + 4 + 4 bytes, so the last part has one row, and none of the short column.
+    columns = {"field": numbers[:, 1], "half": numbers.bfloat16(), "flag": numbers % 3 == 0, "short": torch.ones(2)}
+    columns["empty"] = torch.ones(0, 3)
+    replay_parts.write_parts(tmp_path, columns)
+    loaded = {name: torch.zeros_like(column) for name, column in columns.items()}
+    replay_parts.fill_from_parts(replay_parts.part_paths(tmp_path, 4), loaded)
+    assert same_weights(loaded, columns)
+
+
+@pytest.mark.parametrize("keep", [1, 2])
+def test_a_resume_passes_over_checkpoints_that_lost_their_replay_and_only_whole_ones_count_as_kept(tmp_path, keep):
+    arguments = small("dqn", f"checkpoint.keep={keep}")
+    straight = warmed_up(make_trainer(arguments), 2)
+    whole = [save_checkpoint(tmp_path, straight)]
+    hurried = [save_checkpoint(tmp_path, warmed_up(straight, 2), in_a_hurry=True) for _ in range(2)]
+    resumed = restored(tmp_path, arguments)
+    assert all(path.with_suffix(".no_replay").is_dir() for path in hurried)
+    for iterations in (1, 3):  # To a step before the hurried ones, and to that of the last.
+        whole.append(save_checkpoint(tmp_path, warmed_up(resumed, iterations)))
+        assert list_checkpoints(tmp_path) == whole[-keep:]
+    again = restored(tmp_path, arguments)
+    assert same_weights(warmed_up(again, 2).weights(), warmed_up(straight, 2).weights())
+
+
+@pytest.mark.parametrize("whole", ["deleted", "damaged"])
+def test_without_a_whole_checkpoint_the_newest_other_serves_until_there_is_one(tmp_path, whole):
+    paths, trainer = two_checkpoints(tmp_path)
+    for _ in range(2):
+        save_checkpoint(tmp_path, warmed_up(trainer, 1), in_a_hurry=True)
+    for path in paths:
+        (path / "replay_00000.pt").unlink()
+        if whole == "deleted":
+            shutil.rmtree(path)
+    resumed = restored(tmp_path, small("dqn"))
+    assert resumed.steps == trainer.steps and not resumed.learning
+    newest = save_checkpoint(tmp_path, warmed_up(resumed))
+    assert list_checkpoints(tmp_path) == [newest]
+
+
+def test_a_checkpoint_without_a_replay_by_choice_is_whole(tmp_path):
+    two_checkpoints(tmp_path)
+    arguments = small("dqn", "checkpoint.replay=false")
+    trainer = warmed_up(restored(tmp_path, arguments), 1)
+    save_checkpoint(tmp_path, trainer, in_a_hurry=True)
+    assert restored(tmp_path, arguments).steps == trainer.steps
+
+
 def test_only_the_newest_are_kept(tmp_path):
     (_, second), trainer = two_checkpoints(tmp_path)
     third = save_checkpoint(tmp_path, warmed_up(trainer, 1))
@@ -140,7 +202,7 @@ def test_only_the_newest_are_kept(tmp_path):
 def flip_a_stored_byte(path):
     data = bytearray(path.read_bytes())
     tensors = torch.load(path, weights_only=True)
-    tensor = tensors["frame"] if "frame" in tensors else tensors["trainer"]["collector"]["obs"]
+    tensor = tensors["frame"]["zstd"] if "frame" in tensors else tensors["trainer"]["collector"]["obs"]
     data[data.index(tensor.numpy().tobytes()) + 1] ^= 1
     path.write_bytes(data)
 
@@ -175,7 +237,7 @@ def test_no_altered_byte_loads_as_something_else_or_crashes(tmp_path):
         part.write_bytes(data)
         try:
             files.verify_tensors(part)
-            assert same_weights(files.load_tensors(part), expected)
+            assert same_weights(replay_parts.read_part(part), expected)
         except files.DamagedFileError:
             detected += 1
     assert detected > 250

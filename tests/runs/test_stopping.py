@@ -13,7 +13,7 @@ from rl import files
 from rl.cli import evaluate
 from rl.config.loading import load_config
 from rl.errors import UserError
-from rl.runs import checkpoint
+from rl.runs import replay_parts
 from rl.runs.checkpoint import list_checkpoints
 from rl.runs.run_dir import RunDir
 from tests.helpers import ROOT, Forked, run_here, same_weights, saved_weights, small
@@ -103,21 +103,22 @@ def test_an_env_that_exits_does_not_end_the_run_as_a_success(tmp_path):
 
 def test_when_the_replay_does_not_fit_the_disk_the_rest_is_kept_and_so_is_the_older_checkpoint(tmp_path, monkeypatch):
     def save(path, data):
-        if path.name.startswith("replay"):
-            raise OSError(errno.ENOSPC, "No space left on device")
-        files.save_tensors(path, data)
+        raise OSError(errno.ENOSPC, "No space left on device")
 
     arguments = small("dqn", "total_steps=128", "checkpoint.every_steps=64", "checkpoint.keep=1")
     run_here(*arguments, f"run_dir={tmp_path / 'a'}")
     run = tmp_path / "my $run"
     kept = r"No space.*step_000000000064 is intact.*step_000000000128 has all but the replay.*weights of step 128"
     with monkeypatch.context() as patch, pytest.raises(UserError, match=kept) as failure:
-        sabotage(patch, 72, lambda _: patch.setattr(checkpoint, "save_tensors", save))
+        sabotage(patch, 72, lambda _: patch.setattr(replay_parts, "save_tensors", save))
         run_here(*arguments, f"run_dir={run}")
     assert same_weights(saved_weights(run), saved_weights(tmp_path / "a"))
-    (remedy,) = shlex.split(str(failure.value).rpartition("go on with ")[2])
-    # The replay takes 32 steps to fill again, so two updates follow the 12 before.
-    assert run_here(remedy, "total_steps=176")["updates"] == 14
+    (remedy,) = shlex.split(str(failure.value).rpartition("resume with ")[2])
+    run_here(remedy, "total_steps=96")
+    assert same_weights(saved_weights(run / "earlier/step_000000000128"), saved_weights(tmp_path / "a"))
+    for each in (run, tmp_path / "a"):
+        run_here(f"resume={each}", "total_steps=176")
+    assert same_weights(saved_weights(run), saved_weights(tmp_path / "a"))
 
 
 @pytest.fixture

@@ -19,6 +19,7 @@ from rl.config.stored import read_stored
 from rl.config.trust import remember
 from rl.errors import UserError
 from rl.runs.checkpoint import restore_checkpoint, save_checkpoint
+from rl.runs.replay_parts import read_part
 from tests.helpers import make_trainer, run_here, same_weights, saved_weights, start_training
 from tests.stored import write
 
@@ -61,7 +62,7 @@ def load(path):
 def contents(checkpoint):
     """Return every value in a checkpoint's files, by its dotted path."""
     files = {"trainer": load(checkpoint / "state.pt")["trainer"]}
-    files |= {part.stem: load(part) for part in checkpoint.glob("replay_*.pt")}
+    files |= {part.stem: read_part(part) for part in checkpoint.glob("replay_*.pt")}
     return {path: value for name, tree in files.items() for path, value in leaves(tree, name).items()}
 
 
