@@ -85,7 +85,8 @@ def restore_checkpoint(directory: Path, trainer: Trainer) -> Path | None:
     """
     damaged: list[Path] = []
     ranks = trainer.ranks
-    checkpoints = ranks.broadcast(sorted(list_checkpoints(directory)[::-1], key=has_lost_replay))
+    newest_first = list_checkpoints(directory)[::-1]
+    checkpoints = ranks.broadcast(sorted(newest_first, key=has_lost_replay))
     for path in checkpoints:
         own, saved = _own_part(path, ranks), None
         try:
