@@ -2,6 +2,8 @@
 
 from pathlib import Path
 
+import torch
+
 from rl.config.loading import load_config
 from rl.runs.checkpoint import restore_checkpoint, save_checkpoint
 from rl.runs.wiring import build_trainer
@@ -43,8 +45,9 @@ def print_peak_around_a_full_save(directory):
     capacity = 1_000_000 if LONG else 60_000
     trainer = build_trainer(load_config(small("dqn", f"replay.capacity={capacity}", env="atari")))
     replay = trainer.agent.replay
-    # Playing until the replay is full would take minutes, and saving does not look at what the rows hold.
+    # Playing until the replay is full would take minutes. Noise does not compress, and so needs the most memory.
     replay.state_dict()["cursor"].add_(capacity)
+    replay.filled_rows()["frame"].flatten().view(torch.int64).random_(-(2**63), None)
     before = status_bytes("VmRSS")
     save_checkpoint(directory, trainer)
     restore_checkpoint(directory, trainer)
