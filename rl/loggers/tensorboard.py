@@ -1,7 +1,8 @@
-"""Writes TensorBoard's event files."""
+"""Writes and reads TensorBoard's event files."""
 
 import os
 import time
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
@@ -15,6 +16,35 @@ from rl.config.schema import flatten
 from rl.config.sections import Config
 from rl.files import writing
 from rl.loggers.base import Logger, encode_gif
+
+Log = dict[int, dict[str, float]]  # By step, and then by tag.
+
+
+def read_scalars(directory: Path) -> Log:
+    """Return the scalars that TensorBoard would show of a run."""
+    log: Log = {}
+    for event in _events(directory):
+        if event.HasField("session_log"):  # A resumed run repeats the steps after its checkpoint.
+            log = {step: scalars for step, scalars in log.items() if step < event.step}
+        if scalars := _scalars(event):
+            log.setdefault(event.step, {}).update(scalars)
+    return dict(sorted(log.items()))
+
+
+def first_logged_step(directory: Path) -> int | None:
+    return next((event.step for event in _events(directory) if _scalars(event)), None)
+
+
+def _events(directory: Path) -> Iterator[Event]:
+    # Most runs read no events, and need not wait for this import.
+    from tensorboard.backend.event_processing.event_file_loader import LegacyEventFileLoader
+
+    for path in sorted(directory.glob("events.out.tfevents.*")):
+        yield from LegacyEventFileLoader(str(path)).Load()
+
+
+def _scalars(event: Event) -> dict[str, float]:
+    return {value.tag: value.simple_value for value in event.summary.value if value.HasField("simple_value")}
 
 
 class TensorBoardLogger(Logger):

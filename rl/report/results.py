@@ -126,7 +126,7 @@ def _scored_summary(directory: RunDir) -> dict[str, Any]:
 
 def _results(run: SavedRun, method: str) -> Iterator[Result]:
     """Yield one for each game that the run played."""
-    settings, summary, log = run.settings, run.summary, read_log(run.path)
+    settings, summary, log = run.settings, run.summary, read_log(run.path, run.summary["steps"])
     steps, protocol = summary["steps"], summary["eval_protocol"]
     if settings["env"]["name"] == "atari" and "eval_truncated" not in summary:
         protocol = parse(AtariConfig, settings["env"]).protocol  # Earlier formats left out the mode, among others.

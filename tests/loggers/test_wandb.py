@@ -1,6 +1,7 @@
 """Weights & Biases, offline."""
 
 import json
+import shutil
 import struct
 import sys
 
@@ -8,7 +9,9 @@ import pytest
 import wandb
 from wandb.proto.wandb_internal_pb2 import Record
 
+from rl.config.loading import load_config
 from rl.errors import UserError
+from rl.loggers.wandb import WandbLogger
 from tests.helpers import curve, run_here, small
 
 
@@ -54,6 +57,27 @@ def test_a_run_and_its_resume_send_their_settings_and_curves_under_one_id(tmp_pa
         steps, values = zip(*curve(run, tag), strict=True)
         assert [row["step"] for row in rows if tag in row] == list(steps) and steps[-1] == 384
         assert [row[tag] for row in rows if tag in row] == pytest.approx(values)
+
+
+@pytest.mark.parametrize("chosen", [[], ["log.wandb.id=mine"]])
+def test_a_copy_gets_a_run_of_its_own_and_a_moved_or_restored_directory_keeps_its_run(tmp_path, chosen):
+    config = load_config(["log.wandb.mode=offline", *chosen])
+
+    def logged_to(directory):
+        WandbLogger(config, directory).close()
+        (path,) = directory.glob("wandb/latest-run/*.wandb")
+        return next(record.run.run_id for record in records_of(path) if record.HasField("run"))
+
+    (run := tmp_path / "run").mkdir()
+    first = logged_to(run)
+    assert (first == "mine") == bool(chosen)
+    copy = shutil.copytree(run, tmp_path / "copy", symlinks=True)
+    assert logged_to(copy) == logged_to(copy) != first
+    moved = run.rename(tmp_path / "moved")
+    assert logged_to(moved) == first
+    backup = shutil.copytree(moved, tmp_path / "backup", symlinks=True)
+    shutil.rmtree(moved)
+    assert logged_to(backup.rename(moved)) == first
 
 
 def test_a_misspelt_argument_and_a_missing_package_are_refused_before_anything_is_written(tmp_path, monkeypatch):
