@@ -66,6 +66,7 @@ class CsvLogger(Logger):
     def __init__(self, path: Path, *, step: int, is_resumed: bool) -> None:
         self._path = path
         self._last_row: Row = {}
+        self._size = self._last_offset = 0  # In bytes: of the file as it was left, and of where its last row begins.
         with writing():
             if path.exists() and not is_resumed:
                 self._put_aside()
@@ -111,8 +112,8 @@ class CsvLogger(Logger):
     def _rewrite(self, rows: list[Row]) -> None:
         content = self._encode([{name: name for name in self._columns}, *rows])
         self._last_row = rows[-1] if rows else {}
-        self._size: int = len(content)
-        self._last_offset: int = self._size - len(self._encode(rows[-1:]))
+        self._size = len(content)
+        self._last_offset = self._size - len(self._encode(rows[-1:]))
         write_atomically(self._path, content)
 
     def _encode(self, rows: list[Row]) -> bytes:
