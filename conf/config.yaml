@@ -1,14 +1,18 @@
 # A step is one decision of the agent in one env. Counts of steps are summed over the envs.
 
-# Later entries win. `method` is the built-in agent that the chosen one is or builds on: each agent's file sets it.
+# Later entries win.
 defaults:
   - _self_
+  # The built-in options that the chosen ones are, or build on. Their files set these, which then choose the tuning.
+  - optional base_agent: own
+  - optional base_env: own
+  - optional base_recipe: none
   - agent: rainbow
   - env: atari
-  - optional env@_global_: ${env}/${method}
+  - optional env@_global_: ${base_env}/${base_agent}
   - recipe: auto
-  - optional recipe/protocol: ${recipe}_${env}
-  - optional recipe@_global_: ${recipe}/${method}
+  - optional recipe/protocol: ${base_recipe}_${base_env}
+  - optional recipe@_global_: ${base_recipe}/${base_agent}
   - network: null   # null: the agent's or the recipe's.
   - sweep: null     # A list of games, for -m.
   - launcher: null  # Where a sweep's jobs run. null: one after another, in this process.

@@ -1,9 +1,9 @@
 # @package _global_
 # A2C (Mnih et al., 2016) with GAE, sized for a laptop. recipe=paper gives the settings of OpenAI Baselines.
 defaults:
-  - optional /method: a2c
   - /network/small
   - _self_
+  - override /base_agent: a2c
 
 total_steps: 4_000_000
 

@@ -5,7 +5,7 @@ defaults:
   - rainbow
   - /network/impala
   - _self_
-  - override /method: btr
+  - override /base_agent: btr
 
 total_steps: 1_000_000
 

@@ -3,7 +3,7 @@
 defaults:
   - rainbow
   - _self_
-  - override /method: dqn
+  - override /base_agent: dqn
 
 agent:
   name: dqn

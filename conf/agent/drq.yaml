@@ -4,7 +4,7 @@
 defaults:
   - dqn
   - _self_
-  - override /method: drq
+  - override /base_agent: drq
 
 agent:
   name: drq

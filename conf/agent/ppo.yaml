@@ -1,9 +1,9 @@
 # @package _global_
 # PPO (Schulman et al., 2017), sized for a laptop. recipe=paper gives the settings of OpenAI Baselines and CleanRL.
 defaults:
-  - optional /method: ppo
   - /network/motion
   - _self_
+  - override /base_agent: ppo
 
 total_steps: 3_000_000
 

@@ -1,9 +1,9 @@
 # @package _global_
 # PQN (Gallici et al., 2024), sized for a laptop. recipe=paper gives the published settings.
 defaults:
-  - optional /method: pqn
   - /network/small
   - _self_
+  - override /base_agent: pqn
 
 total_steps: 2_000_000
 

@@ -3,7 +3,7 @@
 defaults:
   - dqn
   - _self_
-  - override /method: qrdqn
+  - override /base_agent: qrdqn
 
 agent:
   name: qrdqn

@@ -1,9 +1,9 @@
 # @package _global_
 # Rainbow (Hessel et al., 2018), sized for a laptop. recipe=paper gives the published settings.
 defaults:
-  - optional /method: rainbow
   - /network/motion
   - _self_
+  - override /base_agent: rainbow
 
 total_steps: 1_500_000
 

@@ -1,4 +1,7 @@
 # @package _global_
+defaults:
+  - override /base_env: atari
+
 env:
   name: atari
   num_envs: 16

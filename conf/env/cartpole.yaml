@@ -1,4 +1,7 @@
 # @package _global_
+defaults:
+  - override /base_env: cartpole
+
 env:
   name: cartpole
   num_envs: 16

@@ -1,5 +1,8 @@
 # @package _global_
 # Any Gymnasium env with discrete actions. Give an id or a factory.
+defaults:
+  - override /base_env: gym
+
 env:
   name: gym
   num_envs: 8

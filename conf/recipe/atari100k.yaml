@@ -1,5 +1,8 @@
 # @package _global_
 # The Atari-100k protocol, with the published settings of agent=rainbow and agent=drq. Untested with other agents.
+defaults:
+  - override /base_recipe: atari100k
+
 recipe: atari100k
 total_steps: 100_000
 

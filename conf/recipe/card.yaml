@@ -1,6 +1,9 @@
 # @package _global_
 # A quick run on a GPU: the laptop's small networks, with more envs and larger batches. Rainbow's were tuned on Pong.
 # A replay shrinks if the free memory is too small for it.
+defaults:
+  - override /base_recipe: card
+
 recipe: card
 
 env:

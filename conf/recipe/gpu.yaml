@@ -4,6 +4,7 @@
 defaults:
   - /network/nature
   - _self_
+  - override /base_recipe: gpu
 
 recipe: gpu
 total_steps: 10_000_000

@@ -3,6 +3,7 @@
 defaults:
   - /network/nature
   - _self_
+  - override /base_recipe: paper
 
 recipe: paper
 

@@ -97,11 +97,12 @@ def _split(argument: str) -> tuple[str, str]:
 
 
 def _spell(key: str, text: str, sweeps: bool) -> str:
-    """Return one override as Hydra must get it. Paths, games and ids are text as they were typed."""
+    """Return one override as Hydra must get it. Paths, games, ids and notes are text as they were typed."""
     name, key = key.lstrip("+~"), _spell_key(key)
     if not text:
         return key
-    if name not in TEXT_KEYS or text == "null" or (sweeps and name != "run_dir" and _is_sweep(text)):
+    is_text = name in TEXT_KEYS or (name == "notes" and not text.startswith(("[", "{")))
+    if not is_text or text == "null" or (sweeps and name != "run_dir" and _is_sweep(text)):
         return f"{key}={text}"
     if name == "env.game" and (listed := re.fullmatch(r"\[([^][]*)\]", text)):
         return f"{key}=[{','.join(quoted(_unquoted(game)) for game in listed[1].split(',') if game.strip())}]"

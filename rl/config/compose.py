@@ -184,7 +184,7 @@ def _compose_with_hydra(command: Command, overrides: tuple[str, ...]) -> Compose
     try:
         with _private_hydra(command):
             tree = hydra.compose(command.config_name, list(overrides), return_hydra_config=True)
-    except HydraException as error:
+    except (HydraException, ValueError) as error:
         if isinstance(error, MissingConfigException) and str(error.missing_cfg_file).startswith(_OUR_GROUPS):
             group, _, option = str(error.missing_cfg_file).partition("/")
             raise unknown_option(

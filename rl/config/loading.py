@@ -59,7 +59,7 @@ def needs_gpu_recipe(composed: Composed, *, has_gpu: bool | None = None) -> bool
     has_gpu: whether `device=auto` will find one. None: look on this machine.
     """
     settings, choices, _ = composed
-    if (choices.get("recipe"), choices.get("env")) != ("auto", "atari") or choices.get("method") == "own":
+    if (choices.get("recipe"), choices.get("base_env")) != ("auto", "atari") or choices["base_agent"] == "own":
         return False
     device = OmegaConf.select(OmegaConf.create(settings), "device", throw_on_resolution_failure=False)
     if settings.get("resume") or device == "cpu":
@@ -72,7 +72,7 @@ def with_gpu_recipe(command: Command) -> Command:
 
 
 def _checked(command: Command, composed: Composed, agent_class: type | None) -> Config:
-    values, choices = flatten(composed.settings), composed.choices
+    values, choices = flatten(composed.settings, keep_empty=True), composed.choices
     on_command_line = typed_keys(command)
     chosen = {f"{group}/{option}" for group, option in choices.items()}
     files = {path: file for path, file in command.files.items() if path in chosen}
@@ -81,7 +81,7 @@ def _checked(command: Command, composed: Composed, agent_class: type | None) -> 
     agent_class = agent_class or import_agent(values.get("agent._target_"), values.get("agent.search_path"))
     built_in = _built_in_settings(command, choices)
     defaults = built_in if is_built_in(agent_class) else _for_own_agent(built_in, agent_class)
-    usual = flatten(built_in), flatten(defaults)
+    usual = flatten(built_in, keep_empty=True), flatten(defaults, keep_empty=True)
     changes = {key: v for key, v in values.items() if key in typed or all(v != each.get(key, ...) for each in usual)}
     changes |= _deletions(command, defaults)
     is_stored = changes.pop("format", None) is not None
@@ -157,8 +157,15 @@ def _refuse_misspelt_extras(changes: dict[str, Any], defaults: dict[str, Any]) -
     results = [key for key in essential(defaults) if not key.endswith((".name", ".id"))]
     for name in {key.partition(".")[0] for key in changes} - SETTINGS:
         is_alike = keys_meant_by(name, results) or get_close_matches(name, SETTINGS - {"notes", "tags"}, cutoff=0.85)
-        if is_alike and not re.search(rf"\$\{{{re.escape(name)}\b", str(changes)):
+        if re.search(rf"\$\{{{re.escape(name)}\b", str(changes)):
+            continue
+        if is_alike:
             raise unknown_setting(name, defaults)
+        if name == "experiment":
+            raise UserError(
+                "experiment would change no setting. Give --config-dir the folder that holds experiment/, and begin "
+                "the file with `# @package _global_`. For a label, use notes or tags."
+            )
 
 
 def _implied_by_games(defaults: dict[str, Any], changes: dict[str, Any]) -> dict[str, Any]:

@@ -76,11 +76,14 @@ def is_none(value: Any) -> bool:
     return value is None or (isinstance(value, str) and value.lower() in ("none", "null"))
 
 
-def flatten(data: dict[str, Any], prefix: str = "") -> dict[str, Any]:
-    """Return the leaves of nested dicts by dotted key."""
+def flatten(data: dict[str, Any], prefix: str = "", *, keep_empty: bool = False) -> dict[str, Any]:
+    """Return the leaves of nested dicts by dotted key. keep_empty: count an empty dict as a leaf."""
     leaves: dict[str, Any] = {}
     for name, value in data.items():
-        leaves |= flatten(value, f"{prefix}{name}.") if isinstance(value, dict) else {f"{prefix}{name}": value}
+        if isinstance(value, dict) and (value or not keep_empty):
+            leaves |= flatten(value, f"{prefix}{name}.", keep_empty=keep_empty)
+        else:
+            leaves[f"{prefix}{name}"] = value
     return leaves
 
 

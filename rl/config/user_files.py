@@ -62,7 +62,7 @@ class UserFiles:
             content |= {"search_path": None, "code": {}, "trust_code": self._trusts_code}
         else:
             _refuse_unknown_keys(content)
-        defaults, values = _listed(content.pop("defaults", [])), flatten(content)
+        defaults, values = _listed(content.pop("defaults", [])), flatten(content, keep_empty=True)
         own, bases = dict[str, Any](), list[Any]()
         if self._names_agent:
             values.pop("agent", None)
@@ -124,6 +124,8 @@ class UserFiles:
                 includes.append(self.add_settings(group, sibling, included_by=included_by))
             elif entry in ("config", "/config"):  # Ours, which every file builds on.
                 continue
+            elif option := re.fullmatch(r"/?(agent|env|recipe|network)/(\w+)", str(entry)):
+                choices[option[1]] = option[2]
             elif str(entry).startswith("/"):
                 includes.append(entry)
             elif "agent" in choices:

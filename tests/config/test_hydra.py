@@ -118,6 +118,25 @@ def test_an_agent_and_a_primary_config_of_ones_own_take_the_tuning_of_what_they_
     assert found == expected | {"agent": expected["agent"] | {"name": "longer"}}
 
 
+def test_an_env_and_a_recipe_of_ones_own_take_the_tuning_of_what_they_build_on(printed):
+    header = "# @package _global_\ndefaults: "
+    write({"c/env/maze.yaml": f"{header}[gym, _self_]\nenv: {{id: Maze-v0}}", "c/recipe/lab.yaml": f"{header}[paper]"})
+    for ours, plain in (("env=maze", "env=gym env.id=Maze-v0"), ("recipe=lab", "recipe=paper")):
+        assert printed("-cd", "c", "agent=btr", ours, "--cfg") == load_config(["agent=btr", *plain.split()]).as_dict()
+
+
+@pytest.mark.parametrize("folder", [[], ["--config-dir=mine"]])
+def test_an_experiment_that_is_not_found_or_lacks_its_header_is_refused(folder):
+    write({"mine/experiment/fast.yaml": "total_steps: 64"})
+    with pytest.raises(UserError, match="experiment would change no setting"):
+        train.main([*folder, "+experiment=fast", "--cfg"])
+
+
+def test_notes_are_text_as_typed_and_an_empty_mapping_is_kept():
+    config = load_config(["notes=Größe, 1:30 (it's ok!)", "env=gym", "env.kwargs.options={}"])
+    assert (config.extras["notes"], config.env.kwargs) == ("Größe, 1:30 (it's ok!)", {"options": {}})
+
+
 def test_files_are_layered_and_their_defaults_lists_are_followed():
     write(
         {

@@ -1,7 +1,6 @@
 # @package _global_
 # What an agent of your own starts from, unless it builds on another. rainbow.yaml explains the keys.
 defaults:
-  - optional /method: own
   - /network/small
   - _self_
 

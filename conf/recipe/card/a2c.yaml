@@ -3,7 +3,7 @@
 defaults:
   - /recipe/card/_rollout
   - _self_
-  - optional /recipe/card/a2c: ${env}
+  - optional /recipe/card/a2c: ${base_env}
 
 total_steps: 20_000_000
 env:

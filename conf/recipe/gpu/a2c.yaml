@@ -2,7 +2,7 @@
 # Dalton et al. (2020): after every step, an update on the last 20 steps of 60 envs.
 defaults:
   - _self_
-  - optional /recipe/gpu/a2c: ${env}
+  - optional /recipe/gpu/a2c: ${base_env}
 
 env:
   num_envs: 1_200

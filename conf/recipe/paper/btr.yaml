@@ -2,7 +2,7 @@
 # Clark et al. (2024), as their code has it.
 defaults:
   - _self_
-  - optional /recipe/paper/btr: ${env}
+  - optional /recipe/paper/btr: ${base_env}
 
 total_steps: 50_000_000
 env:
