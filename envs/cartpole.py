@@ -34,7 +34,7 @@ class CartPoleEnv(DeviceEnv):
         if num_envs < 1 or max_episode_steps < 1:
             raise ValueError(f"num_envs={num_envs} and max_episode_steps={max_episode_steps} must be 1 or more.")
         self.num_envs, self._max_episode_steps = num_envs, max_episode_steps
-        self.truncation_gap = max_episode_steps
+        self.truncation_gap, self.made_with = max_episode_steps, {"max_episode_steps": max_episode_steps}
         bound = np.array([2 * _MAX_POSITION, np.inf, 2 * _MAX_ANGLE, np.inf], dtype=np.float32)
         self.single_observation_space, self.single_action_space = Box(-bound, bound), Discrete(2)
         self.observation_space = batch_space(self.single_observation_space, num_envs)

@@ -54,6 +54,8 @@ class DeviceEnv(VectorEnv, ABC):
     truncation_gap: int = 1
     # If the envs play several tasks, their names. Each has an equal block of the envs, and is scored apart.
     tasks: tuple[str, ...] = ()
+    # The arguments that decide what the env is. A report averages runs of `rl.train` only if theirs are equal.
+    made_with: dict[str, Any] = {}  # noqa: RUF012
 
     @abstractmethod
     def reset(self, *, seed: int | None = None, options: dict[str, Any] | None = None) -> tuple[Obs, dict[str, Any]]:

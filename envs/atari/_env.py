@@ -19,7 +19,7 @@ from gymnasium.vector.utils import batch_space
 from torch import Tensor
 
 from envs import _ids
-from envs.atari.games.roms import Rules, find_rom
+from envs.atari.games.roms import Rules, find_rom, is_bundled
 from envs.atari.games.setup import Settings, Setup, check_count
 from envs.atari.games.table import ACTION_NAMES
 from envs.atari.kernel.layout import Fault, Phase, Variable
@@ -121,6 +121,9 @@ class AtariEnv(DeviceEnv):
         self.action_names = [ACTION_NAMES[action] for action in first.actions]
         self.frameskip, self.frame_stack, self.repeat_prob = frameskip, frame_stack, settings.repeat_prob
         self.render_mode = render_mode
+        self.made_with = dataclasses.asdict(settings) | {"render_mode": None, "color_mode": color_mode}
+        if rules is not None or not all(is_bundled(setup.rom) for setup in setups):
+            self.made_with["own_roms"] = [repr(setup.rom) for setup in setups]
         # The no-ops and the press of FIRE that begin an episode count towards its limit.
         self.truncation_gap = max(1, ((max_episode_frames or 2**31) - max_noop_steps) // frameskip - 2 * fire_reset)
         self.metadata = {**self.metadata, "render_fps": (50 if first.game.pal else 60) / frameskip}

@@ -14,7 +14,7 @@ from envs.bridge._single import SingleEnvs
 from envs.bridge._vector import VectorBridge
 from envs.bridge._workers import Workers
 from envs.bridge.worker.factory import DefaultLimit, EnvFactory, Wrapper
-from envs.bridge.worker.layers import title_of
+from envs.bridge.worker.layers import layers, title_of
 from envs.protocol import DeviceEnv
 
 _MOST_ENVS = {"sync": 2**14, "async": 2**10, "vector": 2**20}
@@ -78,5 +78,8 @@ def from_gymnasium(
         on_failure.pop_all()
     if isinstance(env, Bridge):
         env.reads_masks = action_masks
+        arguments = getattr(first.unwrapped.spec, "kwargs", None) or kwargs
+        env.made_with = {"layers": [*map(type, layers(first))], "kwargs": arguments, "wrappers": wrappers}
+        env.made_with["max_episode_steps"] = max_episode_steps
         env.default_limit = first._max_episode_steps if isinstance(first, DefaultLimit) else None
     return env

@@ -24,12 +24,13 @@ def main(arguments: Sequence[str]) -> None:
         help="what to call some runs; WHICH is a DIR, a method as the report names it, or settings such as "
         "'dqn agent.n_step=3'. Repeat it in the order of the legend",
     )
+    parser.add_argument("--same-code", action="store_true", help="average runs whose source files differ harmlessly")
     options = parser.parse_intermixed_args(arguments)
     paths = [Path(directory).expanduser() for directory in options.directories]
     if len(paths) > 1 and not options.out:
         raise UserError("A report of several directories belongs in none of them. Say where to write with --out.")
     out = (options.out or paths[0] / "report").expanduser()
     require_room(out)
-    results = read_results(paths, [Naming(*pair) for pair in options.name])
+    results = read_results(paths, [Naming(*pair) for pair in options.name], same_code=options.same_code)
     text = write_report(results, out, pdf=options.pdf)
     print(f"{text}\nWrote report.md, CSV tables and {'PNG and PDF' if options.pdf else 'PNG'} figures to {out}")

@@ -12,11 +12,12 @@ from rl.config.migrations import migrate
 from rl.config.schema import flatten, is_none, is_within, spelt_as_one_of
 from rl.config.sections import SETTINGS, Config
 from rl.config.trust import require_trust
+from rl.config.user_code import file_digests
 from rl.config.yaml_file import read_yaml
 from rl.errors import UserError
 
 # The settings and sections on which no saved tensor depends.
-_FREE_ON_RESUME = (
+FREE_ON_RESUME = (
     "total_steps",
     "device",
     "threads",
@@ -67,9 +68,11 @@ def config_to_resume(changes: dict[str, Any], agent_class: type | None) -> Confi
     directory = Path(changes["resume"]).expanduser()
     if (other := changes.pop("run_dir", None)) and Path(other).expanduser().resolve() != directory.resolve():
         raise UserError(f"run_dir={other} cannot apply: a resumed run stays in {directory}. Copy it first.")
-    config = load_stored(directory, changes, free=(*_FREE_ON_RESUME, "resume"), agent_class=agent_class)
+    config = load_stored(directory, changes, free=(*FREE_ON_RESUME, "resume"), agent_class=agent_class)
     config.refuse_unused()
-    return config
+    # The files may have been edited since, which a report must know.
+    present = file_digests(config.as_dict(), Path(config.search_path or ""))
+    return dataclasses.replace(config, code={name: present.get(name, old) for name, old in config.code.items()})
 
 
 def load_stored(

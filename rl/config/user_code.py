@@ -34,14 +34,14 @@ def file_digests(settings: dict[str, Any], folder: Path) -> dict[str, str]:
     names = [*outside_code(settings), *([games] if isinstance(games, str) else games)]
     folders = {settings["agent"]["_target_"]: Path(settings["agent"]["search_path"] or folder)}
     files = {name: source_file(name, folders.get(name, folder)) for name in names}
-    return {name: _digest(file) for name, file in files.items() if file.is_file()}
+    return {name: digest_of(file.read_bytes()) for name, file in files.items() if file.is_file()}
 
 
 def locate(name: str, digest: str, folder: Path) -> str:
     """Return a name that means what it meant in `folder`, or an equal file in the current directory if that is gone."""
     if source_file(name, folder).is_file():
         return name if folder == Path.cwd() else name_from(folder, name)
-    if (here := source_file(name, Path.cwd())).is_file() and _digest(here) == digest:
+    if (here := source_file(name, Path.cwd())).is_file() and digest_of(here.read_bytes()) == digest:
         return name
     raise UserError(f"The run's {name} is no longer in {folder}. Say where it is now with search_path=DIR.")
 
@@ -90,5 +90,5 @@ def _import_from(folder: str, name: str, source: Path) -> None:
         raise UserError(f"{source} cannot be imported: {name} already means {found}. Rename it, or write file.py:Name.")
 
 
-def _digest(file: Path) -> str:
-    return hashlib.sha256(file.read_bytes()).hexdigest()[:16]
+def digest_of(data: bytes) -> str:
+    return hashlib.sha256(data).hexdigest()[:16]

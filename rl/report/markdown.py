@@ -38,6 +38,8 @@ def page(results: Results, games: list[Row], aggregates: list[Row]) -> str:
     blocks += ["## Games", _table(header, map(_game_cells, sorted(games, key=lambda row: row["game"])))]
     if untrained := [run.name + run.tag_suffix for run in results.finished if not len(run.training)]:
         blocks.append(f"With no training score: {escape(', '.join(untrained))}.")
+    if cut_short := dict.fromkeys(run.name for run in results.finished if run.is_cut_short):
+        blocks.append(f"With logs that were cut short: {escape(', '.join(cut_short))}.")
     evaluated_once = [run.name + run.tag_suffix for run in results.finished if len(run.evaluations.x) == 1]
     if 0 < len(evaluated_once) < len(results.finished):
         blocks.append(f"With no evaluation before the final one: {escape(', '.join(evaluated_once))}.")

@@ -1,14 +1,15 @@
 """Groups runs into methods, and names those."""
 
 import re
+from collections import defaultdict
 from collections.abc import Sequence
 from contextlib import suppress
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from rl.config.identity import essential
 from rl.config.schema import is_within
 from rl.errors import UserError
+from rl.report.likeness import UNSET, Stage, as_trained
 
 _MASKS = "agent.action_masks"
 # Runs that differ only in these and in bookkeeping are of one method.
@@ -17,7 +18,6 @@ _NOT_METHOD = ("seed", "env.game", "env.id", "env.factory", "env.task", _MASKS)
 _GROUPS = ("recipe", "network.name", "env.name")
 # Among methods that differ in more settings than this, a name leaves out the values that most of them share.
 _MOST_SETTINGS_NAMED = 2
-_UNSET = "(unset)"
 
 
 class SavedRun(NamedTuple):
@@ -26,6 +26,8 @@ class SavedRun(NamedTuple):
     sources: set[Path]  # The resolved directories through which it was given.
     settings: dict[str, Any]
     summary: dict[str, Any]
+    stages: list[Stage]
+    protocol: str
 
 
 class Method(NamedTuple):
@@ -40,10 +42,16 @@ class Naming(NamedTuple):
     which: str
 
 
-def name_methods(runs: list[SavedRun], namings: Sequence[Naming]) -> tuple[list[str], dict[str, str]]:
-    """Return the name of each run's method, and those names in order, each with all the settings that tell it apart."""
+def name_methods(
+    runs: list[SavedRun], games: list[list[str]], namings: Sequence[Naming]
+) -> tuple[list[str], dict[str, str]]:
+    """Return the name of each run's method, and those names in order, each with all the settings that tell it apart.
+
+    games: the names of those that each run played.
+    """
     masked_envs = {run.settings["env"]["name"] for run in runs if run.summary.get("masked")}
-    methods = [_method_of(run, masked_envs) for run in runs]
+    methods = [_method_of(run, own, masked_envs) for run, own in zip(runs, games, strict=True)]
+    _split_by_protocol(methods, runs, games)
     automatic = _describe(methods)
     chosen: dict[int, Naming] = {}
     for naming in namings:
@@ -66,12 +74,29 @@ def name_methods(runs: list[SavedRun], namings: Sequence[Naming]) -> tuple[list[
     return names, {name: settings[name] for name in sorted(settings, key=lambda name: _sort_key(name, namings))}
 
 
-def _method_of(run: SavedRun, masked_envs: set[str]) -> Method:
-    own = {key: value for key, value in essential(run.settings).items() if not is_within(key, _NOT_METHOD)}
+def _method_of(run: SavedRun, games: list[str], masked_envs: set[str]) -> Method:
+    own = {key: value for key, value in as_trained(run.settings, run.stages).items() if not is_within(key, _NOT_METHOD)}
+    if run.summary.get("ended_early"):
+        own["ended_at_step"] = run.summary["steps"]
+    if run.summary.get("refilled_replay"):
+        own["refilled_replay"] = True
     # Where no env gave action masks, runs from before there were any are of one method with later ones.
     if run.settings["env"]["name"] in masked_envs:
         own[_MASKS] = bool(run.settings["agent"].get("action_masks"))
-    return Method(own, run.summary["task"] if run.summary.get("games") else None)
+    if not (tasks := run.summary.get("games")):
+        return Method(own, None)
+    return Method(own, run.summary["task"] if list(tasks) == games else "+".join(games))
+
+
+def _split_by_protocol(methods: list[Method], runs: list[SavedRun], games: list[list[str]]) -> None:
+    """Where runs of one method and game have different protocols, add to each one's settings what is its own."""
+    groups = defaultdict(list)
+    for method, run, played in zip(methods, runs, games, strict=True):
+        groups[repr([sorted(method.settings.items()), played])].append((method, re.split("[,;] ", run.protocol)))
+    for group in groups.values():
+        for method, clauses in group:
+            if own := [clause for clause in clauses if any(clause not in others for _, others in group)]:
+                method.settings["protocol"] = ", ".join(own)
 
 
 def _sort_key(name: str, namings: Sequence[Naming] = ()) -> tuple[int, list[str | float], str]:
@@ -96,18 +121,18 @@ def _differences(own: dict[str, Any], methods: list[dict[str, Any]], in_full: bo
     keys = _differing(alike)
     shown = [key for key in keys if key in own]
     if len(keys) > _MOST_SETTINGS_NAMED and not in_full:
-        shown = [key for key in keys if _stands_out(own.get(key, _UNSET), [each.get(key, _UNSET) for each in alike])]
-    return [f"{key}={own.get(key, _UNSET)}" for key in groups + shown]
+        shown = [key for key in keys if _stands_out(own.get(key, UNSET), [each.get(key, UNSET) for each in alike])]
+    return [f"{key}={own.get(key, UNSET)}" for key in groups + shown]
 
 
 def _differing(methods: list[dict[str, Any]]) -> list[str]:
     keys = dict.fromkeys(key for method in methods for key in method)
-    return [key for key in keys if any(each.get(key, _UNSET) != methods[0].get(key, _UNSET) for each in methods)]
+    return [key for key in keys if any(each.get(key, UNSET) != methods[0].get(key, UNSET) for each in methods)]
 
 
 def _stands_out(own: Any, values: list[Any]) -> bool:
     """Whether a value differs from the majority's. Without a majority, any value that is set does."""
-    usual = next((value for value in values if 2 * values.count(value) > len(values)), _UNSET)
+    usual = next((value for value in values if 2 * values.count(value) > len(values)), UNSET)
     return own != usual
 
 
@@ -143,7 +168,7 @@ def _picked(naming: Naming, methods: list[Method], automatic: list[str], runs: l
 def _holds(word: str, settings: dict[str, Any]) -> bool:
     """Whether a method has this agent, or this `key=value` as a command or a report spells it."""
     key, _, text = word.partition("=") if "=" in word else ("agent", "", word)
-    value = settings.get(key, settings.get(f"{key}.name", _UNSET))  # The second is a group, as in network=impala.
+    value = settings.get(key, settings.get(f"{key}.name", UNSET))  # The second is a group, as in network=impala.
     if value is None or isinstance(value, bool):
         return text.lower().replace("null", "none") == str(value).lower()
     with suppress(ValueError):

@@ -12,10 +12,13 @@ import numpy as np
 from rl.config.env_sections import AtariConfig
 from rl.config.schema import parse
 from rl.config.sections import EvalConfig
+from rl.config.user_code import outside_code
 from rl.errors import UserError
 from rl.report.curves import Line, read_log, select
+from rl.report.likeness import earlier_stages, last_unlike_evaluation, name_games
 from rl.report.methods import Naming, SavedRun, name_methods
 from rl.report.scores import RANDOM_AND_HUMAN
+from rl.runs.origins import PYTHON_ENV, PYTHON_EVAL_ENV, without_source_digests
 from rl.runs.run_dir import RunDir
 from rl.runs.sweep_dir import SweepDir
 
@@ -35,6 +38,7 @@ class Result:
     truncated: int | None  # How many episodes a limit cut short, if that is known.
     success_rate: float | None
     tag_suffix: str  # Of its curves, if the run played other games too.
+    is_cut_short: bool  # Whether its logs end before it did.
     training: np.ndarray  # [points, 3]: steps, seconds and the mean score since the last point. It may be empty.
     evaluations: Line  # Against steps. The last is the final one.
 
@@ -70,8 +74,11 @@ class Results:
         return Results(runs, self.left_out, self.methods)
 
 
-def read_results(paths: Sequence[Path], namings: Sequence[Naming] = ()) -> Results:
-    """paths: of sweeps, of runs, or of any directory that holds runs. A run that two of them lead to counts once."""
+def read_results(paths: Sequence[Path], namings: Sequence[Naming] = (), *, same_code: bool = False) -> Results:
+    """paths: of sweeps, of runs, or of any directory that holds runs. A run that two of them lead to counts once.
+
+    same_code: the user vouches that code of one name did the same in every run, whatever its digest.
+    """
     found: dict[Path, tuple[RunDir, set[Path]]] = {}
     for path in paths:
         for directory in _runs_in(path):
@@ -82,15 +89,22 @@ def read_results(paths: Sequence[Path], namings: Sequence[Naming] = ()) -> Resul
     for directory, sources in found.values():
         name = str(directory.path) if len(paths) > 1 else directory.path.absolute().name
         try:
-            summary = _scored_summary(directory)
-            runs.append(SavedRun(name, directory.path, sources, directory.read_config(), summary))
+            summary, settings = _scored_summary(directory), directory.read_config()
+            stages = earlier_stages(directory.path)
+            if same_code:
+                for each in (settings, *(stage.settings for stage in stages)):
+                    each["code"] = _without_source_files(each)
+            runs.append(
+                SavedRun(name, directory.path, sources, settings, summary, stages, _protocol(settings, summary))
+            )
         except UserError as error:
             left_out[name] = str(error)
     if not runs:
         reasons = "".join(f"\n  {name}: {reason}" for name, reason in left_out.items())
         raise UserError(f"No run in {' or '.join(map(str, paths))} has a final score yet.{reasons}")
-    method_of_each, methods = name_methods(runs, namings)
-    finished = [result for run, method in zip(runs, method_of_each, strict=True) for result in _results(run, method)]
+    games = name_games([(run.settings, list(_scores_by_task(run.summary))) for run in runs])
+    method_of_each, methods = name_methods(runs, games, namings)
+    finished = [result for each in zip(runs, method_of_each, games, strict=True) for result in _results(*each)]
     _require_each_once(finished)
     return Results(finished, left_out, methods)
 
@@ -124,17 +138,37 @@ def _scored_summary(directory: RunDir) -> dict[str, Any]:
     return summary
 
 
-def _results(run: SavedRun, method: str) -> Iterator[Result]:
-    """Yield one for each game that the run played."""
-    settings, summary, log = run.settings, run.summary, read_log(run.path, run.summary["steps"])
-    steps, protocol = summary["steps"], summary["eval_protocol"]
+def _without_source_files(settings: dict[str, Any]) -> dict[str, str]:
+    """Return `code` with all but the digests of Python source: ROMs, initial weights and how envs were made."""
+    sources = outside_code(settings)
+    return {name: without_source_digests(text) for name, text in settings["code"].items() if name not in sources}
+
+
+def _protocol(settings: dict[str, Any], summary: dict[str, Any]) -> str:
+    protocol, code = summary["eval_protocol"], settings["code"]
     if settings["env"]["name"] == "atari" and "eval_truncated" not in summary:
         protocol = parse(AtariConfig, settings["env"]).protocol  # Earlier formats left out the mode, among others.
-    for game, own in (summary.get("games") or {summary["task"]: summary}).items():
-        suffix = "" if own is summary else f"/{game}"
+    if PYTHON_ENV in code:
+        protocol += f"; {code[PYTHON_EVAL_ENV]}"
+        if code[PYTHON_ENV] != code[PYTHON_EVAL_ENV]:
+            protocol += f"; trained in ({code[PYTHON_ENV].replace(', ', ' ')})"
+    return f"{protocol}; {parse(EvalConfig, settings['eval']).acting_at(summary['steps'])}"
+
+
+def _scores_by_task(summary: dict[str, Any]) -> dict[str, dict[str, Any]]:
+    return summary.get("games") or {summary["task"]: summary}
+
+
+def _results(run: SavedRun, method: str, games: list[str]) -> Iterator[Result]:
+    """Yield one for each game that the run played."""
+    settings, summary, steps = run.settings, run.summary, run.summary["steps"]
+    log, unlike_until = read_log(run.path, steps), last_unlike_evaluation(settings, run.stages)
+    for game, (task, own) in zip(games, _scores_by_task(summary).items(), strict=True):
+        suffix = "" if own is summary else f"/{task}"
         logged = select(log, f"eval/return{suffix}")
+        earlier = logged[(unlike_until < logged[:, 0]) & (logged[:, 0] < steps)]
         # The summary has the final evaluation, even if the logs are gone.
-        evaluations = np.vstack([logged[logged[:, 0] < steps], [steps, own["eval_return"]]])
+        evaluations = np.vstack([earlier, [steps, own["eval_return"]]])
         yield Result(
             path=run.path,
             name=run.name,
@@ -143,10 +177,11 @@ def _results(run: SavedRun, method: str) -> Iterator[Result]:
             seed=settings["seed"],
             steps=steps,
             score=own["eval_return"],
-            protocol=f"{protocol}; {parse(EvalConfig, settings['eval']).acting_at(steps)}",
+            protocol=run.protocol,
             truncated=own.get("eval_truncated"),
             success_rate=summary.get("eval_success_rate"),
             tag_suffix=suffix,
+            is_cut_short=0 < max(log, default=0) < steps,
             training=select(log, "time/seconds", f"episode/return{suffix}"),
             evaluations=Line(*evaluations.T),
         )

@@ -16,6 +16,7 @@ from rl.config.sections import Config
 from rl.device.distributed import Ranks
 from rl.errors import UserError
 from rl.runs.callbacks import Callback, Run
+from rl.runs.origins import describe_objects
 from rl.runs.run import run_in_envs
 from rl.runs.run_dir import RunDir
 from rl.storage.spaces import Spaces
@@ -48,8 +49,9 @@ def train(
     config = build_config(overrides | {"agent": agent})
     if config.resume:
         _require_same_env(config, made)
-    config = dataclasses.replace(config, env=made)
     _require_eval_env(config, env, eval_env)
+    code = describe_objects(env, eval_env, [config.agent.agent_class, *map(type, callbacks)])
+    config = dataclasses.replace(config, env=made, code=config.code | code)
     if config.threads:
         torch.set_num_threads(config.threads)
     run = run_in_envs(config, env, eval_env if config.eval.episodes else None, callbacks)

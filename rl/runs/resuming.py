@@ -56,8 +56,9 @@ def resume(trainer: Trainer, directory: RunDir) -> None:
     if not trainer.ranks.leads:
         return
     has_later_policy = directory.policy.exists() and (not path or saved_steps > trainer.steps)
-    if directory.summary.exists() or _changed_keys(config, directory) or has_later_policy:
-        folder = directory.keep_earlier(saved_steps)
+    has_changed = _changed_keys(config, directory) or config.code != directory.read_config()["code"]
+    if (summary := directory.read_summary()) or has_changed or has_later_policy:
+        folder = directory.keep_earlier(summary.get("steps", trainer.steps))
         _log.info("The settings and results so far are kept in %s", folder)
     if trainer.steps < config.total_steps:
         directory.summary.unlink(missing_ok=True)

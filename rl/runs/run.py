@@ -8,6 +8,7 @@ Whatever ends a run early saves it too, unless it has diverged. Every rank runs 
 """
 
 import copy
+import dataclasses
 import logging
 import re
 import traceback
@@ -21,6 +22,7 @@ import torch
 
 from envs.protocol import DeviceEnv
 from rl.config.sections import Config
+from rl.config.user_code import digest_of
 from rl.device.distributed import RankError, Ranks
 from rl.device.seeds import derive_seed, generators_seeded
 from rl.errors import EnvError, UserError
@@ -108,7 +110,11 @@ def _start(trainer: Trainer, stack: ExitStack) -> RunDir:
     if config.resume:
         resume(trainer, directory)
     elif config.init_from:
-        start_from(RunDir(config.init_from), trainer)
+        start_from(source := RunDir(config.init_from), trainer)
+        # One path can lead to other weights, from another folder or at another time.
+        config = dataclasses.replace(
+            config, code=config.code | {"init_from:policy.pt": digest_of(source.policy.read_bytes())}
+        )
     if ranks.leads and not config.resume:
         if not config.run_dir:
             name = re.sub(r"[^\w.-]", "_", f"{config.agent.name}-{wiring.task_name(config)}")
@@ -252,6 +258,8 @@ class _Loop:
             summary["masked"] = True
         if trainer.steps < self._config.total_steps:
             summary["ended_early"] = True
+        if trainer.has_refilled_replay:
+            summary["refilled_replay"] = True
         with writing():
             directory.write_summary(summary)
         return summary

@@ -95,6 +95,11 @@ class Trainer:
         """Whether the warm-up is over, so that the next iteration updates the network."""
         return self.steps >= self._learning_starts
 
+    @property
+    def has_refilled_replay(self) -> bool:
+        """Whether the run was ever resumed without its replay."""
+        return bool(self.replays) and self._learning_starts > self.warmup_steps
+
     def learns_by(self, total_steps: int) -> bool:
         """Whether the warm-up ends in time for an update before `total_steps`."""
         warmup_iterations = max(0, -(-(self._learning_starts - self.steps) // self.steps_per_iteration))

@@ -115,7 +115,7 @@ def test_when_the_replay_does_not_fit_the_disk_the_rest_is_kept_and_so_is_the_ol
     assert same_weights(saved_weights(run), saved_weights(tmp_path / "a"))
     (remedy,) = shlex.split(str(failure.value).rpartition("resume with ")[2])
     run_here(remedy, "total_steps=96")
-    assert same_weights(saved_weights(run / "earlier/step_000000000128"), saved_weights(tmp_path / "a"))
+    assert same_weights(saved_weights(run / "earlier/step_000000000064"), saved_weights(tmp_path / "a"))
     for each in (run, tmp_path / "a"):
         run_here(f"resume={each}", "total_steps=176")
     assert same_weights(saved_weights(run), saved_weights(tmp_path / "a"))

@@ -39,6 +39,11 @@ def find_rom(game: str | os.PathLike[str], rules: Rules | None) -> Rom:
     return Rom(name, image, entry)
 
 
+def is_bundled(rom: Rom) -> bool:
+    """Whether it is ale-py's game of that name."""
+    return _checksums().get(f"{rom.name}.bin") == _md5(rom.image)
+
+
 def _bundled_folder() -> Path:
     # Not imported: that would load ALE itself and register its envs.
     spec = importlib.util.find_spec("ale_py")
