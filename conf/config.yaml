@@ -44,6 +44,7 @@ network:
   initializer: default  # default (torch's for a Q-network, orthogonal for an actor-critic), he or xavier.
   recurrent: null       # lstm puts one before the output streams. For agent=ppo and agent=pqn.
   recurrent_units: 128
+  head_per_choice: true  # For PPO and A2C, if an action has several choices. false: an output for each combination.
 
 optimizer:
   name: adam            # adam, adamw, radam, rmsprop or centered_rmsprop. The RMSprops add epsilon inside the root.

@@ -7,9 +7,9 @@ from itertools import zip_longest
 from typing import Any
 
 import torch
-from gymnasium.spaces import Discrete
 from torch import Tensor
 
+from envs.actions import Choices, require_counted
 from envs.device.trace import Trace
 from envs.observations import leaves, map_obs, require_supported, zeros
 from envs.protocol import DeviceEnv
@@ -50,8 +50,10 @@ class _Check:
             return
         if env.device != (device := torch.empty(0, device=env.device).device):
             yield f"device must be {device!r}, as its tensors give it, not {env.device!r}."
-        if not isinstance(env.single_action_space, Discrete) or env.single_action_space.start != 0:
-            yield f"single_action_space must be Discrete and start at 0, not {env.single_action_space}."
+        try:
+            require_counted(env.single_action_space)
+        except ValueError as error:
+            yield str(error)
         try:
             require_supported(env.single_observation_space)
         except ValueError as error:
@@ -67,7 +69,7 @@ class _Check:
             return
         yield from _unlike("reset's obs", result[0], obs)
         keys = set()
-        mask = torch.zeros(env.num_envs, int(getattr(env.single_action_space, "n", 0)), device=env.device).bool()
+        mask = torch.zeros(env.num_envs, sum(Choices(env.single_action_space).sizes), device=env.device).bool()
         for actions in self._actions():
             step = env.step(actions)
             if not isinstance(step, tuple) or len(step) != 5 or not isinstance(step[4], dict):
@@ -159,7 +161,8 @@ class _Check:
     def _actions(self) -> Tensor:
         space: Any = self._env.single_action_space
         shape, generator = (self._steps, self._env.num_envs), torch.Generator().manual_seed(0)
-        return torch.randint(int(space.n), shape, generator=generator).to(self._env.device)
+        choices = [torch.randint(size, shape, generator=generator) for size in Choices(space).sizes]
+        return torch.stack(choices, dim=2).view(*shape, *space.shape).to(self._env.device)
 
     def _play(self, *, seed: int | None) -> tuple[tuple[Any, ...], tuple[Any, ...]]:
         """Return the first observation, if there is a seed to reset with, and the steps: as given, and as copies."""

@@ -32,6 +32,7 @@ class Step(NamedTuple):
     # `valid`, bool [N], in envs that take a step to reset. It is false on that step, which learners skip.
     # `is_success`, bool [N], where an episode ends, in envs that have a goal.
     # `action_mask`, bool [N, A], in envs that forbid actions: those allowed in `obs`. The `info` of `reset` has it too.
+    # For `MultiDiscrete` actions it holds one choice's values after another's.
     # `final_action_mask`, likewise for `final_obs`. Where it is left out or allows nothing, nothing is bootstrapped.
     # A wrapper that changes rewards or endings keeps the env's own as `raw_reward` and `game_over`, for the scores.
     # `reported_score`, float64 [N], takes the place of a game's summed rewards where it is not NaN.
@@ -63,7 +64,7 @@ class DeviceEnv(VectorEnv, ABC):
 
     @abstractmethod
     def step(self, actions: Tensor) -> Step:
-        """Play `actions`, an integer tensor [N] on `device`."""
+        """Play `actions`, integers on `device` that count from 0: [N] if `Discrete`, and [N, K] if `MultiDiscrete`."""
 
     @abstractmethod
     def state_dict(self) -> dict[str, Any]:

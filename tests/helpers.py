@@ -30,7 +30,7 @@ _QUICK = {
     "masked": {"btr", "staggered", "ppo", "pqn+lstm"},
 }
 EVERY_PAIR = [(agent, env) for agent in EVERY_AGENT for env in _QUICK if LONG or agent in _QUICK[env]]
-EVERY_PAIR += [("rainbow+overlap", "games")]
+EVERY_PAIR += [("rainbow+overlap", "games"), ("ppo+lstm", "choices"), ("staggered", "choices")]
 _OPTIONS = {
     "overlap": ["learner.overlap=true"],
     "lstm": ["network.recurrent=lstm", "network.recurrent_units=4"],
@@ -94,6 +94,9 @@ def small(agent, *overrides, env="cartpole"):
         return small(agent, *_OPTIONS[option], *for_images, *overrides, env=env)
     if env == "masked":
         native = ["env.factory=tests.masked.MaskedCartPole", "env.vectorization=vector"]
+        return small(agent, *native, "env.max_episode_steps=null", *overrides, env="gym")
+    if env == "choices":
+        native = ["env.factory=tests.choices.Dials", "env.vectorization=vector"]
         return small(agent, *native, "env.max_episode_steps=null", *overrides, env="gym")
     if env == "games":
         return small(agent, "env.game=[pong,breakout]", *overrides, env="atari")

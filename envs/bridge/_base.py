@@ -1,6 +1,5 @@
 """What the bridges of single envs and of vector envs share: spaces, actions and the collecting of results."""
 
-import math
 import warnings
 from abc import abstractmethod
 from collections.abc import Mapping
@@ -8,10 +7,11 @@ from typing import Any
 
 import numpy as np
 import torch
-from gymnasium.spaces import Box, Discrete, MultiBinary, MultiDiscrete, Space
+from gymnasium.spaces import Box, Discrete, MultiDiscrete, Space
 from gymnasium.vector.utils import batch_space
 from torch import Tensor
 
+from envs.actions import Choices
 from envs.bridge._arrays import Column, wait_for
 from envs.bridge._masks import MaskColumn
 from envs.bridge.worker.episode_info import Ending
@@ -21,7 +21,6 @@ from envs.observations import Obs, leaves, map_obs, require_supported
 from envs.protocol import DeviceEnv
 
 ALL = slice(None)
-_MOST_COMBINATIONS, _MOST_ACTIONS = 4096, 2**20
 
 
 class Columns:
@@ -46,7 +45,7 @@ class Columns:
 
 
 class Bridge(DeviceEnv):
-    """Gymnasium envs as a `DeviceEnv`. Each combination of a multi-part action becomes one `Discrete` action."""
+    """Gymnasium envs as a `DeviceEnv`. Its actions are the indices of `choices`, or if too many, the choices."""
 
     capturable = False
     # The time limit that we gave its envs, if they had none.
@@ -60,13 +59,19 @@ class Bridge(DeviceEnv):
     ) -> None:
         require_supported(obs)
         self.num_envs, self.device = num_envs, device
-        table = _action_table(actions)
-        self._table = torch.from_numpy(table).to(device) if metadata.get("tensor_actions") else table
-        self.single_observation_space, self.single_action_space = obs, Discrete(len(table))
+        self.choices = choices = Choices(actions)
+        self._takes_tensors = bool(metadata.get("tensor_actions"))
+        self.single_observation_space = obs
+        if choices.can_be_indexed:
+            self.single_action_space, self._limits = Discrete(choices.combinations), np.array(choices.combinations)
+            self._table = map_obs(Tensor.numpy, choices.values_of(torch.arange(choices.combinations)))
+        else:
+            self.single_action_space, self._limits = MultiDiscrete(list(choices.sizes)), np.array(choices.sizes)
+            self._table = None
         self.observation_space = batch_space(obs, num_envs)
         self.action_space = batch_space(self.single_action_space, num_envs)
         self._obs, self._final_obs = Columns(obs, num_envs, device), Columns(obs, num_envs, device)
-        self._masks, self._final_masks = (MaskColumn(actions, num_envs, device) for _ in range(2))
+        self._masks, self._final_masks = (MaskColumn(choices, num_envs, device) for _ in range(2))
         flag = Box(0, 1, (), np.bool_)  # type: ignore[arg-type]
         kinds = {"reward": Box(-np.inf, np.inf, ()), "terminated": flag, "truncated": flag}
         self._outcome = [Column(name, space, num_envs, device) for name, space in kinds.items()]
@@ -115,30 +120,16 @@ class Bridge(DeviceEnv):
 
     def _env_actions(self, actions: Tensor) -> Any:
         """Return the [N, ...] actions in the env's own space: NumPy, or with `tensor_actions` a finished tensor."""
-        if not isinstance(actions, Tensor) or actions.shape != (self.num_envs,) or actions.is_floating_point():
-            raise ValueError(f"actions must be an integer tensor of shape [{self.num_envs}].")
-        if isinstance(self._table, Tensor):
-            result = self._table[actions.long()]
+        space, shape = self.single_action_space, self.action_space.shape or ()
+        if not isinstance(actions, Tensor) or actions.shape != shape or actions.is_floating_point():
+            raise ValueError(f"actions must be an integer tensor of shape {list(shape)}.")
+        if self._takes_tensors:
+            values = map_obs(torch.clone, self.choices.values_of(actions.long()))
             wait_for(self.device)
-            return result
-        indices = actions.cpu().numpy()
-        if indices.min() < 0 or indices.max() >= len(self._table):
-            raise ValueError(f"An action is out of range: this env takes 0 to {len(self._table) - 1}.")
-        return self._table[indices]
-
-
-def _action_table(space: Space[Any]) -> np.ndarray:
-    """Return every action of `space`. An agent chooses a row."""
-    if isinstance(space, Discrete):
-        if space.n > _MOST_ACTIONS:
-            raise ValueError(f"The env has {space.n:,} actions, and an agent can choose among {_MOST_ACTIONS:,}.")
-        return np.arange(space.n, dtype=space.dtype) + space.start
-    if not isinstance(space, MultiDiscrete | MultiBinary):
-        raise ValueError(
-            f"The action space is {type(space).__name__}, and the agents need Discrete, MultiDiscrete or MultiBinary. "
-            "For a Box, try the wrapper gymnasium.wrappers.DiscretizeAction."
-        )
-    sizes, start = (space.nvec, space.start) if isinstance(space, MultiDiscrete) else (np.full(space.shape, 2), 0)
-    if (count := math.prod(sizes.flatten().tolist())) > _MOST_COMBINATIONS:
-        raise ValueError(f"{space} has {count:,} combinations, and an agent can choose among {_MOST_COMBINATIONS:,}.")
-    return (np.array(list(np.ndindex(*sizes.flatten()))).reshape(-1, *sizes.shape) + start).astype(space.dtype)
+            return values
+        counted = actions.cpu().numpy()
+        if counted.min() < 0 or (counted >= self._limits).any():
+            raise ValueError(f"An action is out of range: this env takes {space}.")
+        if self._table is not None:
+            return map_obs(lambda column: column[counted], self._table)
+        return map_obs(Tensor.numpy, self.choices.values_of(torch.tensor(counted, dtype=torch.int64)))

@@ -1,14 +1,15 @@
-"""Collect a bridged env's action masks as `info["action_mask"]`, with a column for each action of the agent."""
+"""Collect a bridged env's action masks as `info["action_mask"]`, in the form of the bridge's actions."""
 
 from typing import Any
 
 import numpy as np
 import torch
-from gymnasium.spaces import Discrete, MultiBinary, MultiDiscrete, Space
+from gymnasium.spaces import MultiBinary
 from torch import Tensor
 
+from envs.actions import Choices
 from envs.bridge._arrays import HOST_VALUES, Column, as_tensor
-from envs.bridge.worker.masks import as_rows
+from envs.bridge.worker.masks import as_rows, joined
 
 _REMEDY = "Fix it, or set agent.action_masks=false."
 
@@ -19,14 +20,8 @@ class MaskColumn:
     With several choices in an action, the mask has the values of one choice after another's, as in Stable-Baselines3.
     """
 
-    def __init__(self, actions: Space[Any], num_envs: int, device: torch.device) -> None:
-        self._values = None  # [A, choices]: where each action's values are in the env's mask.
-        if isinstance(actions, Discrete):
-            self._width = int(actions.n)
-        else:
-            sizes = (actions.nvec if isinstance(actions, MultiDiscrete) else np.full(actions.shape or (), 2)).ravel()
-            self._width = int(sizes.sum())
-            self._values = torch.tensor(np.array(list(np.ndindex(*sizes))) + sizes.cumsum() - sizes, device=device)
+    def __init__(self, choices: Choices, num_envs: int, device: torch.device) -> None:
+        self._choices, self._width = choices, sum(choices.sizes)
         self._column = Column("action_mask", MultiBinary(self._width), num_envs, device)
 
     def put(self, rows: int | slice, mask: Any) -> None:
@@ -36,8 +31,7 @@ class MaskColumn:
             for row, one in enumerate(mask):
                 self.put(row, one)
             return
-        if isinstance(mask, tuple) and np.ndim(mask[0]):  # As Gymnasium samples a `MultiDiscrete`.
-            mask = np.concatenate(mask, axis=-1)
+        mask = joined(mask, self._choices.space)
         array: Any = np.asarray(mask) if isinstance(mask, HOST_VALUES) else as_tensor(mask, "action_mask")
         is_batch = isinstance(rows, slice)
         if (fitted := as_rows(array if is_batch else array[None], self._width)) is None:
@@ -50,4 +44,4 @@ class MaskColumn:
 
     def take(self) -> Tensor:
         mask = self._column.take().bool()
-        return mask if self._values is None else mask[:, self._values].all(dim=2)
+        return self._choices.joint_mask(mask) if self._choices.can_be_indexed else mask

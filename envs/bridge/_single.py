@@ -1,5 +1,6 @@
 """Single envs, stepped in turn in this process. Gymnasium's `SyncVectorEnv` would force their arrays through NumPy."""
 
+from operator import itemgetter
 from typing import Any
 
 import gymnasium
@@ -13,7 +14,7 @@ from envs.bridge.worker.episode_info import EpisodeInfoWrapper
 from envs.bridge.worker.layers import title_of
 from envs.bridge.worker.masks import FINAL_KEY, KEY
 from envs.bridge.worker.wrapper_state import State
-from envs.observations import Obs
+from envs.observations import Obs, map_obs
 from envs.protocol import FIRST_RESET, Step, envs_to_reset, other_options
 
 
@@ -43,8 +44,10 @@ class SingleEnvs(Bridge):
 
     def step(self, actions: Tensor) -> Step:
         chosen, any_truncated, ended = self._env_actions(actions), False, {}
-        if isinstance(chosen, np.ndarray) and chosen.ndim == 1:
+        if isinstance(self.choices.space, gymnasium.spaces.Discrete) and isinstance(chosen, np.ndarray):
             chosen = chosen.tolist()
+        else:
+            chosen = [map_obs(itemgetter(row), chosen) for row in range(self.num_envs)]
         for row, (env, action) in enumerate(zip(self._envs, chosen, strict=True)):
             obs, reward, terminated, truncated, own = env.step(action)
             for column, value in zip(self._outcome, (reward, terminated, truncated), strict=True):

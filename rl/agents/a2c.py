@@ -41,6 +41,7 @@ class A2CAgent(OnPolicyAgent):
                 raise UserError(f"agent.groups={self.groups} learns from older policies' steps. Set agent.vtrace=true.")
 
     defaults = "a2c"
+    can_have_head_per_choice = True
     settings: Settings
     policy: ActorCritic
 
@@ -58,9 +59,9 @@ class A2CAgent(OnPolicyAgent):
 
     def act(self, obs: Obs) -> Tensor:
         logits, _ = self._actor(self.policy.scaler(obs))
-        logits = mask_scores(logits, self.context.action_mask)
-        action = sample_actions(logits, self.context.generator)
-        self.rollout.observe(obs, notes=log_prob(logits, action) if self.settings.vtrace else None)
+        logits, choices = mask_scores(logits, self.context.action_mask), self.context.spaces.choices
+        action = sample_actions(logits, self.context.generator, choices)
+        self.rollout.observe(obs, notes=log_prob(logits, action, choices) if self.settings.vtrace else None)
         return action
 
     def learn(self) -> dict[str, Tensor]:
@@ -70,14 +71,16 @@ class A2CAgent(OnPolicyAgent):
 
     def loss(self, rollout: Rollout) -> Loss:
         """Return a rollout's loss. Override this to add a term."""
-        action, valid = rollout.action.flatten(), rollout.valid.flatten()
+        action, valid, choices = flat(rollout.action), flat(rollout.valid), self.context.spaces.choices
         logits, value, features = self._outputs(self.policy.scaler(flat(rollout.obs)), with_features=True)
         logits = mask_scores(logits, flat(rollout.mask))
         advantage = self.advantages(rollout, logits, value).flatten()
         returns = advantage + value.detach()
         if self.settings.normalize_advantages:
             advantage = standardized(advantage, valid, self.context.ranks)
-        losses = actor_critic_losses(logits, value, action=action, advantage=advantage, returns=returns)
+        losses = actor_critic_losses(
+            logits, value, action=action, advantage=advantage, returns=returns, choices=choices
+        )
         policy_loss, value_loss, entropy = ((each * valid).mean() for each in losses)
         loss = policy_loss + self.settings.value_weight * value_loss - self.settings.entropy_weight * entropy
         return Loss(loss, {"value": value.detach(), "value_loss": value_loss, "entropy": entropy}, features)
@@ -95,5 +98,5 @@ class A2CAgent(OnPolicyAgent):
         }
         if not self.settings.vtrace:
             return generalized_advantages(rollout.reward, **terms)
-        now = log_prob(logits, rollout.action.flatten()).view_as(value)
+        now = log_prob(logits, flat(rollout.action), self.context.spaces.choices).view_as(value)
         return vtrace(rollout.reward, ratio=(now - rollout.notes).exp(), **terms)

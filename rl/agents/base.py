@@ -32,6 +32,7 @@ class Agent(ABC):
     host_steps: Sequence[int] = ()  # The steps, over all envs and in rising order, at which to call `run_on_host`.
     defaults: ClassVar[str | None] = None  # The built-in agent whose settings it starts from.
     can_be_recurrent: ClassVar[bool] = False  # Whether it passes each `RecurrentState` to its network.
+    can_have_head_per_choice: ClassVar[bool] = False  # Whether it respects `context.spaces.choices`.
 
     def __init__(self, context: Context) -> None:
         self.context = context

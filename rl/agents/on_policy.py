@@ -1,6 +1,6 @@
 """The base class and the helpers of the agents that learn from rollouts."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -12,6 +12,7 @@ from rl.agents.built_in import BuiltInAgent, Settings
 from rl.agents.context import Context
 from rl.config.types import Count, Length
 from rl.device.distributed import Ranks
+from rl.maths.choices import log_softmax, score_of
 from rl.networks.encoders import Features
 from rl.storage.rollout import Rollout
 from rl.storage.transition import Transition
@@ -59,8 +60,8 @@ class OnPolicyAgent(BuiltInAgent):
                 batch = map_obs(lambda x, rows=rows: x if x is None else x.index_select(0, rows), data)
                 value, logs = loss(batch, rows, recall)
                 updates.append({"loss": value.detach(), **logs, "grad_norm": self.updater.update(value)})
-        stacked = {name: torch.stack([update[name] for update in updates]) for name in updates[0]}
-        return stacked | {"learning_rate": self.updater.rate}
+        joined = {name: torch.cat([update[name].reshape(-1) for update in updates]) for name in updates[0]}
+        return joined | {"learning_rate": self.updater.rate}
 
 
 def flat(tree: Obs) -> Obs:
@@ -68,8 +69,8 @@ def flat(tree: Obs) -> Obs:
     return map_obs(lambda x: x if x is None else x.flatten(0, 1), tree)
 
 
-def log_prob(logits: Tensor, action: Tensor) -> Tensor:
-    return logits.log_softmax(dim=1).gather(1, action.unsqueeze(1)).squeeze(1)
+def log_prob(logits: Tensor, action: Tensor, choices: Sequence[int] = ()) -> Tensor:
+    return score_of(log_softmax(logits, choices), action, choices)
 
 
 def standardized(x: Tensor, valid: Tensor, ranks: Ranks, *, correction: int = 0) -> Tensor:

@@ -11,6 +11,7 @@ from rl.agents.context import Context
 from rl.agents.on_policy import Loss, OnPolicyAgent, RolloutSettings, flat, log_prob, standardized
 from rl.config.types import NonNegative, Positive, Probability, Small
 from rl.errors import UserError
+from rl.maths.choices import log_softmax, score_of
 from rl.maths.losses import clipped_policy_loss, clipped_value_loss
 from rl.maths.masks import mask_scores
 from rl.maths.returns import generalized_advantages
@@ -21,7 +22,7 @@ from rl.storage.transition import RecurrentState
 
 class PPOBatch(NamedTuple):
     obs: Obs  # [B, ...].
-    action: Tensor  # int64 [B].
+    action: Tensor  # int64 [B], or [B, K] with a head for each choice.
     valid: Tensor  # bool [B].
     log_prob: Tensor  # [B], of the action when it was taken.
     value: Tensor  # [B], likewise.
@@ -46,6 +47,7 @@ class PPOAgent(OnPolicyAgent):
 
     defaults = "ppo"
     can_be_recurrent = True
+    can_have_head_per_choice = True
     settings: Settings
     policy: ActorCritic
 
@@ -54,7 +56,7 @@ class PPOAgent(OnPolicyAgent):
         batch_size = own.rollout_steps * context.num_envs // own.batches
         context.require_memory(batch_size * 5 * context.spaces.obs_bytes, f"agent.rollout_steps={own.rollout_steps}")
         self.rollout = context.make_rollout(own.rollout_steps, notes=("log_prob", "value"))
-        self.rollout.require_equal_batches(own.batches)
+        self.rollout.require_batches(own.batches)
         if own.normalize_advantages and batch_size * context.ranks.size == 1:
             raise UserError("A batch of one step cannot have its advantage normalised. Lower agent.batches.")
         super().__init__(context)
@@ -64,9 +66,9 @@ class PPOAgent(OnPolicyAgent):
 
     def act(self, obs: Obs) -> Tensor:
         logits, value = self._actor(self.policy.scaler(obs), self.context.recall)
-        logits = mask_scores(logits, self.context.action_mask)
-        action = sample_actions(logits, self.context.generator)
-        self.rollout.observe(obs, notes={"log_prob": log_prob(logits, action), "value": value})
+        logits, choices = mask_scores(logits, self.context.action_mask), self.context.spaces.choices
+        action = sample_actions(logits, self.context.generator, choices)
+        self.rollout.observe(obs, notes={"log_prob": log_prob(logits, action, choices), "value": value})
         return action
 
     def learn(self) -> dict[str, Tensor]:
@@ -79,11 +81,11 @@ class PPOAgent(OnPolicyAgent):
 
     def loss(self, batch: PPOBatch) -> Loss:
         """Return a batch's loss. Override this to add a term, or to change the batch first."""
-        own, advantage = self.settings, batch.advantage
+        own, advantage, choices = self.settings, batch.advantage, self.context.spaces.choices
         returns = advantage + batch.value if batch.returns is None else batch.returns
         logits, value, features = self._outputs(self.policy.scaler(batch.obs), batch.recall, with_features=True)
-        log_probs = mask_scores(logits, batch.mask).log_softmax(dim=1)
-        log_ratio = log_probs.gather(1, batch.action.unsqueeze(1)).squeeze(1) - batch.log_prob
+        log_probs = log_softmax(mask_scores(logits, batch.mask), choices)
+        log_ratio = score_of(log_probs, batch.action, choices) - batch.log_prob
         ratio = log_ratio.exp()
         if own.normalize_advantages:
             advantage = standardized(advantage, batch.valid, self.context.ranks, correction=1)

@@ -39,7 +39,7 @@ class PQNAgent(OnPolicyAgent):
         if not context.network.layer_norm:
             _log.warning("PQN needs layer norm to be stable, and this network has none. Set network.layer_norm=true.")
         self.rollout = context.make_rollout(own.rollout_steps)
-        self.rollout.require_equal_batches(own.batches)
+        self.rollout.require_batches(own.batches)
         super().__init__(context)
 
     def build_networks(self) -> None:

@@ -30,6 +30,7 @@ from rl.agents.base import Agent
 from rl.config.schema import flatten
 from rl.device.graph import EAGER_CALLS
 from rl.errors import UserError
+from rl.storage.spaces import Spaces
 from rl.training.library import default_tuning, make_trainer
 from rl.training.trainer import Trainer
 
@@ -186,13 +187,15 @@ class _MetaEnv(DeviceEnv):
         self.num_envs, self.frame_stack, self.device = env.num_envs, env.frame_stack, torch.device("meta")
         self.single_observation_space, self.single_action_space = env.single_observation_space, env.single_action_space
         self._obs = zeros(env.single_observation_space, env.num_envs, device=self.device)
-        self._info = {} if mask is None else {"action_mask": mask.to(self.device)}
+        masks = torch.ones(self.num_envs, Spaces.of(env).num_actions, dtype=torch.bool, device=self.device)
+        self._info = {} if mask is None else {"action_mask": masks}
 
     def reset(self, **_: Any) -> tuple[Obs, dict[str, Any]]:
         return self._obs, self._info
 
     def step(self, actions: Tensor) -> Step:
-        return Step(self._obs, actions.float(), actions.bool(), actions.bool(), self._info)
+        zero = actions.new_zeros(self.num_envs)
+        return Step(self._obs, zero.float(), zero.bool(), zero.bool(), self._info)
 
     def state_dict(self) -> dict[str, Any]:
         return {}

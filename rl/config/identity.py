@@ -20,6 +20,8 @@ def essential(settings: dict[str, Any]) -> dict[str, Any]:
     # Only a Gymnasium env can have masks.
     if values.get("env.name") != "gym":
         values.pop("agent.action_masks", None)
+    if values.get("env.name") in ("atari", "cartpole"):  # Their actions are one choice.
+        values.pop("network.head_per_choice", None)
     values = {key: value for key, value in values.items() if not (key.endswith(".shape") and value == "linear")}
     # Left to the device, it changes only the rounding, as the device itself does.
     if "learner.tf32" in values:

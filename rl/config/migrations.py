@@ -48,6 +48,7 @@ ADDED_KEYS = (
     AddedKey(3, "agent", _Q_AGENTS, "target_tau", old_value=1.0),
     AddedKey(3, "agent", _Q_AGENTS, "epsilon_until", old_value=None),
     AddedKey(3, "agent", _Q_AGENTS, "epsilon.shape", old_value="linear"),
+    AddedKey(4, "network", None, "head_per_choice", old_value=None),
     AddedKey(4, "", None, "search_path", old_value=None),
     AddedKey(4, "", None, "code", old_value={}),
     AddedKey(4, "", None, "trust_code", old_value=False),

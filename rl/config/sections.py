@@ -63,6 +63,7 @@ class NetworkConfig:
     initializer: Literal["default", "he", "xavier"]
     recurrent: Literal["none", "lstm"] | None
     recurrent_units: Small
+    head_per_choice: bool | None  # Only the migration of stored runs sets None.
 
     @property
     def state_size(self) -> int:

@@ -1,8 +1,11 @@
 """Losses and their targets, free of networks and state. Nothing here is averaged over the batch."""
 
+from collections.abc import Sequence
+
 import torch
 from torch import Tensor
 
+from rl.maths.choices import log_softmax, score_of
 from rl.maths.shapes import require_same_shape
 
 
@@ -53,15 +56,16 @@ def munchausen_terms(
 
 
 def actor_critic_losses(
-    logits: Tensor, value: Tensor, *, action: Tensor, advantage: Tensor, returns: Tensor
+    logits: Tensor, value: Tensor, *, action: Tensor, advantage: Tensor, returns: Tensor, choices: Sequence[int] = ()
 ) -> tuple[Tensor, Tensor, Tensor]:
     """Return the policy loss, the value loss and the entropy of Mnih et al. (2016), each [B].
 
     logits: [B, A]. value, action, advantage, returns: [B].
+    choices: the sizes of an action's K independent choices, if each has its own logits. `action` is then [B, K].
     """
-    require_same_shape(value=value, action=action, advantage=advantage, returns=returns)
-    log_probs = logits.log_softmax(dim=1)
-    policy_loss = -advantage.detach() * log_probs.gather(1, action.unsqueeze(1)).squeeze(1)
+    require_same_shape(value=value, action=action[:, 0] if choices else action, advantage=advantage, returns=returns)
+    log_probs = log_softmax(logits, choices)
+    policy_loss = -advantage.detach() * score_of(log_probs, action, choices)
     entropy = -(log_probs.exp() * log_probs).sum(dim=1)
     return policy_loss, (value - returns.detach()).square(), entropy
 

@@ -1,15 +1,20 @@
 """Turn a network's scores into actions."""
 
 import warnings
+from collections.abc import Sequence
 from functools import cached_property
+from typing import Any
 
 import torch
 from torch import Tensor, nn
 
-from envs.bridge.worker.masks import as_rows, mask_among
+from envs.bridge.worker.masks import as_rows, joined, mask_among
 from envs.observations import Obs, leaves
-from rl.maths.masks import mask_scores
+from rl.errors import UserError
+from rl.maths.choices import best_actions
+from rl.maths.masks import allows_any, mask_scores
 from rl.networks.layers import LSTMCore
+from rl.storage.spaces import Spaces
 from rl.storage.transition import RecurrentState
 
 
@@ -19,7 +24,7 @@ class Policy(nn.Module):
     If it is recurrent, `forward` takes a `RecurrentState` too.
     """
 
-    _was_masked = False  # Whether it was trained with action masks.
+    _spaces: Spaces | None = None  # Those that it was trained in.
     _carried: Tensor | None = None  # The recurrent state of the envs that `act` plays.
     _was_reset = False
 
@@ -39,13 +44,16 @@ class Policy(nn.Module):
         noise: whether noisy layers add noise, drawn for each row.
         """
         scores = self._scores(obs, noise=noise, generator=generator)
-        mask = self._mask_of(obs, scores) if mask is None else _checked(mask, scores)
+        spaces = self._spaces or Spaces(None, scores.shape[1])  # type: ignore[arg-type]
+        mask = _mask_for(spaces, obs, mask, scores, is_separate=spaces.env_takes_choices)
         actions = self.choose(mask_scores(scores, mask), generator)
-        return mix_in_random(actions, epsilon, scores.shape[1], generator, mask=mask) if epsilon else actions
+        if epsilon:
+            actions = mix_in_random(actions, epsilon, scores.shape[1], generator, mask=mask, choices=self._choices)
+        return spaces.action_for_env(actions)
 
     def choose(self, scores: Tensor, generator: torch.Generator | None) -> Tensor:
         """[B, A] -> [B] actions. Any random draw must come from `generator`."""
-        return scores.argmax(dim=1)
+        return best_actions(scores, self._choices)
 
     def forget(self, ended: Tensor | None = None) -> None:
         """Clear a recurrent policy's state in the envs whose episodes have `ended`, bool [B], or else in all."""
@@ -54,6 +62,10 @@ class Policy(nn.Module):
         elif self._carried is not None:
             self._was_reset = True
             self._carried.masked_fill_(torch.as_tensor(ended, device=self._carried.device).view(-1, 1), 0)
+
+    @property
+    def _choices(self) -> tuple[int, ...]:
+        return self._spaces.choices if self._spaces else ()
 
     @cached_property
     def _state_size(self) -> int:
@@ -80,20 +92,13 @@ class Policy(nn.Module):
             raise ValueError(f"The policy remembers {len(self._carried)} envs, not {len(leaf)}. Call policy.forget().")
         return self._carried
 
-    def _mask_of(self, obs: Obs, scores: Tensor) -> Tensor | None:
-        if not self._was_masked:
-            return None
-        mask = mask_among(obs)
-        mask = mask if mask is None else as_rows(mask, scores.shape[1])
-        if mask is None:
-            advice = "Pass mask=info['action_mask'] to policy.act."
-            warnings.warn(f"This policy learned with action masks, and may act against them. {advice}", stacklevel=4)
-        return mask if mask is None else _checked(mask, scores)
 
+def sample_actions(logits: Tensor, generator: torch.Generator | None = None, choices: Sequence[int] = ()) -> Tensor:
+    """Draw actions from softmax(logits) by the Gumbel trick; `Categorical` would check its input on the host.
 
-def sample_actions(logits: Tensor, generator: torch.Generator | None = None) -> Tensor:
-    """Draw [B] actions from softmax(logits) by the Gumbel trick; `Categorical` would check its input on the host."""
-    return (logits - torch.empty_like(logits).exponential_(generator=generator).log()).argmax(dim=1)
+    logits: [B, A]. The result is [B], or with `choices`, the sizes of an action's K choices, [B, K].
+    """
+    return best_actions(logits - torch.empty_like(logits).exponential_(generator=generator).log(), choices)
 
 
 def mix_in_random(
@@ -103,20 +108,38 @@ def mix_in_random(
     generator: torch.Generator | None = None,
     *,
     mask: Tensor | None = None,
+    choices: Sequence[int] = (),
 ) -> Tensor:
-    """Replace each of [B] actions with probability `epsilon` by a uniformly random one of those that `mask` allows."""
-    explores = torch.rand(actions.shape, device=actions.device, generator=generator) < epsilon
-    if mask is None:
-        random = torch.randint(num_actions, actions.shape, device=actions.device, generator=generator)
+    """Replace each of B actions with probability `epsilon` by a uniformly random one of those that `mask` allows."""
+    rows, device = actions.shape[0], actions.device
+    explores = torch.rand((rows, 1) if choices else actions.shape, device=device, generator=generator) < epsilon
+    if mask is None and not choices:
+        random = torch.randint(num_actions, actions.shape, device=device, generator=generator)
     else:
-        random = torch.rand(mask.shape, device=actions.device, generator=generator).add_(mask).argmax(dim=1)
+        draws = torch.rand(rows, num_actions, device=device, generator=generator)
+        random = best_actions(draws if mask is None else draws.add_(mask), choices)
     return random.where(explores, actions)
 
 
-def _checked(mask: Tensor, scores: Tensor) -> Tensor:
-    mask = torch.as_tensor(mask, device=scores.device).bool()
-    if mask.shape != scores.shape:
-        raise ValueError(f"mask has shape {list(mask.shape)}. It must be {list(scores.shape)}: envs by actions.")
+def _mask_for(spaces: Spaces, obs: Obs, mask: Any, scores: Tensor, *, is_separate: bool) -> Tensor | None:
+    """Return the given mask, or else the observation's, in the form of `scores`. See `Spaces.mask_width`."""
+    if mask is None and not spaces.masked:
+        return None
+    if mask is None:
+        if (found := mask_among(obs)) is None:
+            raise UserError(
+                "This policy learned with action masks, and has none to act with. Pass mask=info['action_mask'] or "
+                "mask=env.action_masks() to policy.act. To allow every action, pass a mask of ones, or give "
+                "resident-eval agent.action_masks=false."
+            )
+        found, is_separate = joined(found, spaces.actions and spaces.actions.space, torch.cat), True
+        rows = as_rows(found, spaces.mask_width(is_separate=True))
+        mask = found if rows is None else rows
+    mask = torch.as_tensor(mask, device=scores.device)
+    if list(mask.shape) != (shape := [len(scores), spaces.mask_width(is_separate=is_separate)]):
+        raise ValueError(f"mask has shape {list(mask.shape)}. It must be {shape}: envs by actions.")
+    mask = spaces.mask_for_agent(mask, is_separate=is_separate)
     # A Python `if` would wait for a GPU.
-    torch._assert_async(mask.any(dim=1).all(), "A row of the action mask allows no action. Every row must allow one.")
+    is_sound = allows_any(mask, spaces.choices).all()
+    torch._assert_async(is_sound, "A row of the action mask allows no action. Every row must allow one.")
     return mask

@@ -169,7 +169,7 @@ class ActorCritic(Policy):
         return self.body(self.scaler(obs), recall or self._peek(obs))[0]
 
     def choose(self, scores: Tensor, generator: torch.Generator | None) -> Tensor:
-        return sample_actions(scores, generator)
+        return sample_actions(scores, generator, self._choices)
 
 
 def _stream(config: NetworkConfig, features: int, outputs: int, noise_scale: float | None = None) -> Head:

@@ -33,7 +33,7 @@ def export_policy(policy: Policy, env: VectorEnv, path: Path | str) -> None:
         raise UserError('Writing ONNX needs the onnx extra: pip install "resident-rl[onnx]".')
     # The example has two rows, since a batch size of 1 would be taken for a constant.
     obs, others = zeros(spaces.obs, 2, device=_CPU), {}
-    if policy._was_masked:
+    if policy._spaces and policy._spaces.masked:
         others["mask"] = torch.ones(2, spaces.num_actions, dtype=torch.bool)
     if policy._state_size:
         others["state"] = torch.zeros(2, policy._state_size)

@@ -14,7 +14,7 @@ from rl.errors import UserError
 from rl.networks.acting import Policy
 from rl.runs.run_dir import RunDir
 from rl.storage.spaces import Spaces
-from rl.training.building import build_policy
+from rl.training.building import build_policy, has_head_per_choice
 
 _log = logging.getLogger(__name__)
 
@@ -40,7 +40,8 @@ def policy_of(directory: RunDir, config: Config, env: VectorEnv) -> Policy:
         raise UserError(
             f"{directory.policy} was trained on {record['spaces']}, and does not fit {spaces.outline}. {remedy}"
         )
-    spaces = spaces._replace(masked=bool(record and record.get("masked")))
+    masked = bool(record and record.get("masked")) and config.agent.action_masks
+    spaces = spaces.with_heads(has_head_per_choice(config))._replace(masked=masked)
     # Building a network draws its first weights, which must not disturb the caller's random stream.
     with generators_seeded(config.seed, spaces.device):
         policy = build_policy(config, spaces)

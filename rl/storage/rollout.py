@@ -54,7 +54,8 @@ class Rollout(Storage):
         self.obs = zeros(spaces.obs, steps, num_envs, device=device)
         # The final observations, then the observation after the last step.
         self.bootstrap_obs = zeros(spaces.obs, slots + 1, num_envs, device=device)
-        self.action = torch.zeros(steps, num_envs, dtype=torch.int64, device=device)
+        choices = [len(spaces.choices)] if spaces.choices else []
+        self.action = torch.zeros(steps, num_envs, *choices, dtype=torch.int64, device=device)
         self.reward = torch.zeros(steps, num_envs, device=device)
         # What `observe` was given: a tensor, or one for each name.
         self.notes: Any = {name: torch.zeros_like(self.reward) for name in notes} or torch.zeros_like(self.reward)
@@ -140,29 +141,33 @@ class Rollout(Storage):
         """The recurrent state from which a network reads `bootstrap_obs`, flattened."""
         return None if self.next_state is None else RecurrentState(self._before_bootstrap(self.next_state))
 
-    def require_equal_batches(self, batches: int) -> None:
-        steps, num_envs = self.action.shape
-        if self.state is not None and num_envs % batches:
+    def require_batches(self, batches: int) -> None:
+        if batches > (steps := self.reward.numel()):
             raise UserError(
-                f"agent.batches={batches} must divide the {num_envs} envs: a recurrent network learns from whole "
-                "rollouts of an env. Change it, or env.num_envs."
-            )
-        if steps * num_envs % batches:
-            raise UserError(
-                f"agent.batches={batches} must divide a rollout's {steps * num_envs} steps, agent.rollout_steps an env."
+                f"agent.batches={batches} is more than a rollout's {steps} steps. Lower it, or raise "
+                "agent.rollout_steps or env.num_envs."
             )
 
     def shuffled(self, batches: int) -> list[tuple[Tensor, RecurrentState | None]]:
-        """Split the steps into random batches. Each is its rows of the flattened [T, N] steps, and its first state."""
+        """Split the steps into random batches. Each is its rows of the flattened [T, N] steps, and its first state.
+
+        Their sizes differ by a step at most. A recurrent network's hold the whole rollouts of some envs, and differ by
+        an env. Only with more batches than envs are those rollouts cut into spans of time.
+        """
         if self.state is None:
-            return [(rows, None) for rows in torch.rand_like(self.reward.flatten()).argsort().chunk(batches)]
-        rows = torch.arange(self.action.numel(), device=self.action.device).view_as(self.action)
-        groups = torch.rand_like(self.reward[0]).argsort().chunk(batches)
-        return [(rows[:, envs].flatten(), RecurrentState(self.state[0, envs], self.reset[:, envs])) for envs in groups]
+            return [(rows, None) for rows in torch.rand_like(self.reward.flatten()).argsort().tensor_split(batches)]
+        rows = torch.arange(self.reward.numel(), device=self.reward.device).view_as(self.reward)
+        spans = -(-batches // rows.shape[1])
+        parts = zip(*(each.tensor_split(spans) for each in (rows, self.state, self.reset)), strict=True)
+        return [
+            (span[:, envs].flatten(), RecurrentState(state[0, envs], reset[:, envs]))
+            for number, (span, state, reset) in enumerate(parts)
+            for envs in torch.rand_like(self.reward[0]).argsort().tensor_split(len(range(number, batches, spans)))
+        ]
 
     def _before_bootstrap(self, steps: Tensor) -> Tensor:
         """[T, N, size] -> [(slots + 1) * N, size]: the row of the step that led to each of `bootstrap_obs`."""
-        length, num_envs = self.action.shape
+        length, num_envs = self.reward.shape
         gap, device = min(self._gap, length), self.action.device
         times = torch.arange(length, device=device).unsqueeze(1) * (self.reset > self.terminal)
         truncations = torch.nn.functional.pad(times, (0, 0, 0, -length % gap)).view(-1, gap, num_envs).amax(dim=1)

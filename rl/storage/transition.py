@@ -12,7 +12,7 @@ from envs.protocol import Step
 class Transition(NamedTuple):
     """One step of N envs, as `Agent.store` gets it."""
 
-    action: Tensor  # int64 [N].
+    action: Tensor  # int64 [N], or [N, K] with a head for each choice.
     reward: Tensor  # float32 [N], clipped and scaled as the agent asks.
     terminal: Tensor  # bool [N]. Nothing is bootstrapped past this step. After a lost life, the episode may continue.
     reset: Tensor  # bool [N]. `next_obs` begins a new episode. Without `terminal`, that is a truncation.

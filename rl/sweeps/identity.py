@@ -42,6 +42,8 @@ class Job:
         ignored = tuple(config.unused())
         if "agent.action_masks" not in config.typed and name in sweep.before_masks:
             ignored += ("agent.action_masks",)
+        if "network.head_per_choice" not in config.typed and settings["network"]["head_per_choice"] is None:
+            ignored += ("network.head_per_choice",)
         stored |= {key: value for key, value in self._values.items() if is_within(key, ignored)}
         # It also stored what a reference to the environment gave.
         stored |= {key: own for key, own in self._values.items() if own != stored.get(key) == revealed(own)}

@@ -38,12 +38,16 @@ def make_context(config: Config, spaces: Spaces, **facts: Any) -> Context:
     )
 
 
+def has_head_per_choice(config: Config) -> bool:
+    return bool(config.network.head_per_choice) and config.agent.agent_class.can_have_head_per_choice
+
+
 def build_agent(config: Config, context: Context) -> Agent:
     agent: Agent = config.agent.agent_class(context, **config.agent.arguments)
     title = type(agent).__qualname__
     if not isinstance(getattr(agent, "policy", None), Policy):
         raise UserError(f"{title} must set self.policy to an rl.Policy, such as rl.QNetwork or a subclass of your own.")
-    agent.policy._was_masked = context.spaces.masked
+    agent.policy._spaces = context.spaces
     for name in ("vector_steps", "updates_per_iteration"):
         if type(count := getattr(agent, name)) is not int or count < 1:
             raise UserError(f"{title}.{name} is {count!r}. Make it an int, 1 or more.")

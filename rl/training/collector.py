@@ -33,6 +33,7 @@ class Collector(Source):
         reward_scale: float = 1.0,
         terminal_on_life_loss: bool = False,
         action_masks: bool = True,
+        head_per_choice: bool = False,
         state_size: int = 0,
     ) -> None:
         self.env = env
@@ -40,12 +41,13 @@ class Collector(Source):
         self._terminal_on_life_loss = terminal_on_life_loss
         self.capturable, self.truncation_gap = env.capturable, env.truncation_gap
         self._title = title_of(env)
+        spaces = Spaces.of(env).with_heads(head_per_choice)
         with wrapping_env_errors(self._title):
             obs, info = env.reset(seed=seed)
-            self.masks = ActionMasks.of(env, obs, info) if action_masks else None
+            self.masks = ActionMasks.of(env, obs, info, spaces) if action_masks else None
         require_device(env.device, obs=obs)
         self.obs = map_obs(torch.clone, obs)
-        super().__init__(Spaces.of(env)._replace(masked=self.masks is not None), env.num_envs, ranks)
+        super().__init__(spaces._replace(masked=self.masks is not None), env.num_envs, ranks)
         self.action_mask = self.masks.present if self.masks else None
         # The recurrent state before `act`, and the one that `act` overwrites.
         self._states = torch.zeros(2, env.num_envs, state_size, device=env.device)
@@ -70,7 +72,7 @@ class Collector(Source):
     def play(self, action: Tensor) -> Transition:
         """Play `action` from `obs`, which the next observation overwrites. The caller counts the step."""
         with wrapping_env_errors(self._title):
-            obs, reward, terminated, truncated, info = result = self.env.step(action)
+            obs, reward, terminated, truncated, info = result = self.env.step(self.spaces.action_for_env(action))
         require_device(self.steps.device, obs=obs, reward=reward, terminated=terminated, truncated=truncated)
         step = Transition.of(action, result)
         if self.masks:
@@ -95,13 +97,6 @@ class Collector(Source):
         report = self.statistics.report(self.ranks)
         self.env.raise_if_faulted()
         return report
-
-    def diagnostics(self) -> dict[str, str]:
-        if self.masks and self.masks.were_broken():
-            return {
-                "masks": "The agent's act chose an action that the env forbids. Make it respect context.action_mask."
-            }
-        return {}
 
     def require_finite(self, *, has_diverged: bool = False) -> None:
         self._finite.require_rewards(torch.cat([self.statistics.returns.score, self.statistics.overall.totals]))

@@ -83,8 +83,9 @@ def make_replay(
     require_device_env(env)
     if not 1 <= n_step <= 4096 or not 0 <= discount <= 1 or not 0 <= priority_exponent <= 1:
         raise ValueError("n_step must be from 1 to 4096, and discount and priority_exponent from 0 to 1.")
+    spaces = Spaces.of(env).with_heads(per_choice=False)
     options = {"discount": discount, "priority_exponent": priority_exponent}
-    return Replay(Spaces.of(env), capacity=int(capacity), num_envs=env.num_envs, n_step=n_step, **options)
+    return Replay(spaces, capacity=int(capacity), num_envs=env.num_envs, n_step=n_step, **options)
 
 
 def require_device_env(env: object) -> None:

@@ -57,9 +57,5 @@ class Source(ABC):
         """Return the statistics of the episodes that ended since the last call. This may wait for the device."""
         return Report({}, 0)
 
-    def diagnostics(self) -> dict[str, str]:
-        """Return warnings by topic, as `Agent.diagnostics` does."""
-        return {}
-
     def require_finite(self, *, has_diverged: bool = False) -> None:  # noqa: B027
         """Raise if a value that is not finite has reached the agent. This may wait for the device."""

@@ -29,7 +29,7 @@ from rl.errors import UserError
 from rl.networks.acting import Policy
 from rl.networks.scaling import Scaler
 from rl.storage.protocol import Storage
-from rl.training.building import build_agent, make_context, require_loadable, share_state
+from rl.training.building import build_agent, has_head_per_choice, make_context, require_loadable, share_state
 from rl.training.collector import Collector
 from rl.training.finite import accepts_nan
 from rl.training.gradients import run_with_optimizers
@@ -169,7 +169,7 @@ class Trainer:
             for storage in self._storage.values():
                 storage.raise_if_faulted()
             if learned and self.ranks.leads:
-                self._warn_once(self.agent.diagnostics() | self._source.diagnostics())
+                self._warn_once(self.agent.diagnostics())
         return Report(learned | played, episodes)
 
     def require_sound(self) -> None:
@@ -266,6 +266,7 @@ class Trainer:
             reward_scale=agent.reward_scale,
             terminal_on_life_loss=agent.terminal_on_life_loss,
             action_masks=bool(agent.action_masks),
+            head_per_choice=has_head_per_choice(self.config),
             state_size=self.config.network.state_size,
         )
         return self.collector

@@ -151,7 +151,7 @@ def test_staggered_groups_learn_from_each_step_once_in_order_and_with_its_final_
         (small("a2c", "agent.groups=2"), "agent.vtrace=true"),
         (small("staggered", "agent.groups=3"), "multiple of agent.groups"),
         (small("staggered", "env.num_envs=3"), "must divide the 3 envs"),
-        (small("pqn", "agent.batches=5"), "must divide a rollout's 16 steps"),
+        (small("pqn", "agent.batches=17"), "more than a rollout's 16 steps"),
     ],
 )
 def test_batches_that_do_not_divide_are_refused(arguments, message):

@@ -70,7 +70,6 @@ def test_a_users_choices_win(arguments, recipe, num_envs):
         ("agent=a2c env.num_envs=64", "a multiple of 20, or agent.groups=4"),
         ("replay.capacity=1e4", "replay.min_size=20000 is more than"),
         ("replay.capacity=500 replay.min_size=100", "Raise it to 1152"),
-        ("agent=ppo agent.batches=3", "must divide"),
     ],
 )
 def test_sizes_that_do_not_fit_the_recipe_are_refused_and_do_not_choose_another(arguments, remedy):

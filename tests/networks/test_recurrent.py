@@ -71,11 +71,6 @@ def test_other_agents_refuse_it(agent):
         load_config([f"agent={agent}", "network.recurrent=lstm"])
 
 
-def test_batches_are_whole_envs():
-    with pytest.raises(UserError, match=r"agent.batches=8 must divide the 4 envs"):
-        make_trainer(small("ppo+lstm", "agent.batches=8"))
-
-
 def test_a_short_cue_is_soon_remembered():
     trainer = make_trainer(
         ["agent=ppo", *CUE, "env.kwargs.delay=2", "agent.rollout_steps=12", "network.recurrent=lstm"]

@@ -138,13 +138,12 @@ def test_a_mask_that_only_steps_give_is_not_dropped_in_silence():
         env.step(torch.tensor([0, 0]))
 
 
-def test_an_agent_that_does_not_heed_masks_is_told(caplog):
+def test_an_agent_that_does_not_respect_masks_is_refused():
     trainer = warmed_up(trainer_of("dqn", MaskedCartPole(4)), 1)
     trainer.report()
-    assert "forbids" not in caplog.text
     trainer.agent.act = lambda _: torch.full((4,), 4)
-    warmed_up(trainer, 1).report()
-    assert "chose an action that the env forbids" in caplog.text
+    with pytest.raises(UserError, match=r"chose an action that MaskedCartPole forbids.*agent.action_masks=false"):
+        warmed_up(trainer, 1).report()
 
 
 @pytest.mark.parametrize("place", ["info", "obs"])
@@ -162,7 +161,7 @@ def test_a_saved_policy_heeds_masks(tmp_path, capsys, place):
     env = bridged("sync", place=place)
     policy, (obs, info) = rl.load_policy(tmp_path, env), env.reset(seed=0)
     if place == "info":
-        with pytest.warns(UserWarning, match="learned with action masks"):
+        with pytest.raises(UserError, match=r"learned with action masks.*Pass mask=info"):
             policy.act(obs)
     for _ in range(20):
         obs, *_, info = env.step(policy.act(obs, epsilon=0.5, mask=info["action_mask"] if place == "info" else None))

@@ -10,7 +10,7 @@ import gymnasium
 import numpy as np
 
 from envs.bridge.worker.layers import layers
-from envs.bridge.worker.masks import KEY, mask_among, mask_method
+from envs.bridge.worker.masks import KEY, joined, mask_among, mask_method
 from envs.bridge.worker.seeding import seed_process, seed_spaces
 from envs.bridge.worker.wrapper_state import State, WrapperState
 
@@ -78,7 +78,7 @@ class EpisodeInfoWrapper(gymnasium.Wrapper):
         mask = mask_among(info, obs)
         if mask is None and self._mask_method:
             mask = self._mask_method()
-        return {} if mask is None else {KEY: mask}
+        return {} if mask is None else {KEY: joined(mask, self.action_space)}
 
 
 class InWorker(EpisodeInfoWrapper):

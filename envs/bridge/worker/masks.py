@@ -5,6 +5,7 @@ from collections.abc import Callable, Mapping
 from typing import Any
 
 import gymnasium
+import numpy as np
 
 from envs.bridge.worker.layers import layers
 
@@ -25,6 +26,18 @@ def mask_method(env: Any) -> Callable[[], Any] | None:
     if holds_envs and all(layer.call("has_wrapper_attr", "action_masks")):
         return lambda: list(layer.call("action_masks"))
     return None
+
+
+def joined(mask: Any, space: Any, concatenate: Callable[..., Any] = np.concatenate) -> Any:
+    """Return as one array a mask that is dicts and tuples of arrays, as the `sample` of an action `space` takes it."""
+    if isinstance(mask, Mapping) and isinstance(space, Mapping):
+        parts = [joined(mask[key], part, concatenate) for key, part in space.items()]
+    elif isinstance(mask, tuple) and (isinstance(mask[0], tuple | Mapping) or np.ndim(mask[0])):
+        spaces = space if isinstance(space, gymnasium.spaces.Tuple) else [None] * len(mask)
+        parts = [joined(*pair, concatenate) for pair in zip(mask, spaces, strict=True)]
+    else:
+        return mask
+    return concatenate(parts, -1)
 
 
 def as_rows(masks: Any, width: int) -> Any:

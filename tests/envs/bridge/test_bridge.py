@@ -299,7 +299,7 @@ def test_an_env_that_never_ends_gets_a_limit(monkeypatch):
         ),
         (lambda: Sampled(spaces.Sequence(spaces.Discrete(2))), "obs has the space Sequence"),
         (lambda: Sampled(action_space=spaces.Box(0, 1)), "action space is Box"),
-        (lambda: Sampled(action_space=spaces.MultiBinary(30)), "1,073,741,824 combinations"),
+        (lambda: Sampled(action_space=spaces.Box(0, np.inf, (), np.int64)), "Split a wide choice"),
         (lambda: SyncVectorEnv([Counter], autoreset_mode=AutoresetMode.DISABLED), "does not reset by itself"),
         (lambda: 5, "int is not a Gymnasium env"),
     ],
