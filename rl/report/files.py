@@ -1,13 +1,13 @@
 """Writes a report's directory."""
 
 import csv
-import logging
 from collections.abc import Iterable, Iterator
 from pathlib import Path
 
 import matplotlib
 
 from rl.errors import UserError
+from rl.files import put_aside
 from rl.loggers.csv import in_csv
 from rl.report import aggregate_figures, game_figures, markdown, tables
 from rl.report.canvas import STYLE, Canvas
@@ -24,8 +24,6 @@ _TITLES = {
 }
 _SHEETS = ("runs", "games", "evaluations", "aggregates", "profiles", "iqm_steps", "curves")
 _FIGURES = [f"{name}{suffix}" for name in _TITLES for suffix in (".png", ".pdf")]
-
-_log = logging.getLogger(__name__)
 
 
 def require_room(out: Path) -> None:
@@ -51,7 +49,7 @@ def write_report(results: Results, out: Path, *, pdf: bool) -> str:
         "profiles": list(tables.profile_rows(results)),
         "iqm_steps": list(tables.iqm_rows(results)),
     }
-    text, images, stale = markdown.page(results, sheets["games"], sheets["aggregates"]), "", list(_FIGURES)
+    text, images = markdown.page(results, sheets["games"], sheets["aggregates"]), ""
     out.mkdir(parents=True, exist_ok=True)
     # Written first, so that a report that was interrupted is known as one.
     (out / "report.md").write_text(text, "utf-8")
@@ -62,14 +60,14 @@ def write_report(results: Results, out: Path, *, pdf: bool) -> str:
         for name, figure in _figures(results, sheets):
             if isinstance(figure, str):
                 text += f"\nThere is no {name}.png: {figure}.\n"
+                for stale in filter(Path.exists, (out / f"{name}.png", out / f"{name}.pdf")):
+                    text += f"An earlier report's is now {put_aside(stale).name}.\n"
                 continue
-            for suffix in (".png", ".pdf") if pdf else (".png",):
-                figure.save(out / f"{name}{suffix}")
-                stale.remove(f"{name}{suffix}")
+            figure.save(out / f"{name}.png")
+            if pdf or (out / f"{name}.pdf").exists():
+                figure.save(out / f"{name}.pdf")
             images += f"\n### {_TITLES[name]}\n\n![{_TITLES[name]}]({name}.png)\n\n{markdown.escape(figure.caption)}\n"
     (out / "report.md").write_text(f"{text}\n## Figures\n{images}", "utf-8")
-    if stale := [name for name in stale if (out / name).exists()]:
-        _log.warning("These in %s are left from an earlier report, and may be out of date: %s", out, ", ".join(stale))
     return text
 
 

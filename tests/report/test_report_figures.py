@@ -112,17 +112,20 @@ def test_long_tick_labels_do_not_touch(tmp_path):
     assert first.x1 < second.x0
 
 
-def test_pdfs_embed_truetype_fonts_and_stale_ones_are_named(sweep, monkeypatch):
+def test_pdfs_embed_truetype_fonts_and_none_is_left_stale(sweep, tmp_path):
     report.main([str(sweep), "--pdf"])
     files = list((sweep / "report").glob("*.pdf"))
     assert {file.stem for file in files} == FIGURES
     assert set(re.findall(r"\((\w+)\.png\)", (sweep / "report/report.md").read_text())) == FIGURES
     for file in files:
         assert b"/FontFile2" in file.read_bytes() and b"/Type3" not in file.read_bytes()
-    warnings = []
-    monkeypatch.setattr("rl.report.files._log.warning", lambda *parts: warnings.append(parts[-1]))
-    report.main([str(sweep)])
-    assert set(warnings[0].split(", ")) == {file.name for file in files if file.exists()}
+    before = {file.stem: file.read_bytes() for file in files}
+    # This run has no curve of evaluations, and so neither of the figures that need one.
+    report.main([str(write_run(tmp_path, "pong", 0, 1.0).path), "--out", str(sweep / "report")])
+    after = {file.stem: file.read_bytes() for file in (sweep / "report").glob("*.pdf")}
+    for name, old in before.items():
+        assert after[f"{name}.1"] == old if name in ("evaluations", "iqm_steps") else after[name] != old
+    assert len(after) == len(before)
 
 
 def test_a_pdf_has_its_label_and_legend_below_the_ticks_and_no_caption(sweep, monkeypatch):
