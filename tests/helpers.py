@@ -31,8 +31,10 @@ _QUICK = {
 }
 EVERY_PAIR = [(agent, env) for agent in EVERY_AGENT for env in _QUICK if LONG or agent in _QUICK[env]]
 EVERY_PAIR += [("rainbow+overlap", "games"), ("ppo+lstm", "choices"), ("staggered", "choices")]
+EVERY_PAIR += [("rainbow+fitted", "masked"), ("ppo+fitted+overlap", "cartpole")]
 _OPTIONS = {
     "overlap": ["learner.overlap=true"],
+    "fitted": ["agent.reward_scale=null"],
     "lstm": ["network.recurrent=lstm", "network.recurrent_units=4"],
     # With what else any Q agent can have.
     "hadamax": [

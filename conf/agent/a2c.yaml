@@ -12,7 +12,7 @@ agent:
   _target_: rl.A2CAgent
   discount: 0.99
   clip_rewards: true            # To [-1, 1], for learning only. Logged scores are raw.
-  reward_scale: 1.0             # Multiplies rewards after clipping, likewise.
+  reward_scale: 1.0             # Multiplies rewards after clipping, likewise. null: fitted to the returns.
   terminal_on_life_loss: true   # A lost life ends the return, though not the episode.
   rollout_steps: 5              # Steps of every env for each update.
   gae_lambda: 0.95              # 1 gives plain n-step returns.

@@ -12,7 +12,7 @@ agent:
   _target_: rl.PQNAgent
   discount: 0.99
   clip_rewards: true            # To [-1, 1], for learning only. Logged scores are raw.
-  reward_scale: 1.0             # Multiplies rewards after clipping, likewise.
+  reward_scale: 1.0             # Multiplies rewards after clipping, likewise. null: fitted to the returns.
   terminal_on_life_loss: true   # A lost life ends the return, though not the episode.
   rollout_steps: 32             # Steps of every env between rounds of learning.
   q_lambda: 0.65                # 0 gives one-step Q-learning.

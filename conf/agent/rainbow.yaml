@@ -12,7 +12,7 @@ agent:
   _target_: rl.QAgent
   discount: 0.98
   clip_rewards: true            # To [-1, 1], for learning only. Logged scores are raw.
-  reward_scale: 1.0             # Multiplies rewards after clipping, likewise.
+  reward_scale: 1.0             # Multiplies rewards after clipping, likewise. null: fitted to the returns.
   terminal_on_life_loss: true   # A lost life ends the return, though not the episode.
   batch_size: 64
   samples_per_insert: 4.0       # Transitions learned from per transition collected. Sets the number of updates.
@@ -25,8 +25,8 @@ agent:
   noise_scale: 0.1              # Sigma 0 of the noisy layers.
   distributional: true          # C51, with the atoms below. false: one value per action, with the Huber loss.
   atoms: 51
-  value_min: -10.0
-  value_max: 10.0
+  value_min: null               # The support's ends. null: -10 and 10 at first, doubled whenever targets pass them.
+  value_max: null
   iqn: false                    # Implicit quantiles, in place of either of those.
   fixed_quantiles: false        # Those of QR-DQN, in place of any of those.
   quantiles: 8                  # How many are fixed, or are sampled for each pass of IQN.

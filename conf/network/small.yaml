@@ -2,7 +2,7 @@
 # A network small enough to train on a CPU.
 network:
   name: small
-  normalize_input: true   # Subtract the warm-up's per-pixel mean and divide by 4 deviations. false: bytes to [0, 1].
+  normalize_input: true   # Subtract the warm-up's per-pixel mean and divide by 4 deviations, or more if it grows. false: bytes to [0, 1].
   still_gain: 1.0         # Less damps what the frames of a stack share, so that moving things stand out.
   convolutions:           # For each image. null: fitted to its size.
     - {channels: 32, kernel: 6, stride: 6, padding: 0}

@@ -11,7 +11,7 @@ from torch import Tensor
 
 from envs.observations import Obs
 from rl.agents.context import Context
-from rl.agents.on_policy import Loss, OnPolicyAgent, RolloutSettings, flat, log_prob, standardized
+from rl.agents.on_policy import Loss, OnPolicyAgent, RolloutSettings, flat, log_prob
 from rl.config.types import NonNegative, PositiveCount, Probability
 from rl.errors import UserError
 from rl.maths.losses import actor_critic_losses
@@ -77,7 +77,7 @@ class A2CAgent(OnPolicyAgent):
         advantage = self.advantages(rollout, logits, value).flatten()
         returns = advantage + value.detach()
         if self.settings.normalize_advantages:
-            advantage = standardized(advantage, valid, self.context.ranks)
+            advantage = self._normalized(advantage, valid)
         losses = actor_critic_losses(
             logits, value, action=action, advantage=advantage, returns=returns, choices=choices
         )

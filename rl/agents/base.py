@@ -59,6 +59,12 @@ class Agent(ABC):
         tensors in place, and nothing else that an iteration reads.
         """
 
+    def refit(self) -> None:  # noqa: B027
+        """Fit ranges, such as C51's support, to the stored steps. It runs on every rank after each 64 vector steps.
+
+        It is outside the graph and has no gradients, but must change tensors in place and not wait for the device.
+        """
+
     def sync_targets(self) -> None:  # noqa: B027
         """Copy the policy's weights to any target networks. `init_from` calls this once it has loaded the policy."""
 

@@ -30,6 +30,7 @@ class Context:
     steps: Tensor  # int64 [], of all ranks so far.
     total_steps: int
     ranks: Ranks = ALONE
+    reward_scale: float | None = 1.0  # `agent.reward_scale`.
     _network: NetworkConfig
     _optimizer: OptimizerConfig
     _replay: ReplayConfig | None

@@ -17,6 +17,10 @@ from rl.networks.encoders import Features
 from rl.storage.rollout import Rollout
 from rl.storage.transition import Transition
 
+# In a rollout with no reward, advantages far below this are the critic's noise, if the reward scale is fitted.
+# Normalised to 1, they would take the policy's entropy away before a sparse reward is found.
+_ADVANTAGE_FLOOR = 0.1
+
 
 @dataclass(frozen=True)
 class Loss:
@@ -42,7 +46,6 @@ class RolloutSettings(Settings):
 class OnPolicyAgent(BuiltInAgent):
     """A subclass sets `settings` and `rollout` before it calls this constructor."""
 
-    settings: Any
     rollout: Rollout
 
     def __init__(self, context: Context) -> None:
@@ -50,7 +53,14 @@ class OnPolicyAgent(BuiltInAgent):
         self.vector_steps, self.warmup_steps = self.rollout.steps_per_batch, self.settings.warmup_steps
 
     def store(self, transition: Transition) -> None:
-        self.rollout.add(transition)
+        self._measure_rewards(transition)
+        self.rollout.add(transition._replace(reward=self.policy.reward_scale(transition.reward)))
+
+    def _normalized(self, advantage: Tensor, valid: Tensor, *, correction: int = 0) -> Tensor:
+        floor: Tensor | float = 1e-8
+        if self.policy.reward_scale.fixed is None:
+            floor = floor + _ADVANTAGE_FLOOR * ~self.rollout.reward.any()
+        return standardized(advantage, valid, self.context.ranks, correction=correction, floor=floor)
 
     def _learn_in_epochs(self, loss: Callable[..., Loss], data: Obs) -> dict[str, Tensor]:
         """Pass over `data`, a tree of [T, N, ...] tensors, in batches for `loss(batch, rows, recall)`. Returns logs."""
@@ -73,10 +83,15 @@ def log_prob(logits: Tensor, action: Tensor, choices: Sequence[int] = ()) -> Ten
     return score_of(log_softmax(logits, choices), action, choices)
 
 
-def standardized(x: Tensor, valid: Tensor, ranks: Ranks, *, correction: int = 0) -> Tensor:
-    """Give the valid elements of all ranks together a mean of 0 and a deviation of 1. `correction` is Bessel's."""
+def standardized(
+    x: Tensor, valid: Tensor, ranks: Ranks, *, correction: int = 0, floor: Tensor | float = 1e-8
+) -> Tensor:
+    """Give the valid elements of all ranks together a mean of 0 and a deviation of 1.
+
+    correction: Bessel's. floor: is added to the deviation.
+    """
     total, count = ranks.sum(torch.stack([(x * valid).sum(), valid.sum()]))
     count = count.clamp(min=1)
     centred = x - total / count
     freedom = (count - correction).clamp(min=1) if correction else count
-    return centred / ((ranks.sum((centred.square() * valid).sum()) / freedom).sqrt() + 1e-8)
+    return centred / ((ranks.sum((centred.square() * valid).sum()) / freedom).sqrt() + floor)

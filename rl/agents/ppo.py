@@ -8,7 +8,7 @@ from torch import Tensor
 
 from envs.observations import Obs
 from rl.agents.context import Context
-from rl.agents.on_policy import Loss, OnPolicyAgent, RolloutSettings, flat, log_prob, standardized
+from rl.agents.on_policy import Loss, OnPolicyAgent, RolloutSettings, flat, log_prob
 from rl.config.types import NonNegative, Positive, Probability, Small
 from rl.errors import UserError
 from rl.maths.choices import log_softmax, score_of
@@ -88,7 +88,7 @@ class PPOAgent(OnPolicyAgent):
         log_ratio = score_of(log_probs, batch.action, choices) - batch.log_prob
         ratio = log_ratio.exp()
         if own.normalize_advantages:
-            advantage = standardized(advantage, batch.valid, self.context.ranks, correction=1)
+            advantage = self._normalized(advantage, batch.valid, correction=1)
         terms = {
             "policy_loss": clipped_policy_loss(ratio, advantage=advantage, clip_range=own.clip_range),
             "value_loss": clipped_value_loss(value, old_value=batch.value, returns=returns, clip_range=own.value_clip),

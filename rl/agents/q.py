@@ -36,7 +36,7 @@ from rl.storage.replay import Batch
 from rl.storage.transition import Transition
 
 _LONGEST_ITERATION = 2**16
-# How many transitions `diagnostics` reviews, and how many of their targets must lie beyond the support for a warning.
+# How many transitions' targets are checked against the support, and how many beyond it make it too narrow.
 _REVIEWED, _BEYOND_SUPPORT = 128, 3
 
 
@@ -72,8 +72,8 @@ class QAgent(BuiltInAgent):
         noise_scale: Positive
         distributional: bool
         atoms: Annotated[Small, Rule(lambda x: x >= 2, "2 or more")]
-        value_min: Real
-        value_max: Real
+        value_min: Real | None
+        value_max: Real | None
         iqn: bool
         quantiles: Small
         munchausen: bool
@@ -88,8 +88,9 @@ class QAgent(BuiltInAgent):
         target_tau: Annotated[Probability, Rule(lambda x: x > 0, "more than 0")]
 
         def __post_init__(self) -> None:
-            if self.value_min >= self.value_max:
-                raise UserError(f"agent.value_min={self.value_min} must be less than agent.value_max={self.value_max}.")
+            low, high = CategoricalValue.first_ends(self.value_min, self.value_max)
+            if low >= high:
+                raise UserError(f"agent.value_min={low} must be less than agent.value_max={high}. Set both.")
 
         def unused(self) -> dict[str, str]:
             reasons = {}  # Each with the settings that it leaves without effect.
@@ -126,6 +127,7 @@ class QAgent(BuiltInAgent):
         super().__init__(context)
         self.target = copy.deepcopy(self.policy.body).requires_grad_(False).eval()
         self.replay = context.make_replay(n_step=own.n_step, discount=own.discount)
+        self.replay.scale_rewards = self.policy.reward_scale
         assert context.replay is not None  # Or there would be no replay.
         self._replay_settings = context.replay
         self._target_outputs = context.accelerate(self.target)
@@ -163,6 +165,7 @@ class QAgent(BuiltInAgent):
         return mix_in_random(greedy, self.epsilon(), self.policy.num_actions, generator, mask=mask)
 
     def store(self, transition: Transition) -> None:
+        self._measure_rewards(transition)
         self.replay.add(transition)
 
     def learn(self) -> dict[str, Tensor]:
@@ -231,24 +234,37 @@ class QAgent(BuiltInAgent):
         )
         return QLoss((batch.weight * losses).mean(), error, q_values, {}, features)
 
+    def refit(self) -> None:
+        value = self.policy.value
+        if isinstance(value, CategoricalValue) and any(value.is_fitted):
+            beyond = self.context.ranks.sum(value.count_beyond(self._reviewed_targets(), fitted=True))
+            value.widen(beyond >= _BEYOND_SUPPORT * self.context.ranks.size)
+
     @torch.no_grad()
     def diagnostics(self) -> dict[str, str]:
-        value, own = self.policy.value, self.settings
-        if not isinstance(value, CategoricalValue):
+        value = self.policy.value
+        if not isinstance(value, CategoricalValue) or all(value.is_fitted):
             return {}
-        batch = self.replay.sample(_REVIEWED, random=False)
-        next_q = value.expectation(self.target(self.policy.scaler(batch.next_obs)))
-        target = batch.reward + batch.discount * mask_scores(next_q, batch.next_mask).amax(dim=1)
-        slack = 1e-4 * (own.value_max - own.value_min)
-        beyond = (target < own.value_min - slack) | (target > own.value_max + slack)
-        if beyond.sum() < _BEYOND_SUPPORT:
+        beyond = value.count_beyond(self._reviewed_targets(), fitted=False)
+        if beyond < _BEYOND_SUPPORT:
             return {}
-        worst = target[(target - (own.value_min + own.value_max) / 2).abs().argmax()]
         return {
-            "support": f"{beyond.float().mean():.0%} of the targets lie beyond the values that the network can give, "
-            f"{own.value_min:g} to {own.value_max:g}, and are cut off there; one is {worst:.4g}. Widen "
-            "agent.value_min and agent.value_max, or lower agent.reward_scale."
+            "support": f"{beyond / _REVIEWED:.0%} of the targets lie beyond the chosen support, {value.atoms[0]:g} to "
+            f"{value.atoms[-1]:g}, and are cut off there. To have it fitted, set agent.value_min and agent.value_max "
+            "to null."
         }
+
+    def _reviewed_targets(self) -> Tensor:
+        """Return the expected targets of an even spread of the replay's transitions."""
+        batch = self.replay.sample(_REVIEWED, random=False)
+        next_q = self.policy.value.expectation(self.target(self.policy.scaler(batch.next_obs)))
+        return batch.reward + batch.discount * mask_scores(next_q, batch.next_mask).amax(dim=1)
+
+    def _fixed_reward_scale(self) -> float | None:
+        value = self.policy.value
+        if isinstance(value, CategoricalValue) and not all(value.is_fitted):
+            return self.context.reward_scale or 1.0  # A chosen support needs units that do not move.
+        return self.context.reward_scale
 
     def _bootstrap(self, batch: Batch, outputs: dict[str, Tensor]) -> tuple[Tensor, Tensor]:
         """Return the reward, [B], and the outputs to bootstrap from, [B, size]."""

@@ -78,6 +78,7 @@ def _check_iterations(trainer: Trainer, iterations: int) -> Iterator[str]:
     """A graph replays the operators of one iteration, so all must have the same, and must leave the host out."""
     agent, traces = trainer.agent, []
     host_steps, agent.host_steps = agent.host_steps, ()  # That work may use the host, so it runs outside the traces.
+    trainer.refits = False
     for name, optimizer in agent.named_parts(Optimizer).items():
         if any(group.get("capturable") is False for group in optimizer.param_groups):
             yield f"self.{name} counts its steps on the host. Use context.make_updater, or fused and capturable=True."
@@ -94,7 +95,7 @@ def _check_iterations(trainer: Trainer, iterations: int) -> Iterator[str]:
         yield from _changes(before, _attributes(agent))
         if host_steps and number == 0:
             agent.run_on_host(host_steps[0])
-    agent.host_steps = host_steps
+    agent.host_steps, trainer.refits = host_steps, True
     for other in traces[1:]:
         for index, (first, later) in enumerate(zip_longest(traces[0].calls, other.calls)):
             if first != later:

@@ -25,7 +25,7 @@ class AgentSection:
     search_path: str | None = None  # A folder to import `_target_` from.
     # What the agent maximises, as against the score that is logged.
     clip_rewards: bool
-    reward_scale: Positive
+    reward_scale: Positive | None
     terminal_on_life_loss: bool
     action_masks: bool
 

@@ -72,6 +72,9 @@ def migrate(settings: dict[str, Any], path: Path) -> None:
     # Format 3 marked a run that began before there were action masks with null.
     if found < 4 and isinstance(agent := settings.get("agent"), dict):
         agent["action_masks"] = bool(agent.get("action_masks"))
+    # The input's scale used to stay as the warm-up left it.
+    if found < 4 and isinstance(network := settings.get("network"), dict) and network.get("normalize_input"):
+        network["normalize_input"] = "frozen"
 
 
 def _has(section: dict[str, Any], added: AddedKey) -> bool:

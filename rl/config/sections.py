@@ -48,7 +48,7 @@ class HadamaxBlock:
 @dataclass(frozen=True)
 class NetworkConfig:
     name: str
-    normalize_input: bool
+    normalize_input: Literal[False, True, "frozen"]  # Only the migration of stored runs sets frozen.
     still_gain: Probability
     convolutions: list[Convolution] | None
     impala_channels: list[Small]

@@ -13,6 +13,7 @@ from rl.networks.encoders import Encoder
 from rl.networks.initializers import initialize
 from rl.networks.layers import Head, QuantileEmbedding
 from rl.networks.noise import BatchNoise, Layer, Noise, NoisyLinear, RowNoise, draw_for_batches, draw_for_rows
+from rl.networks.rewards import RewardScale
 from rl.networks.scaling import Scaler
 from rl.networks.values import FixedQuantileValue, QuantileValue, ScalarValue
 from rl.storage.spaces import Spaces
@@ -27,7 +28,7 @@ class Torso(nn.Module):
 
     def __init__(self, config: NetworkConfig, spaces: Spaces) -> None:
         super().__init__()
-        self.scaler = Scaler(spaces, raw=bool(config.encoder))
+        self.scaler = _scaler(config, spaces)
         self.encoder = Encoder(config, spaces, self.scaler.shapes)
         self.features = self.encoder.features
         initialize(self.encoder, config.initializer, outputs={})
@@ -120,8 +121,9 @@ class QNetwork(Policy):
     ) -> None:
         super().__init__()
         self.num_actions = spaces.num_actions
-        self.scaler = Scaler(spaces, raw=bool(config.encoder))
+        self.scaler = _scaler(config, spaces)
         self.value = value or ScalarValue()
+        self.reward_scale = RewardScale(1.0)  # A built-in agent puts its own here.
         encoder = Encoder(config, spaces, self.scaler.shapes)
         self.body = QBody(config, encoder, spaces.num_actions, self.value, dueling=dueling, noise_scale=noise_scale)
         self.to(spaces.device)
@@ -129,7 +131,8 @@ class QNetwork(Policy):
     def forward(self, obs: Obs, recall: RecurrentState | None = None, *, noise: Noise | RowNoise = Noise.OFF) -> Tensor:
         leaf = next(iter(leaves(obs).values()))
         fractions = self.value.fractions(leaf.shape[0], leaf.device, random=False)
-        return self.value.expectation(self.body(self.scaler(obs), noise, fractions, recall or self._peek(obs)))
+        outputs = self.body(self.scaler(obs), noise, fractions, recall or self._peek(obs))
+        return self.reward_scale.to_env_units(self.value.expectation(outputs))
 
     def _scores(self, obs: Obs, *, noise: bool, generator: torch.Generator | None) -> Tensor:
         if not noise or not self.body.noisy_layers:
@@ -161,7 +164,7 @@ class ActorCritic(Policy):
     def __init__(self, config: NetworkConfig, spaces: Spaces) -> None:
         super().__init__()
         self.num_actions = spaces.num_actions
-        self.scaler = Scaler(spaces, raw=bool(config.encoder))
+        self.scaler = _scaler(config, spaces)
         self.body = ActorCriticBody(config, Encoder(config, spaces, self.scaler.shapes), spaces.num_actions)
         self.to(spaces.device)
 
@@ -170,6 +173,10 @@ class ActorCritic(Policy):
 
     def choose(self, scores: Tensor, generator: torch.Generator | None) -> Tensor:
         return sample_actions(scores, generator, self._choices)
+
+
+def _scaler(config: NetworkConfig, spaces: Spaces) -> Scaler:
+    return Scaler(spaces, raw=bool(config.encoder), clips=config.normalize_input is True)
 
 
 def _stream(config: NetworkConfig, features: int, outputs: int, noise_scale: float | None = None) -> Head:

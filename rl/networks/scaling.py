@@ -13,6 +13,9 @@ from rl.errors import UserError
 from rl.storage.spaces import Spaces
 
 _MOST_CATEGORIES = 2**20
+# The warm-up scales input to a deviation of 0.25. `refit` keeps a vector's elements within the first, and the root mean
+# square of pixels or bytes within the second. Until it has, an element is clipped to the third.
+_LARGEST_ELEMENT, _LARGEST_RMS, _CLIP = 2.0, 1.0, 10.0
 # Joins the batches of all ranks.
 Gather = Callable[[Tensor], Tensor]
 
@@ -29,7 +32,7 @@ class BoxScaler(nn.Module):
     count: Tensor
     offset: Tensor
 
-    def __init__(self, space: Space[Any], *, stacked: bool) -> None:
+    def __init__(self, space: Space[Any], *, stacked: bool, clips: bool = False) -> None:
         super().__init__()
         assert space.shape is not None
         dtype, self._axes = tensor_dtype(space), image_axes(space.shape, stacked=stacked)
@@ -39,6 +42,7 @@ class BoxScaler(nn.Module):
         self.shape = self.mean.shape[1:]
         # Pixels, bytes and bits share one unit, and so one scale. Each element of another vector has its own.
         has_units = self.mean.ndim == 2 and isinstance(space, Box) and dtype not in (torch.uint8, torch.bool)
+        self._clips = clips and has_units
         self.register_buffer("gain", torch.full(self.mean.shape if has_units else (), 1 / self._range))
         self.register_buffer("variance", torch.zeros_like(self.gain))
         self.register_buffer("count", torch.zeros(()))
@@ -51,7 +55,8 @@ class BoxScaler(nn.Module):
             image = self._as_image(obs)
             scaled = torch.empty_like(image, dtype=torch.float32, memory_format=torch.channels_last)
             return torch.addcmul(self.offset, image, self.gain, out=scaled)
-        return self._arrange(obs).sub_(self.mean).mul_(self.gain)
+        scaled = self._arrange(obs).sub_(self.mean).mul_(self.gain)
+        return scaled.clamp_(-_CLIP, _CLIP) if self._clips else scaled
 
     def calibrate(self, obs: Tensor, gather: Gather = lambda x: x) -> None:
         """Update the per-element mean with a batch, and the scale, which is 4 standard deviations about that mean."""
@@ -63,6 +68,16 @@ class BoxScaler(nn.Module):
         self.variance += (spread - self.variance) * len(x) / self.count
         # The floor keeps a screen that stood still during warm-up from blowing up when it moves.
         self.gain.copy_(1 / (4 * self.variance.clamp(min=0).sqrt()).clamp(min=self._range / 100))
+        self._update_offset()
+
+    def refit(self, obs: Tensor, gather: Gather = lambda x: x) -> None:
+        """Lower the gain if a batch has outgrown it, as one that was constant in the warm-up does when it moves."""
+        x = self(obs)
+        if self.gain.ndim:  # The clip limits what one outlier can take away.
+            excess = gather(x).abs().amax(dim=0) / _LARGEST_ELEMENT
+        else:
+            excess = gather(x.square_().mean().view(1)).mean().sqrt() / _LARGEST_RMS
+        self.gain /= excess.nan_to_num(nan=1.0).clamp(min=1)
         self._update_offset()
 
     def _update_offset(self, *_: object) -> None:
@@ -108,11 +123,13 @@ class OneHot(nn.Module):
 class Scaler(nn.Module):
     """An observation -> a list with one image or vector for each leaf. If `raw`, it passes as it is."""
 
-    def __init__(self, spaces: Spaces, *, raw: bool) -> None:
+    def __init__(self, spaces: Spaces, *, raw: bool, clips: bool = False) -> None:
         super().__init__()
         stacked, self._raw = spaces.frame_stack is not None, raw
         parts = [
-            OneHot(leaf) if isinstance(leaf, Discrete | MultiDiscrete) else BoxScaler(leaf, stacked=stacked)
+            OneHot(leaf)
+            if isinstance(leaf, Discrete | MultiDiscrete)
+            else BoxScaler(leaf, stacked=stacked, clips=clips)
             for leaf in ([] if raw else leaves(spaces.obs).values())
         ]
         self.leaves, self.shapes = nn.ModuleList(parts), [part.shape for part in parts]
@@ -121,6 +138,13 @@ class Scaler(nn.Module):
         return obs if self._raw else [part(x) for part, x in zip(self.leaves, leaves(obs).values(), strict=True)]
 
     def calibrate(self, obs: Obs, gather: Gather) -> None:
-        for part, x in zip(self.leaves, leaves(obs).values(), strict=not self._raw):
-            if isinstance(part, BoxScaler):
-                part.calibrate(x, gather)
+        for part, x in self._boxes(obs):
+            part.calibrate(x, gather)
+
+    def refit(self, obs: Obs, gather: Gather) -> None:
+        for part, x in self._boxes(obs):
+            part.refit(x, gather)
+
+    def _boxes(self, obs: Obs) -> list[tuple[BoxScaler, Tensor]]:
+        pairs = zip(self.leaves, leaves(obs).values(), strict=not self._raw)
+        return [(part, x) for part, x in pairs if isinstance(part, BoxScaler)]

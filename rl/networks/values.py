@@ -40,14 +40,34 @@ class ScalarValue(nn.Module):
 
 
 class CategoricalValue(ScalarValue):
-    """Logits of a distribution over fixed returns: C51 (Bellemare et al., 2017)."""
+    """Logits of a distribution over evenly spaced returns: C51 (Bellemare et al., 2017).
 
+    An end of the support that is None is fitted: it starts at `FIRST_END` from 0, and `widen` moves it.
+    """
+
+    FIRST_END = 10.0
     atoms: Tensor
 
-    def __init__(self, size: int, low: float, high: float) -> None:
+    def __init__(self, size: int, low: float | None, high: float | None) -> None:
         super().__init__()
-        self.size = size
-        self.register_buffer("atoms", torch.linspace(low, high, size), persistent=False)
+        self.size, self.is_fitted = size, (low is None, high is None)
+        self.register_buffer("atoms", torch.linspace(*self.first_ends(low, high), size), persistent=any(self.is_fitted))
+
+    @classmethod
+    def first_ends(cls, low: float | None, high: float | None) -> tuple[float, float]:
+        return -cls.FIRST_END if low is None else low, cls.FIRST_END if high is None else high
+
+    def count_beyond(self, target: Tensor, *, fitted: bool) -> Tensor:
+        """Return how many of [B] targets lie beyond the fitted ends of the support, or else beyond the fixed ones."""
+        low, high = self.atoms[0], self.atoms[-1]
+        slack = 1e-4 * (high - low)
+        below, above = (target < low - slack).sum(), (target > high + slack).sum()
+        return below * (self.is_fitted[0] == fitted) + above * (self.is_fitted[1] == fitted)
+
+    def widen(self, condition: Tensor) -> None:
+        """Double the fitted ends if `condition`, bool []. The order of the actions' values stays."""
+        low, high = self.atoms[0] * self.is_fitted[0], self.atoms[-1] * self.is_fitted[1]
+        self.atoms += condition * low.lerp(high, torch.linspace(0, 1, self.size, device=low.device))
 
     def expectation(self, outputs: Tensor) -> Tensor:
         return outputs.softmax(dim=-1) @ self.atoms

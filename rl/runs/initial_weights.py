@@ -13,7 +13,9 @@ from rl.agents.base import Agent
 from rl.agents.q import QAgent
 from rl.config.schema import flatten
 from rl.errors import UserError
+from rl.networks.rewards import RewardScale
 from rl.networks.scaling import BoxScaler
+from rl.networks.values import CategoricalValue
 from rl.runs.run_dir import RunDir
 from rl.training.trainer import Trainer
 
@@ -32,13 +34,17 @@ def start_from(source: RunDir, trainer: Trainer) -> None:
     policy = trainer.policy
     is_same_task = _task_of(settings) == _task_of(trainer.config.as_dict())
     scalers = {name for name, module in policy.named_modules() if isinstance(module, BoxScaler)}
+    ranges = {name for name, module in policy.named_modules() if isinstance(module, RewardScale | CategoricalValue)}
     ours, theirs = _layers(policy.state_dict()), _layers(weights)
     fitting = {name for name in ours if _shapes(ours[name]) == _shapes(theirs.get(name, {}))}
-    if not fitting - scalers:
+    measured = scalers | ranges
+    if not fitting - measured:
         raise UserError(f"init_from={source.path}: none of its layers fits this network. Give it the same network.*.")
     # Another game has another background, which the warm-up is about to measure.
     measures_anew = trainer.config.network.normalize_input and not (is_same_task and scalers <= fitting)
     taken = fitting - scalers if measures_anew else fitting
+    if not is_same_task:
+        taken = taken - {"reward_scale"}
     copies = _copies_of_policy(trainer.agent)
     policy.load_state_dict({key: value for name in taken for key, value in theirs[name].items()}, strict=False)
     trainer.agent.sync_targets()
@@ -53,18 +59,19 @@ def start_from(source: RunDir, trainer: Trainer) -> None:
 
     if not trainer.ranks.leads:
         return
-    counts = len(fitting - scalers), len(ours.keys() - scalers)
+    counts = len(fitting - measured), len(ours.keys() - measured)
     scaling = ". The input's scale is measured anew" if measures_anew else ""
     _log.info("Starting from the weights of %s: %d of %d layers fit%s", source.path, *counts, scaling)
     if misfits := [
-        f"{name} ({_misfit(ours[name], theirs.get(name))})" for name in ours if name not in fitting | scalers
+        f"{name} ({_misfit(ours[name], theirs.get(name))})" for name in ours if name not in fitting | measured
     ]:
         _log.warning("These layers do not fit, and start fresh: %s.", ", ".join(misfits))
-    if unused := [name for name in theirs if name not in ours]:
+    if unused := [name for name in theirs if name not in ours.keys() | ranges]:
         _log.warning("These layers of %s have no place here: %s.", source.path, ", ".join(unused))
     now = flatten(dataclasses.asdict(trainer.config.network))
-    for key in (key for key in _MEANING if settings["network"][key] != now[key]):
-        _log.warning("The weights were trained with network.%s=%s, not %s.", key, settings["network"][key], now[key])
+    then = settings["network"] | {"normalize_input": bool(settings["network"]["normalize_input"])}
+    for key in (key for key in _MEANING if then[key] != now[key]):
+        _log.warning("The weights were trained with network.%s=%s, not %s.", key, then[key], now[key])
 
 
 def _task_of(settings: dict[str, Any]) -> list[Any]:

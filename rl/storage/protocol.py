@@ -36,6 +36,10 @@ class Storage(ABC):
     def load_state_dict(self, state: Any) -> None:
         """Restore what `state_dict` returned, in place."""
 
+    def recent_obs(self, count: int) -> Obs | None:
+        """Return about `count` of its observations, without a random draw. The input's scale is checked on them."""
+        return None
+
     def filled_rows(self) -> dict[str, Tensor]:
         """Return views of a replay's large tensors, each [rows, ...], which are saved in parts to bound memory.
 

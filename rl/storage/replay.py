@@ -10,7 +10,7 @@ that is not valid.
 A row is sampled if and only if it has mass in the sum tree, so there is no rejection loop.
 """
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from functools import partial
 from typing import Any, NamedTuple, Self
 
@@ -130,6 +130,7 @@ class Replay(Storage):
         self._new_masses = torch.zeros(2, 2 * num_envs, dtype=torch.int64, device=device)
         self._top_mass = self._new_masses[0].fill_(_UNIT_MASS)
         self._priorities_were_finite = torch.ones((), dtype=torch.bool, device=device)
+        self.scale_rewards: Callable[[Tensor], Tensor] = lambda reward: reward  # Applied to those that are read.
         self.has_priorities = self.had_importance_exponent = False
 
         self._branches = Branches(device, 3)
@@ -200,7 +201,8 @@ class Replay(Storage):
         is_taken, last = steps_taken(terminal=terminal, acted=acted)
 
         def returns() -> tuple[Tensor, Tensor]:
-            return n_step_return(outcomes["reward"], terminal=terminal, is_taken=is_taken, last=last, powers=powers)
+            rewards = self.scale_rewards(outcomes["reward"])
+            return n_step_return(rewards, terminal=terminal, is_taken=is_taken, last=last, powers=powers)
 
         def observations() -> tuple[Tensor, Obs]:
             later = window[:, 1:].gather(1, last).squeeze(1)
@@ -229,7 +231,7 @@ class Replay(Storage):
         return Sequences(
             obs=map_obs(lambda x: x.unflatten(0, rows.shape), self._read_observation(rows.flatten())),
             action=outcomes["action"],
-            reward=outcomes["reward"].masked_fill(~valid, 0),
+            reward=self.scale_rewards(outcomes["reward"]).masked_fill(~valid, 0),
             terminal=outcomes["terminal"] & valid,
             valid=valid,
             weight=self._weights(slot, importance_exponent),
@@ -246,6 +248,9 @@ class Replay(Storage):
         mass = mass.long().where(usable, self._tree.leaves[index])
         self._tree.set(index, mass)
         self._top_mass.clamp_(min=mass.max())
+
+    def recent_obs(self, count: int) -> Obs:
+        return self._read_observation(self._choose(count, random=False))
 
     def raise_if_faulted(self) -> None:
         if not self._priorities_were_finite:

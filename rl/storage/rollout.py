@@ -111,6 +111,10 @@ class Rollout(Storage):
         map_obs(keep, self.bootstrap_obs, step.final_obs, step.next_obs)
         self._advance()
 
+    def recent_obs(self, count: int) -> Obs | None:
+        stride = self.action.numel() // count | 1  # An odd one takes turns among the envs.
+        return map_obs(lambda x: x.flatten(0, 1)[::stride], self.obs)
+
     def next_batch(self) -> "Rollout":
         """Return the steps to learn from."""
         return self
@@ -208,6 +212,9 @@ class StaggeredRollout(Rollout):
     def begin(self, obs: Obs) -> None:
         self.rewind()
         self.valid.zero_()
+
+    def recent_obs(self, count: int) -> None:
+        """Return none, since the ring may not be full yet."""
 
     def next_batch(self) -> Rollout:
         """Return a copy of the next group's steps, oldest first."""

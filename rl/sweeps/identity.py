@@ -44,6 +44,10 @@ class Job:
             ignored += ("agent.action_masks",)
         if "network.head_per_choice" not in config.typed and settings["network"]["head_per_choice"] is None:
             ignored += ("network.head_per_choice",)
+        # A run from before ranges were fitted had the support from which a fitted one starts.
+        if settings["network"]["normalize_input"] == "frozen":
+            support = {"agent.value_min": -10, "agent.value_max": 10}
+            ignored += tuple(key for key, end in support.items() if stored.get(key) == end and key not in config.typed)
         stored |= {key: value for key, value in self._values.items() if is_within(key, ignored)}
         # It also stored what a reference to the environment gave.
         stored |= {key: own for key, own in self._values.items() if own != stored.get(key) == revealed(own)}

@@ -28,6 +28,7 @@ def make_context(config: Config, spaces: Spaces, **facts: Any) -> Context:
         spaces=spaces,
         total_steps=config.total_steps,
         _network=dataclasses.replace(config.network, encoder=config.for_user_code(config.network.encoder)),
+        reward_scale=config.agent.reward_scale,
         _optimizer=config.optimizer,
         _replay=config.replay,
         learner=config.learner,
@@ -64,6 +65,8 @@ def build_agent(config: Config, context: Context) -> Agent:
             raise UserError(f"{title}.{name} has a state_dict, so a resume needs its load_state_dict. Add that.")
     if isinstance(agent, BuiltInAgent):
         adopt_parameters(agent)
+    elif config.agent.reward_scale is None:
+        raise UserError(f"agent.reward_scale=null needs a built-in agent or a subclass of one. Give {title} a number.")
     return agent
 
 

@@ -99,7 +99,7 @@ class Collector(Source):
         return report
 
     def require_finite(self, *, has_diverged: bool = False) -> None:
-        self._finite.require_rewards(torch.cat([self.statistics.returns.score, self.statistics.overall.totals]))
+        self._require_rewards(torch.cat([self.statistics.returns.score, self.statistics.overall.totals]))
         if self.needs_finite_obs or has_diverged:
             self._finite.raise_if_noted()
 
@@ -162,9 +162,12 @@ class Collector(Source):
             self._finite.note(step.final_obs)
         if self.needs_finite_obs:
             self._finite.raise_if_noted(forget=True)
-        self._finite.require_rewards(step.reward)
+        self._require_rewards(step.reward)
         if self.masks:
             self.masks.require_actions()
+
+    def _require_rewards(self, rewards: Tensor) -> None:
+        self._finite.require_rewards(rewards, scale=0 if self._clip_rewards else self._reward_scale)
 
     def _tensors(self) -> dict[str, Any]:
         return {

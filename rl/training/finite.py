@@ -1,4 +1,6 @@
-"""Detect NaN and infinity from an env, so that they are not mistaken for a diverged network."""
+"""Detect NaN, infinity and overflowing rewards from an env, so that they are not mistaken for a diverged network."""
+
+import math
 
 import torch
 from torch import Tensor, nn
@@ -6,6 +8,9 @@ from torch import Tensor, nn
 from envs.observations import Obs, leaves
 from rl.errors import EnvError
 from rl.networks.encoders import OwnTrunk
+
+# Its square, times a gradient's other factors, still fits in a float32.
+_LARGEST_REWARD = 1e15
 
 
 def accepts_nan(policy: nn.Module) -> bool:
@@ -34,9 +39,16 @@ class FiniteCheck:
                     self._marks.zero_()
                 raise self._error(name)
 
-    def require_rewards(self, rewards: Tensor) -> None:
-        if not rewards.isfinite().all():
+    def require_rewards(self, rewards: Tensor, *, scale: float = 0.0) -> None:
+        """Refuse rewards that are not finite, or that are too large once multiplied by `scale`."""
+        largest = float(rewards.abs().max())
+        if not math.isfinite(largest):
             raise self._error("reward")
+        if largest * scale > _LARGEST_REWARD:
+            raise EnvError(
+                f"The env {self._title} gave a reward of size {largest:.3g}, which would overflow the loss. "
+                "If that is meant, set agent.clip_rewards=true or a small agent.reward_scale"
+            )
 
     def _error(self, field: str) -> EnvError:
         return EnvError(f"The env {self._title} gave a value of {field} that is NaN or infinite")

@@ -12,6 +12,7 @@ from torch import Tensor, nn
 from torch.utils._pytree import tree_leaves
 
 from envs.protocol import DeviceEnv
+from rl.agents.built_in import BuiltInAgent
 from rl.config.sections import Config
 from rl.device.distributed import ALONE, Ranks
 from rl.device.graph import EAGER_CALLS, Graphed
@@ -27,6 +28,7 @@ from rl.device.seeds import (
 )
 from rl.errors import UserError
 from rl.networks.acting import Policy
+from rl.networks.rewards import RewardScale
 from rl.networks.scaling import Scaler
 from rl.storage.protocol import Storage
 from rl.training.building import build_agent, has_head_per_choice, make_context, require_loadable, share_state
@@ -36,6 +38,11 @@ from rl.training.gradients import run_with_optimizers
 from rl.training.overlap import Overlap
 from rl.training.source import Report, Source
 from rl.training.unused import refuse_unused, unused_once_built, unused_once_learning
+
+# The input's scale and the agent's ranges are checked after each so many vector steps, on so many observations.
+_REFIT_PERIOD, _REFIT_ROWS = 64, 128
+# The logs that are converted to the env's units.
+_VALUE_TAGS = ("q_value", "value")
 
 _log = logging.getLogger(__name__)
 
@@ -76,6 +83,9 @@ class Trainer:
         self._host_work_done = -1  # `run_on_host` has been called for all host steps up to this one.
         self._scalers = self._find_scalers() if config.network.normalize_input else []
         self.measures_input = True  # False if its scale came with another run's weights.
+        is_built_in = isinstance(self.agent, BuiltInAgent)
+        self._reward_scale: Any = self.policy.reward_scale if is_built_in else RewardScale(config.agent.reward_scale)
+        self.refits = True  # False leaves out the periodic checks of ranges, so that all iterations are alike.
         self._metrics: Means | None = None  # The first update names them.
         self._updating_iterations = 0  # Of this process.
         self._warned: set[str] = set()
@@ -135,6 +145,7 @@ class Trainer:
                     run_with_optimizers(self._iterate, self.agent, checks=is_first_update)
                 else:
                     self._iterate()
+                self._refit(self.steps + self.steps_per_iteration)
         except BaseException:
             with suppress(RuntimeError):  # The device itself may have failed.
                 self._source.abandon_iteration(steps=self.steps)
@@ -263,7 +274,7 @@ class Trainer:
             seed=self._seed("envs"),
             ranks=self.ranks,
             clip_rewards=agent.clip_rewards,
-            reward_scale=agent.reward_scale,
+            reward_scale=agent.reward_scale or 1.0,
             terminal_on_life_loss=agent.terminal_on_life_loss,
             action_masks=bool(agent.action_masks),
             head_per_choice=has_head_per_choice(self.config),
@@ -312,6 +323,19 @@ class Trainer:
             if graphed.captured and not was_captured:
                 _log.info("Captured the %s as one CUDA graph.", graphed.what)
 
+    @torch.no_grad()
+    def _refit(self, steps: int) -> None:
+        """Do the checks that are due at `steps`. They are outside the graph, and do not wait for the device."""
+        period = _REFIT_PERIOD * self._source.total_envs
+        if not self.refits or steps < self._learning_starts or steps // period == self.steps // period:
+            return
+        if self.config.network.normalize_input is True:
+            stored = (storage.recent_obs(_REFIT_ROWS) for storage in self._storage.values())
+            obs = next((each for each in stored if each is not None), self._source.obs)
+            for scaler in self._scalers:
+                scaler.refit(obs, self.ranks.concatenate)
+        self.agent.refit()
+
     def _collect_and_learn(self, learn: Callable[[], None]) -> None:
         if self._overlap:
             self._overlap.iterate(learn)
@@ -327,8 +351,11 @@ class Trainer:
         self._metrics = self._metrics or Means(tags, self.device)
         if tags != self._metrics.names:
             raise UserError(f"{title} returned {list(logs)}, and other names before. Return the same on every call.")
-        if logs:
-            self._metrics.add([value.detach().float().mean() if value.ndim else value for value in logs.values()])
+        means = {name: value.detach().float().mean() if value.ndim else value for name, value in logs.items()}
+        for name in means.keys() & _VALUE_TAGS:
+            means[name] = self._reward_scale.to_env_units(means[name])
+        if means:
+            self._metrics.add(list(means.values()))
 
     @torch.no_grad()
     def _begin_episodes(self) -> None:

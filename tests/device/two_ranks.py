@@ -66,6 +66,20 @@ def check_images(ranks, device):
     assert all(param.grad.any() for param in trainer.policy.body.encoder.trunk.parameters())
 
 
+def check_fitted_ranges(ranks, device):
+    config = load_config([*small("rainbow+fitted", env="masked"), "learner.cuda_graph=false"])
+    trainer = warmed_up(Trainer(config, make_env(config, device, num_envs=2), ranks), 1)
+    policy = trainer.policy
+    policy.value.atoms /= 100
+    policy.scaler.leaves[0].gain *= 100
+    gain = policy.scaler.leaves[0].gain.clone()
+    while trainer.steps <= 64 * 4:
+        trainer.iterate()
+    assert policy.value.atoms[-1] > 0.15 and policy.scaler.leaves[0].gain.lt(gain).all()
+    for tensor in policy.state_dict().values():
+        assert torch.equal(*ranks.concatenate(tensor[None]))
+
+
 def check(ranks, device, arguments):
     config = load_config([*arguments, "learner.cuda_graph=false"])
     ours = Trainer(config, make_env(config, device, num_envs=2), ranks)
@@ -113,6 +127,7 @@ if __name__ == "__main__":
         for agent in ("ppo+lstm", "pqn+lstm"):
             check(ranks, device, small(agent, "agent.batches=1", "agent.epochs=1", env="masked"))
         check_images(ranks, device)
+        check_fitted_ranges(ranks, device)
         check_own_optimizer(ranks, device)
         check_researchers(ranks, device)
     print("checked", flush=True)

@@ -29,6 +29,8 @@ FIRST_SWEEP = (
     "agent=a2c env.color_mode=ram network.vector_units=[2] agent.warmup_steps=8 env.game=breakout env.frame_stack=1 "
     f"env.max_episode_frames=80 eval.episodes=1 {write.TINY} run_dir=sweep"
 )
+# The defaults that a sweep used and that have changed since.
+OLD_DEFAULTS = {"taxi": "agent.reward_scale=0.05"}
 # Where a checkpoint of the first release had what is now elsewhere.
 MOVED = {
     "trainer.agent.network.": "trainer.agent.policy.",
@@ -89,7 +91,10 @@ def test_a_policy_gives_the_stored_outputs_and_actions(stored, expected, release
         policy = rl.load_policy(stored / run, write.make_atari())
         torch.testing.assert_close(policy(expected["snapshot"]["obs"]), expected[run]["scores"])
     else:
-        torch.testing.assert_close(write.play_policy(stored / run), expected[run])
+        # That release gave Q-values times `reward_scale`, and this one gives them in the env's units.
+        scale = {"dqn": 0.02, "overlap": 0.1, "masked": 0.05}.get(run, 1)
+        steps = [step | {"scores": step["scores"] * scale} for step in write.play_policy(stored / run)]
+        torch.testing.assert_close(steps, expected[run])
 
 
 @pytest.mark.parametrize(("release", "run"), [(1, "rainbow"), *((2, name) for name in write.RUNS)])
@@ -147,7 +152,7 @@ def test_a_key_that_came_later_gets_its_old_behaviour_and_can_be_changed(stored)
 def test_a_sweep_trains_none_of_its_finished_jobs_again(stored, sweep, directory):
     (path,) = stored.glob(directory)
     before, configs = files_of_jobs(path), set(stored.rglob("config.yaml"))
-    sweep_again(stored, write.SWEEPS[sweep])
+    sweep_again(stored, f"{write.SWEEPS[sweep]} {OLD_DEFAULTS.get(sweep, '')}")
     assert before and files_of_jobs(path) == before and set(stored.rglob("config.yaml")) == configs
 
 

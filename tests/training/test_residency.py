@@ -67,20 +67,21 @@ def test_radam_reads_nothing_back(monkeypatch):
 def check_no_reads(arguments):
     trainer = make_trainer(arguments, device="meta")
     with NoHostTensors():
-        warmed_up(trainer, 2)
+        warmed_up(trainer, 2)._refit(2**30)
     return trainer
 
 
 def check_no_uploads(arguments):
     trainer = make_trainer(arguments)
     with NoUploads():
-        warmed_up(trainer, 2)
+        warmed_up(trainer, 2)._refit(2**30)
     return trainer
 
 
 def traces(arguments):
     """Trace enough iterations to pass a target copy and the end of an episode."""
     trainer, traced = warmed_up(make_trainer(arguments), 1), []
+    trainer.refits = False  # They are outside the graph.
     for _ in range(14):
         with Trace() as trace:
             trainer.iterate()

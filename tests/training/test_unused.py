@@ -12,7 +12,6 @@ from tests.helpers import ROOT, make_trainer, small, warmed_up
 
 MELLOW = f"agent={ROOT / 'examples/own_agent.yaml'}"
 ENCODER = "network.encoder._target_=torch.nn.Identity"
-SUPPORT = "atoms value_min value_max"
 MUNCHAUSEN = "munchausen_scale munchausen_temperature munchausen_floor"
 AUGMENT = "augment_shift augment_intensity"
 
@@ -22,9 +21,9 @@ AUGMENT = "augment_shift augment_intensity"
     [
         ("agent=rainbow", f"quantiles {MUNCHAUSEN} {AUGMENT}"),
         ("agent=rainbow agent.epsilon_with_noise=false", f"epsilon quantiles {MUNCHAUSEN} {AUGMENT}"),
-        ("agent=drq", f"noise_scale quantiles {SUPPORT} {MUNCHAUSEN}"),
-        ("agent=btr", f"{SUPPORT} {AUGMENT}"),
-        ("agent=rainbow agent.fixed_quantiles=true", f"distributional {SUPPORT} {MUNCHAUSEN} {AUGMENT}"),
+        ("agent=drq", f"noise_scale quantiles atoms {MUNCHAUSEN}"),
+        ("agent=btr", f"atoms {AUGMENT}"),
+        ("agent=rainbow agent.fixed_quantiles=true", f"distributional atoms {MUNCHAUSEN} {AUGMENT}"),
         ("agent=pqn", AUGMENT),
         ("agent=ppo", ""),
         ("agent=a2c", ""),

@@ -1,7 +1,7 @@
 # @package _global_
 total_steps: 500_000
 agent:
-  reward_scale: 0.1  # Keeps the critic's loss from drowning the actor's in their shared layers.
+  reward_scale: null
   rollout_steps: 8
   entropy_weight: 0.001
   warmup_steps: 1_000

@@ -2,7 +2,7 @@
 total_steps: 60_000
 agent:
   discount: 0.98
-  reward_scale: 0.05  # The Huber loss would otherwise play down the rare large errors at an episode's end.
+  reward_scale: null
   batch_size: 128
   samples_per_insert: 16.0
   target_period_updates: 20

@@ -1,11 +1,11 @@
 # @package _global_
 total_steps: 300_000
 agent:
-  reward_scale: 0.1
+  reward_scale: null
   rollout_steps: 64
   epochs: 4
-  batches: 2
-  entropy_weight: 0.005
+  batches: 4
+  entropy_weight: 0.01
   warmup_steps: 1_000
 network:
   shared_hidden: false

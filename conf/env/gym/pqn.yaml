@@ -1,6 +1,7 @@
 # @package _global_
 total_steps: 300_000
 agent:
+  reward_scale: null
   rollout_steps: 16
   epochs: 4
   batches: 2

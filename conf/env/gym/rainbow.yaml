@@ -2,11 +2,10 @@
 total_steps: 100_000
 agent:
   discount: 0.99
+  reward_scale: null
   samples_per_insert: 8.0
   target_period_updates: 50
   n_step: 3
-  value_min: -100.0  # Room for a reward of -1 to 1 on every step. Scale larger rewards with agent.reward_scale.
-  value_max: 100.0
   epsilon: {start: 1.0, end: 0.02, steps: 8_000}
 replay:
   capacity: 50_000

@@ -9,6 +9,8 @@ agent:
   target_period_updates: 2_000
   n_step: 20
   noise_scale: 0.1
+  value_min: -10.0
+  value_max: 10.0
   epsilon_with_noise: false
 network:
   name: data_efficient

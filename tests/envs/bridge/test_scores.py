@@ -192,17 +192,6 @@ def test_a_native_env_is_blamed_too_and_nothing_spoilt_is_saved(field):
             check()
 
 
-def test_rainbow_says_when_returns_lie_beyond_its_support(caplog):
-    settings = {"replay.min_size": 64, "replay.capacity": 256, "network.hidden_units": 8}
-    for scale, warnings in ((0.1, 0), (1.0, 1)):
-        env = from_gymnasium(Pays, 8, kwargs={"rewards": (150, 300), "steps": 1})
-        trainer = rl.make_trainer(env, "rainbow", settings | {"agent.reward_scale": scale})
-        for _ in range(12):
-            trainer.iterate()
-            trainer.report()
-        assert caplog.text.count("agent.value_max, or lower agent.reward_scale") == warnings
-
-
 def test_an_atari_env_under_a_foreign_wrapper_says_what_it_loses_and_keeps_its_lives():
     atari = AtariEnv("breakout", 2, exact_resets=True)
     with pytest.warns(UserWarning, match="Under VectorWrapper, AtariEnv is no longer a device env"):
