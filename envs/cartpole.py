@@ -1,7 +1,6 @@
 """Gymnasium's CartPole-v1, batched, in pure torch."""
 
 import math
-import warnings
 from typing import Any
 
 import numpy as np
@@ -48,7 +47,7 @@ class CartPoleEnv(DeviceEnv):
 
     def reset(self, *, seed: int | None = None, options: dict[str, Any] | None = None) -> tuple[Tensor, dict[str, Any]]:
         if unknown := list(other_options(options)):
-            warnings.warn(f"CartPoleEnv.reset takes only 'reset_mask', so {unknown} have no effect.", stacklevel=2)
+            raise ValueError(f"reset takes no options but 'reset_mask', and got {unknown}.")
         chosen = envs_to_reset(options, self.num_envs, self.device)
         rows, random_before = chosen.unsqueeze(1), self._random.clone()
         if seed is not None:

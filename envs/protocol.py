@@ -16,6 +16,8 @@ __all__ = ["DeviceEnv", "Step"]
 # Gymnasium's option of `reset`, which resets some envs of a batch and leaves the others as they are.
 RESET_MASK = "reset_mask"
 FIRST_RESET = f"The first reset must be of every env. Leave {RESET_MASK} out."
+# An env whose scores would mean nothing gives the reason under this key of its `metadata`. No agent is trained in it.
+UNSCORED = "unscored"
 
 
 class Step(NamedTuple):

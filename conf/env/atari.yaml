@@ -6,6 +6,7 @@ env:
   name: atari
   num_envs: 16
   game: pong                  # Or a list, such as [pong,boxing], for one agent that plays them all.
+  rules: null                 # For a ROM of your own: a TOML file, or the game whose rules apply.
   frameskip: 4                # Frames per step. The last two are max-pooled.
   frame_stack: 4
   repeat_prob: 0.25           # Sticky actions: the chance on each frame that the previous action stays.

@@ -4,7 +4,6 @@ import copy
 import dataclasses
 import os
 import secrets
-import warnings
 from collections.abc import Iterator, Mapping, Sequence
 from functools import partial
 from numbers import Integral
@@ -28,7 +27,7 @@ from envs.atari.runtime.engine import Engine
 from envs.atari.runtime.starts import ENDLESS_START, probes_as_pal
 from envs.device.machine import HostMemoryError, free_host_memory
 from envs.device.streams import Branches
-from envs.protocol import FIRST_RESET, DeviceEnv, Step, envs_to_reset, other_options
+from envs.protocol import FIRST_RESET, UNSCORED, DeviceEnv, Step, envs_to_reset, other_options
 
 
 class AtariEnv(DeviceEnv):
@@ -36,8 +35,8 @@ class AtariEnv(DeviceEnv):
 
     game: a name such as "pong" or "ALE/Pong-v5", or the path of a ROM file. An id with "-ram" observes RAM.
         A list of games gives each an equal block of the envs, and all 18 actions.
-    frameskip: frames per step. Above 1, an observation is the maximum of the last two.
-    repeat_prob: the chance, on each frame, that the last action sticks. By default 0.25, whatever the id.
+    frameskip: frames per step, by default 4. Above 1, an observation is the maximum of the last two.
+    repeat_prob: the chance, on each frame, that the last action sticks. By default 0.25, and 0 for a "-v4" id.
     max_noop_steps: an episode begins with 1 to this many no-op frames; 0 for none.
     max_episode_frames: an episode is truncated by the step that reaches this; 0 or None for never.
     color_mode, rescale: "gray" (the default), "rgb" or "ram"; whether frames are shrunk to 84 x 84.
@@ -63,7 +62,7 @@ class AtariEnv(DeviceEnv):
         num_envs: int = 1,
         device: str | torch.device = "cpu",
         *,
-        frameskip: int = 4,
+        frameskip: int | None = None,
         frame_stack: int = 4,
         repeat_prob: float | None = None,
         max_noop_steps: int = 30,
@@ -90,10 +89,12 @@ class AtariEnv(DeviceEnv):
         if is_list and (full_action_space is False or rules is not None):
             raise ValueError("A list of games has all 18 actions and takes no rules. Leave those arguments out.")
         self._warmup_steps = check_count("warmup_steps", warmup_steps, 0, 100_000)
+        timing = _ids.USUAL_TIMING | _ids.timing_of(games, {"frameskip": frameskip, "repeat_prob": repeat_prob})
+        frameskip = timing["frameskip"] if frameskip is None else frameskip
         settings = Settings(
             frameskip=frameskip,
             frame_stack=frame_stack,
-            repeat_prob=0.25 if repeat_prob is None else repeat_prob,
+            repeat_prob=timing["repeat_prob"] if repeat_prob is None else repeat_prob,
             max_noop_steps=max_noop_steps,
             max_episode_frames=max_episode_frames,
             rescale=rescale,
@@ -105,8 +106,6 @@ class AtariEnv(DeviceEnv):
         )
         self.device, setups = _usable(device), []
         for each in games:
-            if repeat_prob is None and (advice := _ids.stickiness_advice(each, "repeat_prob")):
-                warnings.warn(advice, stacklevel=2)
             rom = find_rom(each, rules)
             if "pal" not in rom.entry:
                 rom.entry["pal"] = probes_as_pal(rom, self.device)
@@ -137,6 +136,8 @@ class AtariEnv(DeviceEnv):
         speed: Any = {"translate": translate, "num_threads": num_threads, "consoles_per_warp": consoles_per_warp}
         self._engines = [Engine(s, self._block_size, self.device, exact_resets=exact_resets, **speed) for s in setups]
         self._branches, self._started = Branches(self.device, len(games)), False
+        if reason := next(filter(None, (engine.why_unscored for engine in self._engines)), None):
+            self.metadata[UNSCORED] = reason
 
     @property
     def ram(self) -> Tensor:
@@ -173,7 +174,7 @@ class AtariEnv(DeviceEnv):
         return self._obs(), {"lives": self._lives()}
 
     def step(self, actions: Tensor, second_actions: Tensor | None = None) -> Step:
-        """Play one action in each env. `second_actions` are the second player's, from the same set."""
+        """Play one action in each env. In a mode for two, `second_actions` are the second player's."""
         return self._step(actions, second_actions, restart=True)
 
     def expect_steps(self, steps: int | None) -> None:
@@ -251,6 +252,8 @@ class AtariEnv(DeviceEnv):
         self._check_started()
         inputs = {"actions": self._checked("actions", actions)}
         if second_actions is not None:
+            for engine in self._engines:
+                engine.setup.require_second_player()
             inputs["second_actions"] = self._checked("second_actions", second_actions)
         try:
             results = self._play(inputs, restart=restart)

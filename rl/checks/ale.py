@@ -9,11 +9,11 @@ from ale_py.vector_env import AtariVectorEnv
 from gymnasium.vector import AutoresetMode, VectorEnv
 from torch import Tensor
 
-from envs.atari import game_id
+from envs.atari import game_ids
 from rl.config.env_sections import AtariConfig
 from rl.config.sections import Config
 from rl.errors import UserError
-from rl.runs.wiring import thread_count
+from rl.runs.wiring import task_name, thread_count
 
 # Settings for which `AtariVectorEnv` has no argument.
 _FIXED = {"rescale": True, "mode": None, "difficulty": None}
@@ -37,10 +37,11 @@ class RealAle(VectorEnv):
             raise UserError("--ale plays without env.wrappers and env.transforms, and this run has some.")
         if not isinstance(config.game, str):
             raise UserError("--ale plays one game, and this run has a list of them.")
-        try:
-            self.game = game_id(config.game)
-        except ValueError as error:
-            raise UserError(f"--ale plays only the games that ale-py ships. {error}") from error
+        self.game = task_name(run)
+        if self.game not in game_ids():
+            raise UserError(
+                f"--ale plays only the games that ale-py ships, under their own rules, and not {self.game}."
+            )
         self._env = AtariVectorEnv(
             self.game,
             num_envs,

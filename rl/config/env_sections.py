@@ -12,6 +12,7 @@ class AtariConfig:
     name: Literal["atari"]
     num_envs: BatchSize
     game: str | list[str]
+    rules: str | None
     frameskip: PositiveCount
     frame_stack: PositiveCount
     repeat_prob: Probability
@@ -49,6 +50,7 @@ class AtariConfig:
         noops = f"up to {self.max_noop_steps} no-ops" if self.max_noop_steps else "no no-ops"
         usual = [sticky, noops, f"frame skip {self.frameskip}", f"at most {self.max_episode_frames:,} frames"]
         others = {
+            f"the rules of {self.rules}": self.rules,
             f"mode {self.mode}": self.mode is not None,
             f"difficulty {self.difficulty}": self.difficulty,
             "all 18 actions": self.full_action_space,

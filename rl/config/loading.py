@@ -169,7 +169,7 @@ def _refuse_misspelt_extras(changes: dict[str, Any], defaults: dict[str, Any]) -
 
 
 def _implied_by_games(defaults: dict[str, Any], changes: dict[str, Any]) -> dict[str, Any]:
-    """Return the defaults that follow from `env.game`: a list shares actions and envs, and an id may mean RAM."""
+    """Return the defaults that follow from `env.game`: a list shares actions and envs, and an id has a meaning."""
     games, implied = changes.get("env.game"), dict[str, Any]()
     if defaults["env"]["name"] != "atari":
         return implied
@@ -177,9 +177,12 @@ def _implied_by_games(defaults: dict[str, Any], changes: dict[str, Any]) -> dict
         multiple = math.lcm(len(games), defaults["agent"].get("groups", 1))
         implied["env.num_envs"] = math.ceil(defaults["env"]["num_envs"] / multiple) * multiple
         implied["env.full_action_space"] = True
-    for game in filter(_ids.observes_ram, games if isinstance(games, list) else [games]):
-        try:
+    games = games if isinstance(games, list) else [games]
+    try:
+        for game in filter(_ids.observes_ram, games):
             implied["env.color_mode"] = _ids.color_mode_of(game, changes.get("env.color_mode"))
-        except ValueError as error:
-            raise UserError(f"env: {error}") from error
+        timing = _ids.timing_of(games, {key: changes.get(f"env.{key}") for key in _ids.USUAL_TIMING})
+    except ValueError as error:
+        raise UserError(f"env: {error}") from error
+    implied |= {f"env.{key}": value for key, value in timing.items()}
     return implied

@@ -50,6 +50,7 @@ ADDED_KEYS = (
     AddedKey(3, "agent", _Q_AGENTS, "epsilon.shape", old_value="linear"),
     AddedKey(4, "network", None, "head_per_choice", old_value=None),
     AddedKey(4, "", None, "search_path", old_value=None),
+    AddedKey(4, "env", ("atari",), "rules", old_value=None),
     AddedKey(4, "", None, "code", old_value={}),
     AddedKey(4, "", None, "trust_code", old_value=False),
     *(AddedKey(3, "agent", (*_Q_AGENTS, "pqn"), key, old_value=value) for key, value in _AUGMENTATION.items()),

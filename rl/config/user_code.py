@@ -32,6 +32,7 @@ def file_digests(settings: dict[str, Any], folder: Path) -> dict[str, str]:
     """Return a digest of the file behind each name of code, and each ROM's path, that is found from `folder`."""
     games = settings["env"].get("game") or []
     names = [*outside_code(settings), *([games] if isinstance(games, str) else games)]
+    names += filter(None, [settings["env"].get("rules")])
     folders = {settings["agent"]["_target_"]: Path(settings["agent"]["search_path"] or folder)}
     files = {name: source_file(name, folders.get(name, folder)) for name in names}
     return {name: digest_of(file.read_bytes()) for name, file in files.items() if file.is_file()}
@@ -63,7 +64,7 @@ def source_file(name: str, folder: Path) -> Path:
     """Return the file that a name of code, or a ROM's path, would have in `folder`."""
     if parts := split_file_name(name):
         return folder / parts[0].expanduser()
-    if Path(name).suffix.lower() in (".bin", ".a26") or name.startswith((".", "/", "~")):
+    if Path(name).suffix.lower() in (".bin", ".a26", ".rom", ".toml") or ("/" in name and ":" not in name):
         return folder / Path(name).expanduser()
     return folder / f"{_module_name(name).replace('.', '/')}.py"
 

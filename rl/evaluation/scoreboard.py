@@ -6,6 +6,7 @@ from torch import Tensor
 
 from envs._episode_returns import EpisodeReturns
 from envs.protocol import DeviceEnv, Step
+from rl.training.episodes import require_scores
 
 
 class Scoreboard:
@@ -16,6 +17,7 @@ class Scoreboard:
 
     def __init__(self, env: DeviceEnv, *, episodes: int, limit: int | None) -> None:
         """episodes: of each task."""
+        require_scores(env)
         num_envs, device, tasks = env.num_envs, env.device, len(env.tasks) or 1
         shares = [len(share) for share in np.array_split(range(episodes), num_envs // tasks)] * tasks
         self.limit, self.has_successes = limit, False

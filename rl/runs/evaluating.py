@@ -1,7 +1,6 @@
 """Scores and records the policy that a run saved."""
 
 import dataclasses
-import logging
 import sys
 from collections.abc import Callable, Iterator
 from contextlib import closing
@@ -54,8 +53,6 @@ _FREE = (
 _DEFAULT_EPISODES = 10
 MakeEnv = Callable[[Config, torch.device], VectorEnv]
 
-_log = logging.getLogger(__name__)
-
 
 def config_to_evaluate(directory: RunDir, overrides: dict[str, Any], *, records: bool) -> Config:
     """Return a run's config with `overrides`. records: whether the first episode's frames are kept."""
@@ -71,9 +68,9 @@ def config_to_evaluate(directory: RunDir, overrides: dict[str, Any], *, records:
     if records and isinstance(config.env, CartPoleConfig):
         raise UserError("--video and --frames are for Atari runs and Gymnasium envs. env=cartpole draws nothing.")
     if "eval.every_steps" in overrides:
-        _log.warning("eval.every_steps has no effect: this evaluates once.")
+        raise UserError("eval.every_steps has no effect: this evaluates once. Remove it.")
     if "eval.clip_steps" in overrides and not records:
-        _log.warning("eval.clip_steps has no effect: give --video or --frames.")
+        raise UserError("eval.clip_steps has no effect: give --video or --frames, or remove it.")
     # Unlike TensorBoard's clip, a recording that was asked for is of the whole episode unless a length is given.
     clip_steps = config.eval.clip_steps if "eval.clip_steps" in overrides else sys.maxsize
     episodes = config.eval.episodes or _DEFAULT_EPISODES

@@ -7,6 +7,7 @@ from typing import Any
 
 import torch
 
+from envs.atari.games.roms import CUSTOM
 from envs.bridge.worker.layers import title_of
 from envs.protocol import DeviceEnv
 from rl.agents.base import Agent
@@ -76,7 +77,8 @@ def _require_same_env(config: Config, made: PythonEnvConfig) -> None:
         raise UserError(
             f"A command began {directory.path}. Continue it with resident-train {directory.resume_argument}"
         )
-    if stored != made:
+    # Earlier releases named a game under rules of the user's own as the game itself.
+    if stored not in (made, dataclasses.replace(made, task=made.task.removesuffix(CUSTOM))):
         raise UserError(
             f"{directory.path} has {stored.num_envs} envs of {stored.task}, not {made.num_envs} of {made.task}. "
             "Make the env as it was, or start a new run with init_from."

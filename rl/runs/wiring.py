@@ -14,7 +14,7 @@ import gymnasium
 import torch
 
 from envs._names import resolve, split_file_name
-from envs.atari import AtariEnv, BuildError, game_id
+from envs.atari import AtariEnv, BuildError
 from envs.atari.games.roms import find_rom
 from envs.bridge import from_gymnasium
 from envs.bridge.worker.factory import wrapped
@@ -84,11 +84,16 @@ def require_task(config: Config) -> None:
         raise UserError("env=gym needs either env.id, such as env.id=CartPole-v1, or env.factory.")
     if isinstance(env, AtariConfig):
         try:
-            names = [find_rom(game, None).name for game in env.games]
+            roms = [find_rom(game, env.rules) for game in env.games]
         except ValueError as error:
             raise UserError(f"env: {error}") from error
-        if len(set(names)) < len(names):
+        if len({rom.name for rom in roms}) < len(roms):
             raise UserError(f"env.game={env.game} names a game twice. Name each once.")
+        for name, _, entry in roms:
+            if env.mode in {*entry.get("two_player_modes", ())} - {*entry.get("modes", [0])} and not env.wrappers:
+                raise UserError(
+                    f"In env.mode={env.mode}, {name} has no opponent unless a wrapper gives second_actions."
+                )
 
 
 def task_name(config: Config) -> str:
@@ -97,16 +102,19 @@ def task_name(config: Config) -> str:
     if isinstance(env, PythonEnvConfig):
         return env.task
     if isinstance(env, AtariConfig):
-        names = "+".join(map(game_name, env.games))
+        names = "+".join(_game_name(config, game) for game in env.games)
         return names if len(env.games) <= _MOST_GAMES_NAMED else f"{len(env.games)}_games_{crc32(names.encode()):08x}"
     name = (env.id or env.factory or env.name).rpartition(":")[2] if isinstance(env, GymConfig) else env.name
     return re.sub(r"[^\w.-]+", "_", name)
 
 
-def game_name(game: str) -> str:
-    with suppress(ValueError):
-        return game_id(game)
-    return re.sub(r"[^\w.-]+", "_", Path(game).stem)
+def _game_name(config: Config, game: str) -> str:
+    """A file that cannot be read is refused when its env is made."""
+    assert isinstance(config.env, AtariConfig)
+    name = Path(game).name
+    with suppress(ValueError, UserError):
+        name = find_rom(*config.for_user_code([game, config.env.rules])).name
+    return re.sub(r"[^\w.-]+", "_", name)
 
 
 def make_env(config: Config, device: torch.device, *, num_envs: int, for_evaluation: bool = False) -> DeviceEnv:

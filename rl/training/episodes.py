@@ -3,16 +3,23 @@
 import torch
 
 from envs._episode_returns import EpisodeReturns
-from envs.protocol import DeviceEnv, Step
+from envs.protocol import UNSCORED, DeviceEnv, Step
 from rl.device.distributed import Ranks
 from rl.device.metrics import Means, drain
+from rl.errors import UserError
 from rl.training.source import Report
 
 _TAGS = ("episode/return", "episode/length")
 
 
+def require_scores(env: DeviceEnv) -> None:
+    if reason := env.metadata.get(UNSCORED):
+        raise UserError(reason)
+
+
 class EpisodeStatistics:
     def __init__(self, env: DeviceEnv) -> None:
+        require_scores(env)
         self.returns = EpisodeReturns(env.num_envs, env.device)
         self.overall = Means(_TAGS, env.device)
         self._successes = Means(["successes"], env.device)  # In each step that had `is_success`.

@@ -5,12 +5,10 @@ from collections.abc import Iterator
 
 from torch import nn
 
-from envs._ids import stickiness_advice
 from envs.observations import image_axes, leaves
 from rl.agents.base import Agent
 from rl.agents.pqn import PQNAgent
 from rl.agents.q import QAgent
-from rl.config.env_sections import AtariConfig
 from rl.config.schema import flatten, is_within
 from rl.config.sections import FOR_SOME_AGENTS, Config
 from rl.errors import UserError
@@ -38,11 +36,7 @@ def refuse_unused(config: Config, reasons: Reasons) -> None:
 
 
 def unused_once_built(config: Config, agent: Agent) -> Reasons:
-    context, env = agent.context, config.env
-    if isinstance(env, AtariConfig) and "env.game" in config.given and "env.repeat_prob" not in config.typed:
-        advice = stickiness_advice(env.game, "env.repeat_prob")
-        if advice and env.repeat_prob:
-            _log.warning(advice)
+    context = agent.context
     for section in sorted({"network", "optimizer"} - context.used):
         yield section, f"the agent never reads context.{section}"
     if "replay" not in context.used:

@@ -84,7 +84,7 @@ def test_all_that_changes_a_score_is_in_the_protocol(override):
 
 
 def test_an_id_of_ram_gives_ram_but_not_to_a_stored_run():
-    assert load_config(["env.game=Pong-ram-v4"]).env.color_mode == "ram"
+    assert load_config(["env.game=Pong-ramNoFrameskip-v4"]).env.color_mode == "ram"
     stored = {"format": 1, "env": {"name": "atari", "game": "Pong-ramNoFrameskip-v4", "color_mode": "gray"}}
     migrate(stored, None)
     assert stored["env"]["game"] == "PongNoFrameskip-v4"

@@ -2,8 +2,12 @@
 
 import ast
 import graphlib
+import runpy
+import sys
 from contextlib import closing
 from pathlib import Path
+
+import pytest
 
 from envs.bridge import from_gymnasium
 from tests.envs.bridge.habits import HasTorch
@@ -51,3 +55,9 @@ def test_a_worker_does_not_import_torch():
     with closing(from_gymnasium(HasTorch, vectorization="async")) as env:
         assert env.reset(seed=0)[0].item() == 0
     assert from_gymnasium(HasTorch).reset(seed=0)[0].item() == 1
+
+
+def test_on_windows_an_import_says_to_use_wsl(monkeypatch):
+    monkeypatch.setitem(sys.modules, "fcntl", None)
+    with pytest.raises(ImportError, match="Use WSL"):
+        runpy.run_path(str(ROOT / "envs/__init__.py"))  # Every module of ours imports this first.

@@ -29,7 +29,8 @@ def play(env):
     random = torch.Generator().manual_seed(0)
     seen = [env.reset(seed=0)[0]]
     for step in range(6):
-        *results, info = env.step(env.sample_actions(random), env.sample_actions(random))
+        with mock.patch.object(Setup, "require_second_player"):  # The kernels take one in any game.
+            *results, info = env.step(env.sample_actions(random), env.sample_actions(random))
         seen += [*results, *info.values(), *env.snapshot().values()]
         if step == 0:
             kept = env.snapshot(0)

@@ -9,10 +9,13 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any, NamedTuple
 
+from envs._ids import is_path
 from envs.atari.games.cartridges import CARTRIDGES, SIZES, guess_cartridge, types_for
-from envs.atari.games.table import HARDWARE_KEYS, game_id, table
+from envs.atari.games.table import game_id, table
 
 Rules = str | os.PathLike[str] | Mapping[str, Any]
+# Ends the name of a ROM that would otherwise pass for a game of the table, whose reference scores do not apply to it.
+CUSTOM = "_custom"
 
 
 class Rom(NamedTuple):
@@ -20,23 +23,31 @@ class Rom(NamedTuple):
     image: bytes
     entry: dict[str, Any]  # It lacks "pal" only if the format has yet to be probed.
 
+    @property
+    def has_rewards(self) -> bool:
+        return bool(self.entry.keys() & {"score", "reward"})
+
 
 def find_rom(game: str | os.PathLike[str], rules: Rules | None) -> Rom:
-    """Read the ROM that `game` names or points to. `rules` add to its entry, or replace keys of it."""
+    """Read the ROM that `game` names or points to. `rules` add to its entry, or replace keys of it.
+
+    A file is known by its checksum alone. Only a game of the table, under its own rules, has that game's name.
+    """
     if not isinstance(game, str | os.PathLike):
         raise ValueError(f"game must be a name or a path, or a list of them, not {game!r}.")
-    if isinstance(game, os.PathLike) or str(game).lower().endswith((".bin", ".a26", ".rom")):
-        name, image = Path(game).stem, _read_own(Path(game).expanduser())
-        entry = _hardware_of(image)
+    if is_path(game):
+        image = _read_own(Path(game).expanduser())
+        known = _game_of(image)
     else:
-        name = game_id(game)
-        image, entry = _read_bundled(name), {"pal": False, **table()[name]}
-    entry |= _read_rules(rules)
+        known = game_id(str(game))
+        image = _read_bundled(known)
+    name, own_entry = known or Path(game).stem, known and _entry_of(known)
+    entry = (own_entry or {"cartridge": guess_cartridge(image)}) | _read_rules(rules)
     kind = entry["cartridge"]
     if not isinstance(kind, str) or kind not in CARTRIDGES or len(image) not in CARTRIDGES[kind].sizes:
         fitting = ", ".join(types_for(len(image)))
         raise ValueError(f"A ROM of {len(image)} bytes cannot be a {kind!r} cartridge. It can be {fitting}.")
-    return Rom(name, image, entry)
+    return Rom(name + CUSTOM if name in table() and entry != own_entry else name, image, entry)
 
 
 def is_bundled(rom: Rom) -> bool:
@@ -83,19 +94,20 @@ def _read_own(path: Path) -> bytes:
         raise ValueError(f"The ROM {path} cannot be read: {error.strerror}. Check the path.") from None
 
 
-def _hardware_of(image: bytes) -> dict[str, Any]:
-    """Return the hardware keys for a user's file: a known game's if the checksum matches, or else a guess."""
-    known = {digest: table().get(Path(file).stem) for file, digest in _checksums().items()}.get(_md5(image))
-    if known is None:
-        return {"cartridge": guess_cartridge(image)}
-    return {"pal": False} | {key: known[key] for key in HARDWARE_KEYS if key in known}
+def _game_of(image: bytes) -> str | None:
+    name = {digest: Path(file).stem for file, digest in _checksums().items()}.get(_md5(image))
+    return name if name in table() else None
+
+
+def _entry_of(game: str) -> dict[str, Any]:
+    return {"pal": False, **table()[game]}
 
 
 def _read_rules(rules: Rules | None) -> dict[str, Any]:
     if rules is None or isinstance(rules, Mapping):
         return dict(rules or {})
     if isinstance(rules, str) and not rules.lower().endswith(".toml"):
-        return {"pal": False, **table()[game_id(rules)]}
+        return _entry_of(game_id(rules))
     try:
         return tomllib.loads(Path(rules).expanduser().read_text(encoding="utf-8-sig"))
     except (OSError, UnicodeError, tomllib.TOMLDecodeError) as error:

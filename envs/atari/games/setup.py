@@ -14,7 +14,7 @@ from envs.atari.games.cartridges import pack_rom
 from envs.atari.games.roms import Rom
 from envs.atari.games.screen import area_taps, palette
 from envs.atari.games.script import Script, input_bits
-from envs.atari.games.table import ACTION_NAMES, Game
+from envs.atari.games.table import ACTION_NAMES, Game, table
 from envs.atari.kernel import layout
 from envs.atari.kernel.layout import SMALL, WIDTH
 
@@ -69,7 +69,7 @@ class Setup:
         self.rom, self.settings = rom, settings
         self.game = game = Game.from_entry(rom.entry)
         if settings.mode is not None:
-            check_choice(f"mode for {rom.name}", settings.mode, game.modes)
+            check_choice(f"mode for {rom.name}", settings.mode, sorted({*game.modes, *game.two_player_modes}))
         if settings.difficulty is not None:
             check_choice(f"difficulty for {rom.name}", settings.difficulty, game.difficulties)
 
@@ -78,9 +78,10 @@ class Setup:
         size = (SMALL, SMALL) if settings.rescale else (game.height, WIDTH)
         self.frame_shape = {"gray": size, "rgb": (*size, 3), "ram": (128,)}[settings.color_mode]
         self.fires = settings.fire_reset and ACTION_NAMES.index("FIRE") in game.actions
+        self.mode = game.modes[0] if settings.mode is None else int(settings.mode)
         self.script = Script(
             game,
-            mode=game.modes[0] if settings.mode is None else int(settings.mode),
+            mode=self.mode,
             difficulty=int(settings.difficulty or 0),
             max_noops=settings.max_noop_steps,
             fire=self.fires,
@@ -92,6 +93,15 @@ class Setup:
         """The memory that one env takes during a step: its state, three screens, its stack and two observations."""
         stack = self.settings.frame_stack * math.prod(self.frame_shape)
         return layout.STATE_BYTES + 3 * self.game.height * WIDTH + 3 * stack
+
+    def require_second_player(self) -> None:
+        """Refuse a mode that would ignore one. What a ROM does under rules of the user's own, only they know."""
+        name, modes = self.rom.name, self.game.two_player_modes
+        if name in table() and self.mode not in modes:
+            remedy = f"Choose a mode from {modes}." if modes else "docs/atari.md lists the games that have one."
+            raise ValueError(
+                f"second_actions would be ignored: {name} has no second player in mode {self.mode}. {remedy}"
+            )
 
     def pack(self) -> Tensor:
         """Return the kernel's `Game` as bytes on the CPU."""

@@ -9,13 +9,11 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, Self
 
+from envs._ids import is_path
+
 _DIRECTIONS = ("UP", "RIGHT", "LEFT", "DOWN", "UPRIGHT", "UPLEFT", "DOWNRIGHT", "DOWNLEFT")
 ACTION_NAMES = ("NOOP", "FIRE", *_DIRECTIONS, *(f"{direction}FIRE" for direction in _DIRECTIONS))
 
-HARDWARE_KEYS = (
-    *("cartridge", "pal", "top", "height", "hmove_blank"),
-    *("paddle_ports", "paddle_max", "swapped", "probe_difficulty"),
-)
 _ALL_ACTIONS = range(len(ACTION_NAMES))
 _RANGES = {
     "top": range(65),
@@ -26,6 +24,7 @@ _RANGES = {
     "actions": _ALL_ACTIONS,
     "legal_actions": _ALL_ACTIONS,
     "modes": range(2**31),
+    "two_player_modes": range(2**31),
     "difficulties": range(4),
 }
 
@@ -55,6 +54,7 @@ class Game:
     actions: list[int] = field(default_factory=lambda: list(_ALL_ACTIONS))
     legal_actions: list[int] = field(default_factory=lambda: list(_ALL_ACTIONS))
     modes: list[int] = field(default_factory=lambda: [0])
+    two_player_modes: list[int] = field(default_factory=list)
     difficulties: list[int] = field(default_factory=lambda: [0])
     select: list[str] = field(default_factory=list)
     start: str = ""
@@ -89,6 +89,8 @@ def game_id(name: str) -> str:
     bare = re.sub(r"^(ale|resident)/|(-ram)?(noframeskip|deterministic)?-v\d+$|-ram$", "", str(name).strip().lower())
     key = re.sub(r"[^a-z0-9]", "", bare)
     ids = {game.replace("_", ""): game for game in table()}
+    if is_path(str(name)):
+        raise ValueError(f"{name} is a path, and not a game's name.")
     if key in ids:
         return ids[key]
     if key in ("combat", "joust", "mazecraze", "warlords"):

@@ -50,9 +50,14 @@ class Engine:
         width = 1 if device.type == "cuda" else self._threads
         self.pool = build_pool(setup, device, width, program, first_only=exact_resets)
         self._allocate(device, program)
-        if device.type != "meta" and self.pool.is_over():
-            message = f"In this mode {setup.rom.name} is over as soon as it starts, as it is in ALE."
-            warnings.warn(f"{message} Choose another mode.", stacklevel=3)
+        self.why_unscored = None
+        if not setup.rom.has_rewards:
+            self.why_unscored = (
+                f"The ROM {setup.rom.name} is no known game, so every reward would be 0. Give it rules with a score, "
+                "as env.rules=FILE.toml or AtariEnv's rules. See docs/game-rules.md."
+            )
+        elif device.type != "meta" and self.pool.is_over():
+            self.why_unscored = f"In mode {setup.mode}, {setup.rom.name} is over as soon as it starts. Choose another."
 
     def play(self, inputs: dict[str, Tensor], *, restart: bool) -> dict[str, Tensor]:
         """Play one step. restart: whether an env that ends begins its next episode."""

@@ -201,7 +201,7 @@ def test_a_second_player_has_the_other_joystick_or_paddle(tmp_path):
     assert (env.ram[:, 1:3] >> 7).tolist() == [[1, 0], [0, 1]]
 
     # Video Olympics' game 3 is Pong for two. RAM $B2 and $B3 hold the left and right bats' heights.
-    pong = AtariEnv("pong", 3, mode=2, rules={"modes": [0, 2]}, **PLAIN)
+    pong = AtariEnv("pong", 3, mode=2, **PLAIN)
     pong.reset(seed=0)
     for _ in range(20):
         pong.step(torch.tensor([0, 0, 0]), torch.tensor([0, 2, 3]))

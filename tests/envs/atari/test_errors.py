@@ -27,7 +27,7 @@ from tests.rehearsal import IS_REHEARSAL
         ({"color_mode": "grey"}, "color_mode must be one of .'gray'"),
         ({"render_mode": "human"}, "render_mode must be one of"),
         ({"rescale": "no"}, "rescale must be one of"),
-        ({"mode": 7}, r"mode for pong must be one of \[0, 1\]"),
+        ({"mode": 7}, r"mode for pong must be one of \[0, 1, 2, 3\]"),
         ({"difficulty": 4}, "difficulty for pong"),
         ({"translate": "auto"}, r"translate must be one of \[None, False, True\]"),
         ({"consoles_per_warp": 33}, "from 1 to 32"),
@@ -61,7 +61,7 @@ def test_a_missing_altered_or_odd_sized_rom(tmp_path, monkeypatch):
 
 @pytest.fixture(scope="module")
 def env():
-    env = AtariEnv("pong", 2)
+    env = AtariEnv("pong", 2, mode=2)
     env.reset(seed=0)
     return env
 

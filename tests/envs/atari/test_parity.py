@@ -49,8 +49,8 @@ def test_other_modes_and_difficulties_equal_ale(name):
     for i in choices if LONG else choices[-1:]:
         choice = {"mode": modes[i % len(modes)], "difficulty": rules.difficulties[i % len(rules.difficulties)]}
         if name == "demon_attack" and choice["mode"] != 1:
-            with pytest.warns(UserWarning, match="over as soon as it starts"):
-                env = AtariEnv(name, exact_resets=True, **choice)
+            env = AtariEnv(name, exact_resets=True, **choice)
+            assert "over as soon as it starts" in env.metadata["unscored"]
             env.reset(seed=0)
             ale = open_ale(name, **choice)
             assert ale.game_over() and env.step(torch.tensor([0])).terminated.item()

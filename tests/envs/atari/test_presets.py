@@ -12,9 +12,8 @@ from envs.check import check_env
 PLAIN = {"repeat_prob": 0, "max_noop_steps": 0, "exact_resets": True}
 
 
-def test_an_id_of_ram_gives_ram_and_one_without_sticky_actions_is_not_passed_over():
-    with pytest.warns(UserWarning, match="has no sticky actions.*repeat_prob=0"):
-        env = AtariEnv("Pong-ram-v4", exact_resets=True)
+def test_an_id_of_ram_gives_ram():
+    env = AtariEnv("Pong-ramNoFrameskip-v4", exact_resets=True)
     assert torch.equal(env.reset(seed=0)[0][:, -1], env.ram)
     with pytest.raises(ValueError, match="observes RAM, so color_mode=gray cannot apply"):
         AtariEnv("ALE/Pong-ram-v5", color_mode="gray")

@@ -48,7 +48,9 @@ def test_every_cartridges_type_is_guessed_from_its_bytes():
 
 def test_a_rom_of_ones_own_pays_nothing_without_rules_and_as_they_say_with_them(tmp_path):
     path = tmp_path / "Air Raid (copy).a26"
-    path.write_bytes(find_rom("air_raid", None).image)
+    image = bytearray(find_rom("air_raid", None).image)
+    image[-6] ^= 1  # The vector of an interrupt for which the console has no pin.
+    path.write_bytes(image)
     envs = [AtariEnv(path), AtariEnv(str(path), rules="air_raid"), AtariEnv("air_raid")]
     totals, actions = [], np.random.default_rng(0).integers(6, size=200).repeat(3)
     for env in envs:
