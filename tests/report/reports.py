@@ -19,7 +19,8 @@ def write_run(sweep, game, seed, score, *overrides, name=None, steps=9):
     """score: the final one, or None for a run that has not finished."""
     config = dataclasses.replace(config_of(*overrides), seed=seed)
     if config.env.name == "atari":
-        config = dataclasses.replace(config, env=dataclasses.replace(config.env, game=game))
+        played = {"game": game.split("+"), "full_action_space": True} if "+" in game else {"game": game}
+        config = dataclasses.replace(config, env=dataclasses.replace(config.env, **played))
     directory = RunDir(sweep / (name or f"{game}{seed}{len(overrides)}"))
     directory.path.mkdir(parents=True)
     directory.write_config(config)
