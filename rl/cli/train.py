@@ -2,8 +2,10 @@
 
 import copy
 import dataclasses
+import io
 from argparse import Namespace
 from collections.abc import Sequence
+from contextlib import ExitStack, redirect_stderr
 from pathlib import Path
 
 from hydra._internal.utils import get_args_parser
@@ -18,7 +20,7 @@ from rl.config.hints import CONF
 from rl.config.loading import config_of, needs_gpu_recipe, with_gpu_recipe
 from rl.config.user_files import SWEEP_GROUPS
 from rl.config.yaml_file import to_yaml
-from rl.errors import UserError
+from rl.errors import EnvError, UserError
 from rl.runs.process import import_for_good
 from rl.runs.run import run_config
 from rl.sweeps.sweep import first_job, run_sweep
@@ -81,14 +83,19 @@ def _run_once(command: Command) -> None:
         config, hydra = config_of(command, composed), HydraConfig.get()
         if hydra.run.dir != "." and not config.run_dir and not config.resume:
             config = dataclasses.replace(config, run_dir=hydra.runtime.output_dir)
-        summary = run_config(config)
+        try:
+            summary = run_config(config)
+        except (UserError, EnvError):
+            quiet.enter_context(redirect_stderr(io.StringIO()))  # Or Hydra would list the overrides above the error.
+            raise
         return summary["eval_return"] if summary else None
 
     config_of(command)  # Refuse bad settings before Hydra makes a directory.
     import_for_good("torch._dynamo")  # torch's optimizers import it, which takes longer while the collector is on.
     # Hydra's logging would show every library's INFO messages, and it has none of its own for a single run.
     is_verbose = any(line.startswith(("hydra.verbose", "hydra/hydra_logging")) for line in command.overrides)
-    run_app(_with_recipe(command), [] if is_verbose else ["hydra/hydra_logging=none"], task)
+    with ExitStack() as quiet:
+        run_app(_with_recipe(command), [] if is_verbose else ["hydra/hydra_logging=none"], task)
 
 
 def _with_recipe(command: Command) -> Command:

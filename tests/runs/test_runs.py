@@ -119,7 +119,7 @@ def test_after_a_crash_the_curve_never_doubles_back_and_speed_counts_only_new_st
             run_here(*small("dqn", "checkpoint.every_steps=512", f"run_dir={tmp_path}"))
     assert curve(tmp_path, "train/loss")[-1][0] == 768
     # A clock on which each log interval takes one second.
-    monkeypatch.setattr("rl.runs.loop.perf_counter", iter(range(99)).__next__)
+    monkeypatch.setattr("rl.runs.run.perf_counter", iter(range(99)).__next__)
     assert run_here(f"resume={tmp_path}")["steps_per_second"] == 128
     assert [step for step, _ in curve(tmp_path, "train/loss")] == list(range(128, 1025, 128))
 
