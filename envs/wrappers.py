@@ -105,7 +105,7 @@ class FrameStack(Wrapper):
         if env.frame_stack is not None or not 1 <= size <= _MOST_FRAMES:
             raise ValueError(f"Cannot stack {size} frames: that takes 1 to {_MOST_FRAMES}, and an unstacked env.")
         self.frame_stack = size
-        self._set_observation_space(map_obs(self._stacked_space, env.single_observation_space))
+        self._set_observation_space(stacked_space(env.single_observation_space, size))
         self._stacks = zeros(self.single_observation_space, self.num_envs, device=self.device)
 
     def reset(self, *, seed: int | None = None, options: dict[str, Any] | None = None) -> tuple[Obs, dict[str, Any]]:
@@ -151,13 +151,18 @@ class FrameStack(Wrapper):
 
         return map_obs(restack, self._stacks, stacks, obs)
 
-    def _stacked_space(self, space: Space[Any]) -> Space[Any]:
-        assert self.frame_stack is not None
-        if not isinstance(space, MultiDiscrete):
-            return batch_space(space, self.frame_stack)
+
+def stacked_space(space: Space[Any], size: int) -> Space[Any]:
+    """Return the space of `size` observations, along a new first axis of each leaf."""
+
+    def stacked(leaf: Space[Any]) -> Space[Any]:
+        if not isinstance(leaf, MultiDiscrete):
+            return batch_space(leaf, size)
         # Gymnasium would make it a Box, whose values no longer read as categories.
-        sizes, starts = (np.stack([array] * self.frame_stack) for array in (space.nvec, space.start))
-        return MultiDiscrete(sizes, space.dtype, start=starts)
+        sizes, starts = (np.stack([array] * size) for array in (leaf.nvec, leaf.start))
+        return MultiDiscrete(sizes, leaf.dtype, start=starts)
+
+    return as_space(map_obs(stacked, space))
 
 
 class Transform(Wrapper):
@@ -184,8 +189,43 @@ class Transform(Wrapper):
         std: Any = None,
     ) -> None:
         super().__init__(env)
-        spaces, name = leaves(env.single_observation_space), "obs" if key is None else f"obs.{key}"
-        if not isinstance(space := spaces.get(name), Box):
+        options = {"squeeze": squeeze, "permute": permute, "resize": resize, "mean": mean, "std": std}
+        self.change = LeafTransform(env.single_observation_space, self.frame_stack, key=key, **options)
+        self._move_state()
+        self._set_observation_space(self.change.space)
+
+    def reset(self, *, seed: int | None = None, options: dict[str, Any] | None = None) -> tuple[Obs, dict[str, Any]]:
+        obs, info = self.env.reset(seed=seed, options=options)
+        return self.change(obs), info
+
+    def step(self, actions: Tensor, *others: Tensor) -> Step:
+        return _changing_observations(Step(*self.env.step(actions, *others)), self.change)
+
+    def restore(self, snapshot: Mapping[str, Tensor], indices: Any = None) -> Obs:
+        return self.change(super().restore(snapshot, indices))
+
+    def _move_state(self) -> None:
+        self.change.move_to(self.device)
+
+
+class LeafTransform:
+    """What `Transform` does to a batch of observations of `space`, as a function. Its own `space` is of the result."""
+
+    def __init__(
+        self,
+        space: Obs,
+        frame_stack: int | None,
+        *,
+        key: Any,
+        squeeze: bool,
+        permute: Any,
+        resize: Any,
+        mean: Any,
+        std: Any,
+    ) -> None:
+        self._is_stacked = frame_stack is not None
+        spaces, name = leaves(space), "obs" if key is None else f"obs.{key}"
+        if not isinstance(own := spaces.get(name), Box):
             boxes = [path.partition(".")[2] or None for path, leaf in spaces.items() if isinstance(leaf, Box)]
             raise ValueError(f"key={key} names no Box of the observation. Choose from: {boxes}.")
         if resize is not None and not (np.shape(resize) == (2,) and all(1 <= side <= _LONGEST_SIDE for side in resize)):
@@ -198,36 +238,27 @@ class Transform(Wrapper):
             raise ValueError(f"std={std} must be more than 0.")
         try:
             # Every step is monotonic, so the bounds go through it as observations do.
-            bounds = torch.from_numpy(np.stack([space.low, space.high])).to(tensor_dtype(space))
+            bounds = torch.from_numpy(np.stack([own.low, own.high])).to(tensor_dtype(own))
             low, high = self._apply(bounds).numpy()
         except (RuntimeError, IndexError, TypeError) as error:
-            raise ValueError(f"The transform does not fit {name}, of shape {space.shape}: {error}") from error
-        self._move_state()
+            raise ValueError(f"The transform does not fit {name}, of shape {own.shape}: {error}") from error
         self._name, box = name, Box(low, high, dtype=low.dtype)
-        self._set_observation_space(self._map_leaf(lambda _: box, env.single_observation_space))
+        self.space = as_space(self._map_leaf(lambda _: box, space))
+        given = {"key": key, "squeeze": squeeze, "permute": permute, "resize": resize, "mean": mean, "std": std}
+        self.options = {name: np.asarray(value).tolist() for name, value in given.items()}  # As plain values.
 
-    def reset(self, *, seed: int | None = None, options: dict[str, Any] | None = None) -> tuple[Obs, dict[str, Any]]:
-        obs, info = self.env.reset(seed=seed, options=options)
-        return self._changed(obs), info
-
-    def step(self, actions: Tensor, *others: Tensor) -> Step:
-        return _changing_observations(Step(*self.env.step(actions, *others)), self._changed)
-
-    def restore(self, snapshot: Mapping[str, Tensor], indices: Any = None) -> Obs:
-        return self._changed(super().restore(snapshot, indices))
-
-    def _move_state(self) -> None:
-        self._mean, self._std = self._mean.to(self.device), self._std.to(self.device)
-
-    def _changed(self, obs: Obs) -> Obs:
+    def __call__(self, obs: Obs) -> Obs:
         return self._map_leaf(self._apply, obs)
+
+    def move_to(self, device: torch.device) -> None:
+        self._mean, self._std = self._mean.to(device), self._std.to(device)
 
     def _map_leaf(self, function: Callable[[Any], Any], tree: Obs) -> Obs:
         names = iter(leaves(tree))
         return map_obs(lambda leaf: function(leaf) if next(names) == self._name else leaf, tree)
 
     def _apply(self, x: Tensor) -> Tensor:
-        if self.frame_stack is None:
+        if not self._is_stacked:
             return self._apply_to_frames(x)
         return self._apply_to_frames(x.flatten(0, 1)).unflatten(0, x.shape[:2])
 

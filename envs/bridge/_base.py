@@ -2,7 +2,7 @@
 
 import warnings
 from abc import abstractmethod
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -14,6 +14,7 @@ from torch import Tensor
 from envs.actions import Choices
 from envs.bridge._arrays import Column, wait_for
 from envs.bridge._masks import MaskColumn
+from envs.bridge._wrapper_facts import WrapperFacts
 from envs.bridge.worker.episode_info import Ending
 from envs.bridge.worker.masks import KEY
 from envs.bridge.worker.wrapper_state import State
@@ -51,6 +52,7 @@ class Bridge(DeviceEnv):
     # The time limit that we gave its envs, if they had none.
     default_limit: int | None = None
     reads_masks = True
+    wrapper_facts: Sequence[WrapperFacts] = ()
     # Whether the first reset gave masks. None before it.
     _has_masks: bool | None = None
 
@@ -71,7 +73,8 @@ class Bridge(DeviceEnv):
         self.observation_space = batch_space(obs, num_envs)
         self.action_space = batch_space(self.single_action_space, num_envs)
         self._obs, self._final_obs = Columns(obs, num_envs, device), Columns(obs, num_envs, device)
-        self._masks, self._final_masks = (MaskColumn(choices, num_envs, device) for _ in range(2))
+        masks = (MaskColumn(choices, num_envs, device, is_separate=not choices.can_be_indexed) for _ in range(2))
+        self._masks, self._final_masks = masks
         flag = Box(0, 1, (), np.bool_)  # type: ignore[arg-type]
         kinds = {"reward": Box(-np.inf, np.inf, ()), "terminated": flag, "truncated": flag}
         self._outcome = [Column(name, space, num_envs, device) for name, space in kinds.items()]

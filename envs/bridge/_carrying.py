@@ -1,5 +1,6 @@
 """Carry the state of a bridged env's wrappers to evaluation and to a resumed run, in a form that torch can store."""
 
+import itertools
 from collections.abc import Mapping
 from typing import Any
 
@@ -8,7 +9,8 @@ import torch
 from torch import Tensor
 
 from envs.bridge._base import Bridge
-from envs.bridge.worker.layers import layers
+from envs.bridge.worker.layers import chains, layers
+from envs.bridge.worker.wrapper_state import WrapperState
 
 # A `State` for each env, or one for a vector env. `torch.load(weights_only=True)` refuses NumPy, so it has none.
 Learned = list[dict[str, Any]]
@@ -34,9 +36,12 @@ def read_wrappers(env: Any) -> Learned:
 
 def write_wrappers(env: Any, learned: Learned, *, frozen: bool) -> None:
     """Load what `read_wrappers` gave, from a batch of any size. frozen: the wrappers then stop learning."""
-    if learned and (bridge := bridge_of(env)):
-        states = [{path: x.numpy() if isinstance(x, Tensor) else _unpack(x) for path, x in s.items()} for s in learned]
+    states = [{path: x.numpy() if isinstance(x, Tensor) else _unpack(x) for path, x in s.items()} for s in learned]
+    if states and (bridge := bridge_of(env)):
         bridge.write_wrappers(states, frozen=frozen)
+    elif states:
+        for chain, state in zip(chains(env), itertools.cycle(states)):
+            WrapperState(chain).write(state, frozen=frozen)
 
 
 def _pack(value: Any, wrapper: str) -> Any:

@@ -13,6 +13,7 @@ from envs.bridge._carrying import read_wrappers
 from envs.bridge._single import SingleEnvs
 from envs.bridge._vector import VectorBridge
 from envs.bridge._workers import Workers
+from envs.bridge._wrapper_facts import wrapper_facts
 from envs.bridge.worker.factory import DefaultLimit, EnvFactory, Wrapper
 from envs.bridge.worker.layers import layers, title_of
 from envs.protocol import DeviceEnv
@@ -77,7 +78,7 @@ def from_gymnasium(
         read_wrappers(env)  # Refuses now a state that a checkpoint could not hold.
         on_failure.pop_all()
     if isinstance(env, Bridge):
-        env.reads_masks = action_masks
+        env.reads_masks, env.wrapper_facts = action_masks, wrapper_facts(first)
         arguments = getattr(first.unwrapped.spec, "kwargs", None) or kwargs
         env.made_with = {"layers": [*map(type, layers(first))], "kwargs": arguments, "wrappers": wrappers}
         env.made_with["max_episode_steps"] = max_episode_steps

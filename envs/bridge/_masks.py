@@ -18,10 +18,11 @@ class MaskColumn:
     """Collects action masks as a `Column` does other results. A row that is not put allows nothing.
 
     With several choices in an action, the mask has the values of one choice after another's, as in Stable-Baselines3.
+    is_separate: whether the result does too. Otherwise it has each combination.
     """
 
-    def __init__(self, choices: Choices, num_envs: int, device: torch.device) -> None:
-        self._choices, self._width = choices, sum(choices.sizes)
+    def __init__(self, choices: Choices, num_envs: int, device: torch.device, *, is_separate: bool) -> None:
+        self._choices, self._width, self._is_separate = choices, sum(choices.sizes), is_separate
         self._column = Column("action_mask", MultiBinary(self._width), num_envs, device)
 
     def put(self, rows: int | slice, mask: Any) -> None:
@@ -44,4 +45,4 @@ class MaskColumn:
 
     def take(self) -> Tensor:
         mask = self._column.take().bool()
-        return self._choices.joint_mask(mask) if self._choices.can_be_indexed else mask
+        return mask if self._is_separate else self._choices.joint_mask(mask)

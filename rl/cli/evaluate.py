@@ -20,8 +20,8 @@ def main(arguments: Sequence[str]) -> None:
     config = config_to_evaluate(directory, parse_overrides(options.overrides), records=records)
     with explaining_out_of_memory():
         if options.export:
-            export_saved(directory, config, options.export)
-            print(f"Wrote {options.export}")
+            wrappers = export_saved(directory, config, options.export)
+            print(f"Wrote {options.export}" + (f", for the env under {', '.join(wrappers)}" if wrappers else ""))
             return
         result, device, protocol = evaluate_saved(directory, config, RealAle if options.ale else make_eval_env)
     task = task_name(config)

@@ -1,19 +1,22 @@
 """Turn a network's scores into actions."""
 
-import warnings
 from collections.abc import Sequence
 from functools import cached_property
 from typing import Any
 
 import torch
 from torch import Tensor, nn
+from torch.utils._pytree import tree_leaves, tree_map
 
+from envs.bridge._base import ALL
+from envs.bridge._masks import MaskColumn
 from envs.bridge.worker.masks import as_rows, joined, mask_among
-from envs.observations import Obs, leaves
+from envs.observations import Obs, leaves, map_obs
 from rl.errors import UserError
 from rl.maths.choices import best_actions
 from rl.maths.masks import allows_any, mask_scores
 from rl.networks.layers import LSTMCore
+from rl.networks.preprocessing import Preprocessing
 from rl.storage.spaces import Spaces
 from rl.storage.transition import RecurrentState
 
@@ -22,11 +25,27 @@ class Policy(nn.Module):
     """A network whose `forward` maps a batch of raw observations to [B, A] scores, such as Q-values or logits.
 
     If it is recurrent, `forward` takes a `RecurrentState` too.
+
+    A call and `act` take observations in two forms. Tensors are a batch as one of our envs gives it. NumPy arrays and
+    numbers are as a Gymnasium env gives them: one observation, or a batch if they have a further, leading axis.
     """
 
     _spaces: Spaces | None = None  # Those that it was trained in.
+    _record: Any = None  # The `EnvRecord` of the run that it was loaded from.
+    _preprocessing: Preprocessing | None = None  # For NumPy observations.
+    _needs_tensors = False  # Whether its env changes observations in ways that it does not repeat.
+    _env_resets_late = False  # Whether the step after an episode's last still gives no new episode's observation.
     _carried: Tensor | None = None  # The recurrent state of the envs that `act` plays.
+    _last_ended: Tensor | None = None
     _was_reset = False
+
+    def __call__(self, *arguments: Any, **options: Any) -> Any:
+        """Return the scores: a tensor for tensors, and otherwise an array, [A] or [B, A]."""
+        if not arguments or _is_tensors(arguments[0]):
+            return super().__call__(*arguments, **options)
+        obs, is_single = self._from_arrays(arguments[0], keep=False)
+        with torch.no_grad():
+            return _to_arrays(super().__call__(obs, *arguments[1:], **options), is_single)
 
     @torch.no_grad()
     def act(
@@ -35,33 +54,47 @@ class Policy(nn.Module):
         *,
         epsilon: float = 0.0,
         generator: torch.Generator | None = None,
-        mask: Tensor | None = None,
+        mask: Any = None,
         noise: bool = False,
-    ) -> Tensor:
-        """Return the [B] actions of evaluation, each replaced by a random one with probability `epsilon`.
+    ) -> Any:
+        """Return the actions of evaluation, each replaced by a random one with probability `epsilon`.
 
-        mask: [B, A], true where an action is allowed. A mask in the observation is found without it.
+        For tensors they are a tensor that our env takes. Otherwise they are of the Gymnasium env's own action space.
+
+        mask: as the same env gives it. A policy that learned with masks needs one, unless the observation has it.
         noise: whether noisy layers add noise, drawn for each row.
         """
-        scores = self._scores(obs, noise=noise, generator=generator)
-        spaces = self._spaces or Spaces(None, scores.shape[1])  # type: ignore[arg-type]
-        mask = _mask_for(spaces, obs, mask, scores, is_separate=spaces.env_takes_choices)
-        actions = self.choose(mask_scores(scores, mask), generator)
-        if epsilon:
-            actions = mix_in_random(actions, epsilon, scores.shape[1], generator, mask=mask, choices=self._choices)
-        return spaces.action_for_env(actions)
+        self._require_told_of_endings()
+        if _is_tensors(obs):
+            self._require_batch(obs)
+            action = self._pick(obs, mask, epsilon, generator, noise=noise)
+            return self._spaces.action_for_env(action) if self._spaces else action
+        batch, is_single = self._from_arrays(obs, keep=True)
+        assert self._spaces and self._spaces.actions
+        mask = _as_bridged(
+            mask_among(obs) if mask is None and self._spaces.masked else mask, batch, self._spaces, is_single
+        )
+        action = self._pick(batch, mask, epsilon, generator, noise=noise)
+        return _to_arrays(self._spaces.actions.values_of(action), is_single)
 
     def choose(self, scores: Tensor, generator: torch.Generator | None) -> Tensor:
         """[B, A] -> [B] actions. Any random draw must come from `generator`."""
         return best_actions(scores, self._choices)
 
-    def forget(self, ended: Tensor | None = None) -> None:
-        """Clear a recurrent policy's state in the envs whose episodes have `ended`, bool [B], or else in all."""
+    def forget(self, ended: Any = None) -> None:
+        """Clear the recurrent state and stacked frames of the envs whose episodes have `ended`, bool [B], or of all."""
+        self._was_reset = True
         if ended is None:
-            self._carried = None
-        elif self._carried is not None:
-            self._was_reset = True
-            self._carried.masked_fill_(torch.as_tensor(ended, device=self._carried.device).view(-1, 1), 0)
+            self._carried = self._last_ended = None
+        else:
+            ended = torch.as_tensor(ended).bool().view(-1)
+            if self._env_resets_late:
+                before, self._last_ended = self._last_ended, ended.clone()
+                ended = ended if before is None else ended | before
+            if self._carried is not None:
+                self._carried.masked_fill_(ended.to(self._carried.device).unsqueeze(1), 0)
+        if self._preprocessing:
+            self._preprocessing.forget(ended)
 
     @property
     def _choices(self) -> tuple[int, ...]:
@@ -71,12 +104,54 @@ class Policy(nn.Module):
     def _state_size(self) -> int:
         return sum(2 * module.hidden_size for module in self.modules() if isinstance(module, LSTMCore))
 
+    def _pick(self, obs: Obs, mask: Any, epsilon: float, generator: torch.Generator | None, *, noise: bool) -> Tensor:
+        """Return actions in the network's own form, given a mask in that of our env."""
+        scores = self._scores(obs, noise=noise, generator=generator)
+        spaces = self._spaces or Spaces(None, scores.shape[1])  # type: ignore[arg-type]
+        mask = _mask_for(spaces, obs, mask, scores)
+        actions = self.choose(mask_scores(scores, mask), generator)
+        if not epsilon:
+            return actions
+        return mix_in_random(actions, epsilon, scores.shape[1], generator, mask=mask, choices=spaces.choices)
+
+    def _from_arrays(self, obs: Any, *, keep: bool) -> tuple[Obs, bool]:
+        """Return the network's input, and whether `obs` was a single one. keep: whether it counts as played."""
+        if self._needs_tensors or self._spaces is None:
+            raise UserError(
+                "This policy takes the tensors of its own env, whose wrappers, transforms or frame stack change the "
+                "observations. For a plain Gymnasium env, use rl.load_policy(run_dir) or rl.load_policy(run_dir, env)."
+            )
+        preprocessing = self._preprocessing or Preprocessing(self._spaces.obs)
+        frames, is_single = preprocessing.to_batch(obs)
+        batch = preprocessing.apply(preprocessing.stacked(frames, keep=keep))
+        device = next((weight.device for weight in self.parameters()), self._spaces.device)
+        return map_obs(lambda leaf: leaf.to(device), batch), is_single
+
+    def _require_batch(self, obs: Obs) -> None:
+        if self._preprocessing and self._preprocessing.has_work:
+            raise UserError(
+                "This policy normalises, transforms or stacks observations itself, and a tensor does not show whether "
+                "that is done. Pass NumPy arrays, or give rl.load_policy the env that the tensors come from."
+            )
+        given = leaves(obs)
+        for name, leaf in leaves(self._spaces.obs).items() if self._spaces else ():
+            if name in given and _sides(given[name].shape[1:]) != _sides(leaf.shape):
+                raise ValueError(
+                    f"{name} has shape {list(given[name].shape)}. A tensor must be a batch of {list(leaf.shape)}, as "
+                    "our envs give. Pass a single observation as NumPy."
+                )
+
+    def _require_told_of_endings(self) -> None:
+        has_stacks = self._preprocessing is not None and self._preprocessing.stacks is not None
+        if (self._carried is not None or has_stacks) and not self._was_reset:
+            raise UserError(
+                "This policy remembers earlier steps, and is not told when episodes end. Call "
+                "policy.forget(terminated | truncated) after each step, or policy.forget() after each reset."
+            )
+
     def _scores(self, obs: Obs, *, noise: bool, generator: torch.Generator | None) -> Tensor:
         if not self._state_size:
             return self(obs)
-        if self._carried is not None and not self._was_reset:
-            advice = "Call policy.forget(terminated | truncated) after each step."
-            warnings.warn(f"This policy is recurrent, and is not told when episodes end. {advice}", stacklevel=4)
         self._carried = self._state_for(obs)
         return self(obs, RecurrentState(self._carried))
 
@@ -121,8 +196,31 @@ def mix_in_random(
     return random.where(explores, actions)
 
 
-def _mask_for(spaces: Spaces, obs: Obs, mask: Any, scores: Tensor, *, is_separate: bool) -> Tensor | None:
-    """Return the given mask, or else the observation's, in the form of `scores`. See `Spaces.mask_width`."""
+def _is_tensors(obs: Any) -> bool:
+    return isinstance(obs, Tensor) or all(isinstance(leaf, Tensor) for leaf in tree_leaves(obs))
+
+
+def _to_arrays(tree: Obs, is_single: bool) -> Any:
+    return tree_map(lambda leaf: leaf.cpu().numpy()[0] if is_single else leaf.cpu().numpy(), tree)
+
+
+def _sides(shape: Sequence[int]) -> list[int]:
+    return [side for side in shape if side != 1]
+
+
+def _as_bridged(mask: Any, batch: Obs, spaces: Spaces, is_single: bool) -> Tensor | None:
+    """Return the mask of a Gymnasium env, or of a batch of them, as our env would give it."""
+    if mask is None or spaces.actions is None:
+        return None
+    rows = len(next(iter(leaves(batch).values())))
+    column = MaskColumn(spaces.actions, rows, torch.device("cpu"), is_separate=spaces.env_takes_choices)
+    column.put(0 if is_single else ALL, mask)
+    return column.take()
+
+
+def _mask_for(spaces: Spaces, obs: Obs, mask: Any, scores: Tensor) -> Tensor | None:
+    """Return a mask that our env gave, or else the observation's, in the form of `scores`."""
+    is_separate = spaces.env_takes_choices
     if mask is None and not spaces.masked:
         return None
     if mask is None:

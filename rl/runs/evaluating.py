@@ -86,9 +86,9 @@ def evaluate_saved(directory: RunDir, config: Config, make_env: MakeEnv) -> tupl
         return result, device, f"{protocol_of(config, env)}; {config.eval.acting_at(step)}"
 
 
-def export_saved(directory: RunDir, config: Config, path: Path) -> None:
+def export_saved(directory: RunDir, config: Config, path: Path) -> list[str]:
     with closing(make_eval_env(config, set_up_device(config))) as env:
-        export_policy(policy_of(directory, config, env), env, path)
+        return export_policy(policy_of(directory, config, env), env, path)
 
 
 def save_clip(clip: list[Image.Image], video: Path | None, frames: Path | None) -> Iterator[str]:

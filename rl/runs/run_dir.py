@@ -100,9 +100,8 @@ class RunDir:
     def read_config(self) -> dict[str, Any]:
         return read_stored(self.path)
 
-    def write_policy(self, weights: dict[str, Tensor], env: dict[str, Any] | None) -> None:
-        if env:
-            save_tensors(self.env, env)
+    def write_policy(self, weights: dict[str, Tensor], env: dict[str, Any]) -> None:
+        save_tensors(self.env, env)
         save_tensors(self.policy, weights)
 
     def read_policy(self) -> dict[str, Tensor]:
@@ -117,7 +116,7 @@ class RunDir:
         return True
 
     def read_env(self) -> dict[str, Any] | None:
-        """Return the spaces of a Gymnasium env and what its wrappers learned, if the run recorded them."""
+        """Return what the run recorded of its env. See `EnvRecord.as_dict`."""
         return self._read_tensors(self.env) if self.env.exists() else None
 
     def read_failure(self) -> str | None:

@@ -70,5 +70,5 @@ class Saver:
     def _save_policy(self) -> None:
         if self._trainer.ranks.leads:
             with writing():
-                self._directory.write_policy(self._trainer.weights(), self._trainer.collector.env_record())
+                self._directory.write_policy(self._trainer.weights(), self._trainer.collector.env_record().as_dict())
             self._policy_step = self._trainer.steps

@@ -5,7 +5,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from envs.bridge._carrying import Learned, bridge_of, read_wrappers, write_wrappers
+from envs.bridge._carrying import Learned, read_wrappers, write_wrappers
 from envs.bridge.worker.layers import title_of
 from envs.observations import map_obs
 from envs.protocol import DeviceEnv, Step
@@ -14,6 +14,7 @@ from rl.device.distributed import ALONE, Ranks
 from rl.errors import EnvError, wrapping_env_errors
 from rl.storage.spaces import Spaces
 from rl.storage.transition import RecurrentState, Transition, require_device
+from rl.training.env_record import EnvRecord
 from rl.training.episodes import EpisodeStatistics
 from rl.training.finite import FiniteCheck
 from rl.training.masks import ActionMasks
@@ -114,11 +115,8 @@ class Collector(Source):
                 raise
         return self._learned
 
-    def env_record(self) -> dict[str, Any] | None:
-        """Return what evaluation must know of a user's env, beside its settings."""
-        if not bridge_of(self.env) and not self.masks:
-            return None
-        return {"spaces": self.spaces.outline, "wrappers": self.learned_by_wrappers(), "masked": self.spaces.masked}
+    def env_record(self) -> EnvRecord:
+        return EnvRecord.of(self.env, self.spaces, self.learned_by_wrappers())
 
     def restart(self, *, seed: int) -> None:
         with wrapping_env_errors(self._title):

@@ -91,6 +91,7 @@ class Trainer:
         self._warned: set[str] = set()
         self._graphed = self._new_graph()
         if isinstance(source, Collector):
+            self.policy._needs_tensors = not source.env_record().is_direct
             source.needs_finite_obs = not accepts_nan(self.policy)
             if isinstance(inner := source.env.unwrapped, DeviceEnv):
                 inner.expect_steps(None if self.is_one_graph else config.total_steps // source.total_envs)

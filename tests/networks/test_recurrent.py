@@ -55,7 +55,7 @@ def test_a_loaded_policy_remembers_until_it_is_told_to_forget(tmp_path):
     policy, obs = rl.load_policy(tmp_path, make_trainer(small("pqn")).env), torch.ones(2, 4)
     fresh = policy(obs)
     policy.act(obs)
-    with pytest.warns(UserWarning, match="not told when episodes end"):
+    with pytest.raises(UserError, match="not told when episodes end"):
         policy.act(obs)
     policy.forget(torch.tensor([True, False]))
     assert torch.equal(policy(obs)[0], fresh[0]) and not torch.equal(policy(obs)[1], fresh[1])

@@ -12,6 +12,7 @@ import pytest
 import torch
 
 import rl
+from envs.bridge import from_gymnasium
 from envs.observations import leaves
 from rl.cli import evaluate, report
 from rl.config.loading import load_config
@@ -95,6 +96,13 @@ def test_a_policy_gives_the_stored_outputs_and_actions(stored, expected, release
         scale = {"dqn": 0.02, "overlap": 0.1, "masked": 0.05}.get(run, 1)
         steps = [step | {"scores": step["scores"] * scale} for step in write.play_policy(stored / run)]
         torch.testing.assert_close(steps, expected[run])
+
+
+@pytest.mark.parametrize(("release", "run"), [(1, "dqn"), (2, "dqn"), (2, "masked"), (2, "wrapped")])
+def test_a_policy_loads_with_no_env_and_takes_the_envs_own_observations(stored, expected, release, run):
+    step = expected[run][0] if release == 2 else expected["snapshot"] | expected[run]
+    obs = from_gymnasium("CartPole-v1", 2).reset(seed=0)[0] if run == "wrapped" else step["obs"]
+    torch.testing.assert_close(torch.tensor(rl.load_policy(stored / run)(obs[0].numpy())), step["scores"][0])
 
 
 @pytest.mark.parametrize(("release", "run"), [(1, "rainbow"), *((2, name) for name in write.RUNS)])

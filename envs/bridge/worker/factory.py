@@ -16,7 +16,7 @@ from gymnasium.wrappers import TimeLimit
 
 from envs._names import accepts, resolve, split_file_name, target_and_options
 from envs.bridge.worker.episode_info import InWorker
-from envs.bridge.worker.layers import layers, switch_off_checks
+from envs.bridge.worker.layers import ADDED, layers, switch_off_checks
 from envs.bridge.worker.seeding import seed_process
 
 # Packages that register their ids when imported.
@@ -104,8 +104,11 @@ def wrapped(env: Any, wrappers: Sequence[Wrapper]) -> Any:
     for wrapper in wrappers:
         target, options = target_and_options(wrapper, "wrapper")
         options.pop("_partial_", None)  # Hydra's word for "call it later, with the env", which is what happens.
+        depth = len(layers(env))
         env = _wrap(env, _find_wrapper(target) if isinstance(target, str) else target, options)
         _require_env(env)
+        for layer in layers(env)[:-depth]:
+            vars(layer)[ADDED] = True
     return env
 
 

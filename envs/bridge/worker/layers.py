@@ -5,6 +5,9 @@ from typing import Any
 import gymnasium
 from gymnasium.wrappers import PassiveEnvChecker
 
+# The attribute that marks a wrapper as one of a list of `wrappers`.
+ADDED = "_is_added"
+
 
 def layers(env: Any) -> list[Any]:
     """Return the wrappers from the outermost in, and then the env itself."""
@@ -14,10 +17,17 @@ def layers(env: Any) -> list[Any]:
 
 def all_layers(env: Any) -> list[Any]:
     """Return `layers`, and also those of each env that a vector env holds in this process."""
-    own = layers(env)
-    inner = vars(own[-1]).get("envs")
-    held = [each for each in inner if isinstance(each, gymnasium.Env)] if isinstance(inner, list) else []
-    return [*own, *(layer for each in held for layer in layers(each))]
+    return [*layers(env), *(layer for each in _held(env) for layer in layers(each))]
+
+
+def chains(env: Any) -> list[list[Any]]:
+    """Return all the layers on each env that a vector env holds in this process, or else just `layers`."""
+    return [[*layers(env), *layers(each)] for each in _held(env)] or [layers(env)]
+
+
+def _held(env: Any) -> list[Any]:
+    inner = vars(layers(env)[-1]).get("envs")
+    return [each for each in inner if isinstance(each, gymnasium.Env)] if isinstance(inner, list) else []
 
 
 def title_of(env: Any) -> str:
