@@ -7,7 +7,6 @@ network:
   convolutions: null
   impala_channels: [32, 64, 64]
   spectral_norm: true
-  layer_norm: false
   vector_units: [256]
   hidden_units: 512
   shared_hidden: false

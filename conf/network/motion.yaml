@@ -9,7 +9,6 @@ network:
     - {channels: 32, kernel: 3, stride: 2, padding: 1}
   impala_channels: []
   spectral_norm: false
-  layer_norm: false
   vector_units: [256]
   hidden_units: 256
   shared_hidden: true

@@ -10,7 +10,6 @@ network:
     - {channels: 64, kernel: 3, stride: 1, padding: 0}
   impala_channels: []
   spectral_norm: false
-  layer_norm: false
   vector_units: [256]
   hidden_units: 512
   shared_hidden: false

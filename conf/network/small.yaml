@@ -9,7 +9,6 @@ network:
     - {channels: 32, kernel: 3, stride: 2, padding: 1}
   impala_channels: []     # In their place, a residual stage for each of these.
   spectral_norm: false    # In the residual convolutions, or without those in the plain ones.
-  layer_norm: false       # After each convolution and hidden layer.
   vector_units: [256]     # For vectors, such as RAM.
   hidden_units: 256
   shared_hidden: true     # One plain hidden layer. false: one in each output stream, noisy if the stream is.

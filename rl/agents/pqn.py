@@ -1,6 +1,5 @@
 """PQN (Gallici et al., 2024): Q(lambda) on fresh rollouts, with no replay and no target network."""
 
-import logging
 from dataclasses import dataclass
 from typing import Any
 
@@ -18,8 +17,6 @@ from rl.networks.acting import mix_in_random
 from rl.networks.policies import QNetwork
 from rl.storage.transition import RecurrentState
 
-_log = logging.getLogger(__name__)
-
 
 class PQNAgent(OnPolicyAgent):
     @dataclass(frozen=True, kw_only=True)
@@ -36,8 +33,6 @@ class PQNAgent(OnPolicyAgent):
 
     def __init__(self, context: Context, **settings: Any) -> None:
         self.settings = own = PQNAgent.Settings(**settings)
-        if not context.network.layer_norm:
-            _log.warning("PQN needs layer norm to be stable, and this network has none. Set network.layer_norm=true.")
         self.rollout = context.make_rollout(own.rollout_steps)
         self.rollout.require_batches(own.batches)
         super().__init__(context)

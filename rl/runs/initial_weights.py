@@ -1,6 +1,5 @@
 """`init_from`: start from another run's weights."""
 
-import dataclasses
 import logging
 from collections import defaultdict
 from typing import Any
@@ -9,18 +8,17 @@ import torch
 from torch import Tensor, nn
 
 from envs.bridge._carrying import write_wrappers
+from envs.observations import image_axes, leaves
 from rl.agents.base import Agent
 from rl.agents.q import QAgent
-from rl.config.schema import flatten
+from rl.config.sections import NetworkConfig
 from rl.errors import UserError
 from rl.networks.rewards import RewardScale
 from rl.networks.scaling import BoxScaler
 from rl.networks.values import CategoricalValue
 from rl.runs.run_dir import RunDir
+from rl.storage.spaces import Spaces
 from rl.training.trainer import Trainer
-
-# Network settings that change what the same weights compute.
-_MEANING = ("activation", "still_gain", "normalize_input")
 
 _log = logging.getLogger(__name__)
 
@@ -40,6 +38,7 @@ def start_from(source: RunDir, trainer: Trainer) -> None:
     measured = scalers | ranges
     if not fitting - measured:
         raise UserError(f"init_from={source.path}: none of its layers fits this network. Give it the same network.*.")
+    _require_same_meaning(source, settings["network"], trainer.config.network, trainer.collector.spaces)
     # Another game has another background, which the warm-up is about to measure.
     measures_anew = trainer.config.network.normalize_input and not (is_same_task and scalers <= fitting)
     taken = fitting - scalers if measures_anew else fitting
@@ -68,10 +67,21 @@ def start_from(source: RunDir, trainer: Trainer) -> None:
         _log.warning("These layers do not fit, and start fresh: %s.", ", ".join(misfits))
     if unused := [name for name in theirs if name not in ours.keys() | ranges]:
         _log.warning("These layers of %s have no place here: %s.", source.path, ", ".join(unused))
-    now = flatten(dataclasses.asdict(trainer.config.network))
-    then = settings["network"] | {"normalize_input": bool(settings["network"]["normalize_input"])}
-    for key in (key for key in _MEANING if then[key] != now[key]):
-        _log.warning("The weights were trained with network.%s=%s, not %s.", key, then[key], now[key])
+
+
+def _require_same_meaning(source: RunDir, then: dict[str, Any], now: NetworkConfig, spaces: Spaces) -> None:
+    """Refuse network settings under which the same weights would compute something else."""
+    pairs: dict[str, tuple[Any, Any]] = {"activation": (then["activation"], now.activation)}
+    if not now.encoder:
+        if not then["normalize_input"]:  # A measured scale comes along with the weights.
+            pairs["normalize_input"] = False, bool(now.normalize_input)
+        has_images = any(image_axes(leaf.shape, stacked=True) for leaf in leaves(spaces.obs).values())
+        if has_images and (spaces.frame_stack or 1) > 1:
+            pairs["still_gain"] = then["still_gain"], now.still_gain
+    if wanted := [f"network.{key}={str(old).lower()}" for key, (old, new) in pairs.items() if old != new]:
+        raise UserError(
+            f"init_from={source.path}: its weights would compute something else here. Give {' '.join(wanted)}"
+        )
 
 
 def _task_of(settings: dict[str, Any]) -> list[Any]:

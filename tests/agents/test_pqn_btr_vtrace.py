@@ -104,11 +104,8 @@ def test_pqn_targets_mix_the_best_next_value_with_the_next_return(ending, expect
 
 
 @pytest.mark.parametrize("network", [[], ["network=nature"]])
-def test_pqn_says_when_another_network_has_taken_its_layer_norm_away(caplog, network):
-    has_norm = any(
-        isinstance(part, torch.nn.LayerNorm) for part in make_trainer(small("pqn", *network)).policy.modules()
-    )
-    assert has_norm == (not network) == ("network.layer_norm=true" not in caplog.text)
+def test_pqn_has_its_layer_norm_with_any_network(network):
+    assert any(isinstance(part, torch.nn.LayerNorm) for part in make_trainer(small("pqn", *network)).policy.modules())
 
 
 def test_vtrace_equals_the_papers_sums():

@@ -38,7 +38,10 @@ def test_across_games_it_names_the_layer_that_does_not_fit_and_measures_the_inpu
     short = ["total_steps=48", "env.exact_resets=true"]
     run_here(*small("dqn", *short, env="atari"), f"run_dir={tmp_path / 'pong'}")
     arguments = small("dqn", *STILL, *short, "env.game=breakout", env="atari")
-    run_here(*arguments, f"init_from={tmp_path / 'pong'}", f"run_dir={tmp_path / 'breakout'}")
+    arguments += [f"init_from={tmp_path / 'pong'}", f"run_dir={tmp_path / 'breakout'}"]
+    with pytest.raises(UserError, match=r"Give network.still_gain=0.5"):
+        run_here(*arguments, "network.still_gain=1")
+    run_here(*arguments)
     assert "do not fit, and start fresh: body.action_stream.layers.0 ([6, 8] there, [4, 8] here)." in caplog.text
     old, new = saved_weights(tmp_path / "pong"), saved_weights(tmp_path / "breakout")
     assert {name for name in old if torch.equal(old[name], new[name]) and "count" not in name} == {
@@ -51,14 +54,15 @@ def test_across_games_it_names_the_layer_that_does_not_fit_and_measures_the_inpu
 def test_across_agents_the_encoder_is_taken_and_with_no_layer_in_common_it_is_refused(tmp_path, caplog):
     run_here(*small("dqn", "total_steps=64"), f"run_dir={tmp_path / 'dqn'}")
     source = f"init_from={tmp_path / 'dqn'}"
-    run_here(*small("a2c", *STILL, "network.activation=tanh"), source, f"run_dir={tmp_path / 'a2c'}")
+    with pytest.raises(UserError, match=r"Give network.activation=relu$"):
+        run_here(*small("a2c", "network.activation=tanh"), source, f"run_dir={tmp_path / 'a2c'}")
+    run_here(*small("a2c", *STILL, "network.normalize_input=false"), f"run_dir={tmp_path / 'raw'}")
+    with pytest.raises(UserError, match=r"Give network.normalize_input=false$"):
+        run_here(*small("a2c"), f"init_from={tmp_path / 'raw'}", f"run_dir={tmp_path / 'a2c'}")
+    run_here(*small("a2c", *STILL), source, f"run_dir={tmp_path / 'a2c'}")
     name = "body.encoder.trunk.vectors.0.weight"
     assert torch.equal(saved_weights(tmp_path / "a2c")[name], saved_weights(tmp_path / "dqn")[name])
-    for text in (
-        "body.actor.layers.0 (absent there)",
-        "no place here: body.encoder.hidden.0",
-        "activation=relu, not tanh",
-    ):
+    for text in ("body.actor.layers.0 (absent there)", "no place here: body.encoder.hidden.0"):
         assert text in caplog.text
     with pytest.raises(UserError, match="none of its layers fits"):
         run_here(*small("a2c", "network.vector_units=[3]"), source, f"run_dir={tmp_path / 'other'}")
