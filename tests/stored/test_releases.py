@@ -100,7 +100,7 @@ def test_a_policy_gives_the_stored_outputs_and_actions(stored, expected, release
 
 @pytest.mark.parametrize(("release", "run"), [(1, "dqn"), (2, "dqn"), (2, "masked"), (2, "wrapped")])
 def test_a_policy_loads_with_no_env_and_takes_the_envs_own_observations(stored, expected, release, run):
-    step = expected[run][0] if release == 2 else expected["snapshot"] | expected[run]
+    step = write.play_policy(stored / run)[0] if release == 2 else expected["snapshot"] | expected[run]
     obs = from_gymnasium("CartPole-v1", 2).reset(seed=0)[0] if run == "wrapped" else step["obs"]
     torch.testing.assert_close(torch.tensor(rl.load_policy(stored / run)(obs[0].numpy())), step["scores"][0])
 
