@@ -17,6 +17,7 @@ REWARDS = [[0.5, -0.25, 1.5, 0.0, 0.75], [-1.0, 0.25, 0.5]]
 RATE, EPSILON = 0.01, 0.003
 COMMON = {
     "network.normalize_input": False,
+    "network.activation": "relu",
     "network.vector_units": [],
     "network.hidden_units": 5,
     "network.shared_hidden": True,

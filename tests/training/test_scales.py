@@ -12,7 +12,7 @@ from rl.config.loading import load_config
 from rl.errors import EnvError, UserError
 from rl.networks.rewards import RewardScale
 from rl.networks.scaling import BoxScaler
-from tests.helpers import make_trainer, run_here, small
+from tests.helpers import long, make_trainer, run_here, small
 
 TINY = {"network.hidden_units": 16, "network.vector_units": [16]}
 REPLAY = {"replay.min_size": 64, "replay.capacity": 4096, "agent.batch_size": 32, "agent.target_period_updates": 5}
@@ -152,6 +152,24 @@ def test_a_reward_that_would_overflow_is_named_unless_it_is_clipped(agent):
     with pytest.raises(EnvError, match=r"Steady gave a reward of size 1e\+25"):
         trained(agent, Steady, 8, TINY, pay=1e25)
     trained(agent, Steady, 8, TINY | {"agent.clip_rewards": True}, pay=1e25).report()
+
+
+@pytest.mark.parametrize(("pay", "size"), [(0.0, 0.001 / 0.101), (1.0, 1.0)])
+def test_tiny_advantages_are_not_blown_up_in_a_rollout_with_no_reward(pay, size):
+    agent = trained("ppo", Steady, 1, TINY, pay=pay).agent
+    advantage = agent._normalized(torch.tensor([-0.001, 0.001]), torch.ones(2, dtype=torch.bool))
+    assert advantage.tolist() == pytest.approx([-size, size], rel=1e-4)
+
+
+@long
+def test_default_ppo_solves_door_key():
+    env = from_gymnasium("minigrid:MiniGrid-DoorKey-5x5-v0", 8, wrappers=["minigrid.wrappers.ImgObsWrapper"])
+    trainer = rl.make_trainer(env, "ppo")
+    for steps in (90_000, 100_000):
+        while trainer.steps < steps:
+            trainer.iterate()
+        score = trainer.report().scalars["episode/return"]
+    assert score > 0.9
 
 
 def test_an_agent_that_cannot_fit_the_reward_scale_refuses_to():

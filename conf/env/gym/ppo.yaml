@@ -8,6 +8,7 @@ agent:
   entropy_weight: 0.01
   warmup_steps: 1_000
 network:
+  activation: tanh  # With relu it never finds Acrobot's goal.
   shared_hidden: false
 optimizer:
   learning_rate: 1e-3

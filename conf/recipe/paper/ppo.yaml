@@ -14,6 +14,7 @@ agent:
   entropy_weight: 0.01
   warmup_steps: 0
 network:
+  activation: relu
   shared_hidden: true
 optimizer:
   learning_rate: 2.5e-4
