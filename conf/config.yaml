@@ -71,6 +71,7 @@ distributed:
 
 log:
   every_steps: 2_000  # Logging is the only time that the host waits for the device.
+  info: []            # Keys of the env's info to log, such as [fuel_cost]. Each gives info/KEY, its mean over steps.
   wandb: {}           # Arguments of wandb.init. Any, such as log.wandb.project=atari, turns Weights & Biases on.
 
 eval:

@@ -81,7 +81,7 @@ class _Check:
             for name in found.keys() & expected.keys():
                 yield from _unlike(name, found[name], expected[name])
             for name, value in leaves(step[4], "info").items():
-                if not isinstance(value, Tensor):
+                if env.capturable and not isinstance(value, Tensor):
                     yield f"{name} is a {type(value).__name__}. All of info must be tensors."
             if ("action_mask" in step[4]) != ("action_mask" in result[1]):
                 yield "action_mask must be in the info of both reset and step."
@@ -169,7 +169,10 @@ class _Check:
         kept = [] if seed is None else [self._env.reset(seed=seed)[0]]
         copies = [map_obs(torch.clone, obs) for obs in kept]
         for actions in self._actions():
-            kept.append(tuple(self._env.step(actions)))
+            *results, info = self._env.step(actions)
+            if not self._env.capturable:  # The info of an env on the host may hold anything, such as a time.
+                info = {key: info[key] for key in info.keys() & {"final_obs", "valid", "life_lost", "action_mask"}}
+            kept.append((*results, info))
             copies.append(map_obs(torch.clone, kept[-1]))
         return tuple(kept), tuple(copies)
 

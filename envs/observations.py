@@ -1,6 +1,6 @@
 """Observations as trees: a tensor, or dicts and tuples of trees. The same functions walk the tree of a space."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -48,10 +48,44 @@ def require_supported(space: spaces.Space[Any]) -> None:
     """Refuse a space that has no leaves, or one that a tensor of fixed shape cannot hold."""
     for name, leaf in (leaves(space) or {"obs": space}).items():
         if not isinstance(leaf, _LEAF_SPACES):
+            usable = ",".join(_supported_keys(space))
+            remedy = f" To keep only the other keys, add 'env.obs_keys=[{usable}]'." if usable else ""
             raise ValueError(
-                f"{name} has the space {type(leaf).__name__}, which is not supported. Use Gymnasium's Box, Discrete, "
-                "MultiDiscrete and MultiBinary, alone or in Dict and Tuple. FilterObservation can drop a key."
+                f"{name} has the space {type(leaf).__name__}, which is not supported. Use Box, Discrete, "
+                f"MultiDiscrete and MultiBinary, alone or in Dict and Tuple.{remedy}"
             )
+
+
+def with_keys(space: spaces.Space[Any], keys: Sequence[str]) -> spaces.Dict:
+    """Return the part of a Dict that `keys` name. A nested one is dotted."""
+    known = list(_keys(space))
+    if not keys or isinstance(keys, str) or not set(keys) <= set(known):
+        choices = f"some of {known}" if known else "null, since the observation is no Dict"
+        raise ValueError(f"obs_keys={keys} is not valid: it must be {choices}.")
+
+    def kept(tree: Any, prefix: str) -> spaces.Dict:
+        parts = {}
+        for name, part in tree.items():
+            if (path := f"{prefix}{name}") in keys:
+                parts[name] = part
+            elif isinstance(part, Mapping) and any(key.startswith(f"{path}.") for key in keys):
+                parts[name] = kept(part, f"{path}.")
+        return spaces.Dict(parts)
+
+    return kept(space, "")
+
+
+def _keys(space: Any) -> Iterator[str]:
+    for name, part in space.items() if isinstance(space, Mapping) else ():
+        yield from (str(name), *(f"{name}.{key}" for key in _keys(part)))
+
+
+def _supported_keys(space: Any) -> Iterator[str]:
+    for name, part in space.items() if isinstance(space, Mapping) else ():
+        if all(isinstance(leaf, _LEAF_SPACES) for leaf in leaves(part).values()):
+            yield str(name)
+        else:
+            yield from (f"{name}.{key}" for key in _supported_keys(part))
 
 
 def own_dtype(space: spaces.Space[Any]) -> torch.dtype:

@@ -38,6 +38,7 @@ class Step(NamedTuple):
     # `final_action_mask`, likewise for `final_obs`. Where it is left out or allows nothing, nothing is bootstrapped.
     # A wrapper that changes rewards or endings keeps the env's own as `raw_reward` and `game_over`, for the scores.
     # `reported_score`, float64 [N], takes the place of a game's summed rewards where it is not NaN.
+    # Any other key is the env's own. If `_key` is beside it, that is a bool [N] of the envs that gave it.
     info: dict[str, Any]
 
 

@@ -22,8 +22,8 @@ _NO_SNAPSHOTS = "A snapshot would lack the frames of FrameStack. Use state_dict 
 class Wrapper(VectorWrapper, DeviceEnv):  # type: ignore[misc]
     """The base of a wrapper that stays on the device: override `step` or `reset`, and use `self.env`.
 
-    It passes on `ram`, `sample_actions`, `snapshot`, `restore` and `to`, where the inner env has them. One that keeps
-    state must add it to `state_dict` and `load_state_dict`.
+    It passes on `ram`, `sample_actions`, `snapshot`, `restore`, `to`, `call`, `get_attr` and `set_attr`, where the
+    inner env has them. One that keeps state must add it to `state_dict` and `load_state_dict`.
     """
 
     env: DeviceEnv
@@ -47,6 +47,15 @@ class Wrapper(VectorWrapper, DeviceEnv):  # type: ignore[misc]
 
     def restore(self, snapshot: Mapping[str, Tensor], indices: Any = None) -> Obs:
         return self._inner.restore(snapshot, indices)
+
+    def call(self, name: str, /, *args: Any, **kwargs: Any) -> tuple[Any, ...]:
+        return self._inner.call(name, *args, **kwargs)
+
+    def get_attr(self, name: str) -> tuple[Any, ...]:
+        return self._inner.get_attr(name)
+
+    def set_attr(self, name: str, values: Any) -> None:
+        self._inner.set_attr(name, values)
 
     def to(self, device: torch.device | str) -> Self:
         self.device = self._inner.to(device).device
@@ -315,7 +324,9 @@ class ToDevice(Wrapper):
         step = _changing_observations(Step(obs, reward, terminated, truncated, info), lambda x: map_obs(self._move, x))
         return Step(*map_obs(self._move, step))
 
-    def _move(self, tensor: Tensor) -> Tensor:
+    def _move(self, tensor: Any) -> Any:
+        if not isinstance(tensor, Tensor):  # A bridged env's info may hold text.
+            return tensor
         if tensor.is_cpu and self.device.type == "cuda":
             return tensor.pin_memory().to(self.device, non_blocking=True)
         return tensor.to(self.device)

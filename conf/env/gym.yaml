@@ -12,6 +12,7 @@ env:
   wrappers: []             # Each is a module.Name, or {_target_: module.Name, argument: value}.
   vectorization: sync      # sync: in this process. async: in subprocesses. vector: the env's own vector class.
   max_episode_steps: null  # null: the env's TimeLimit, or 27,000 if it has none. Not for a vector env.
+  obs_keys: null           # The keys of a Dict observation to keep, such as [image,direction]. null: all.
   transforms: []           # On the device, each with any of key, squeeze, permute, resize, mean and std.
   frame_stack: null        # Observations stacked, after the transforms.
   device: null             # Where transforms and a native env run. null: with the learner.

@@ -79,11 +79,11 @@ class DeviceVecEnv(VecEnv):
         """Return an info for each env, of Python's own values."""
         infos: list[dict[str, Any]] = [{} for _ in range(self.num_envs)]
         for name, value in info.items():
-            if name in ("final_obs", "_final_obs"):
+            if name in ("final_obs", "episode") or name.startswith("_"):
                 continue
-            column = map_obs(Tensor.tolist, value)
-            for row, own in enumerate(infos):
-                own[name] = column[row] if isinstance(column, list) else map_obs(itemgetter(row), column)
+            column = map_obs(lambda x: x.tolist() if hasattr(x, "tolist") else [x] * self.num_envs, value)
+            for row in info[f"_{name}"].nonzero()[:, 0].tolist() if f"_{name}" in info else range(self.num_envs):
+                infos[row][name] = column[row] if isinstance(column, list) else map_obs(itemgetter(row), column)
         return infos
 
     def _add_endings(self, infos: list[dict[str, Any]], step: Step) -> None:

@@ -1,6 +1,5 @@
 """What the bridges of single envs and of vector envs share: spaces, actions and the collecting of results."""
 
-import warnings
 from abc import abstractmethod
 from collections.abc import Mapping, Sequence
 from typing import Any
@@ -15,11 +14,11 @@ from envs.actions import Choices
 from envs.bridge._arrays import Column, wait_for
 from envs.bridge._masks import MaskColumn
 from envs.bridge._wrapper_facts import WrapperFacts
-from envs.bridge.worker.episode_info import Ending
 from envs.bridge.worker.masks import KEY
+from envs.bridge.worker.runner import Ending
 from envs.bridge.worker.wrapper_state import State
-from envs.observations import Obs, leaves, map_obs, require_supported
-from envs.protocol import DeviceEnv
+from envs.observations import Obs, leaves, map_obs, require_supported, with_keys
+from envs.protocol import UNSCORED, DeviceEnv
 
 ALL = slice(None)
 
@@ -49,17 +48,26 @@ class Bridge(DeviceEnv):
     """Gymnasium envs as a `DeviceEnv`. Its actions are the indices of `choices`, or if too many, the choices."""
 
     capturable = False
-    # The time limit that we gave its envs, if they had none.
-    default_limit: int | None = None
+    # The lowest limit on an episode's steps that its envs declare. None for a vector env.
+    step_limit: int | None = None
     reads_masks = True
     wrapper_facts: Sequence[WrapperFacts] = ()
     # Whether the first reset gave masks. None before it.
     _has_masks: bool | None = None
 
     def __init__(
-        self, obs: Space[Any], actions: Space[Any], metadata: Mapping[str, Any], num_envs: int, device: torch.device
+        self,
+        obs: Space[Any],
+        actions: Space[Any],
+        metadata: Mapping[str, Any],
+        num_envs: int,
+        device: torch.device,
+        obs_keys: Sequence[str] | None,
     ) -> None:
+        obs = obs if obs_keys is None else with_keys(obs, obs_keys)
         require_supported(obs)
+        if UNSCORED in metadata:
+            self.metadata = self.metadata | {UNSCORED: metadata[UNSCORED]}
         self.num_envs, self.device = num_envs, device
         self.choices = choices = Choices(actions)
         self._takes_tensors = bool(metadata.get("tensor_actions"))
@@ -88,6 +96,21 @@ class Bridge(DeviceEnv):
             raise ValueError("A Gymnasium env has no state to load.")
 
     @abstractmethod
+    def call(self, name: str, /, *args: Any, **kwargs: Any) -> tuple[Any, ...]:
+        """Return for each env the result of its method or the value of its attribute, which a wrapper may hold."""
+
+    def get_attr(self, name: str) -> tuple[Any, ...]:
+        return self.call(name)
+
+    @abstractmethod
+    def set_attr(self, name: str, values: Any) -> None:
+        """Set an attribute of every env. A list or a tuple has a value for each."""
+
+    @abstractmethod
+    def unsaved_wrappers(self) -> list[str]:
+        """Return the names of the wrappers that learn from observations, and whose state is not read."""
+
+    @abstractmethod
     def read_wrappers(self) -> list[State]:
         """Return the wrappers' state: one for each env, or one for a vector env."""
 
@@ -101,7 +124,10 @@ class Bridge(DeviceEnv):
         if self._has_masks:
             (self._final_masks if final else self._masks).put(rows, mask)
         elif self.reads_masks and mask is not None:
-            warnings.warn(f"The env's {KEY} is not used: its first reset gave none. Give it there too.", stacklevel=1)
+            raise ValueError(
+                f"The env gives an {KEY}, but its first reset gave none. Give it there too, or set "
+                "agent.action_masks=false."
+            )
 
     def _masks_info(self) -> dict[str, Tensor]:
         return {KEY: self._masks.take()} if self._has_masks else {}
@@ -117,6 +143,11 @@ class Bridge(DeviceEnv):
         if not success.isnan().all():
             info["is_success"] = (success > 0).to(self.device)
         return info
+
+    def _raw_reward(self, own: Sequence[float], reward: Tensor) -> Tensor:
+        """Return each env's reward from beneath its wrappers, or `reward` where that is NaN."""
+        raw = torch.tensor(own, dtype=reward.dtype).to(self.device)
+        return reward.where(raw.isnan(), raw)
 
     def _no_endings(self) -> np.ndarray:
         return np.tile(Ending(), (self.num_envs, 1))

@@ -44,6 +44,16 @@ def write_wrappers(env: Any, learned: Learned, *, frozen: bool) -> None:
             WrapperState(chain).write(state, frozen=frozen)
 
 
+def require_saved_wrappers(env: Any) -> None:
+    """Refuse a wrapper whose statistics would be lost to evaluation and to a resumed run."""
+    if (bridge := bridge_of(env)) and (names := bridge.unsaved_wrappers()):
+        raise ValueError(
+            f"The wrapper {names[0]} learns from observations, but has no state_dict, so evaluation and a resumed run "
+            "would start it afresh. Give it state_dict and load_state_dict, as docs/own-envs.md shows. If it is meant "
+            "to start afresh, they can return {} and do nothing."
+        )
+
+
 def _pack(value: Any, wrapper: str) -> Any:
     """Return a part of a `state_dict` with NumPy's numbers as Python's, and its arrays as marked tensors."""
     if isinstance(value, Mapping):

@@ -1,100 +1,85 @@
-"""Single envs, each in a subprocess."""
+"""Single envs, each in a subprocess. Gymnasium's `AsyncVectorEnv` takes fewer kinds of values than `sync` does."""
 
 import contextlib
 import multiprocessing
-import os
+import pickle
 import random
-import warnings
-from collections.abc import Iterator, Mapping
-from functools import partial
+from collections.abc import Iterator, Mapping, Sequence
+from multiprocessing.connection import Connection
 from typing import Any
 
-import numpy as np
+import cloudpickle
+import gymnasium
 import torch
-from gymnasium.vector import AsyncVectorEnv, AutoresetMode
-from torch import Tensor
 
-from envs.bridge._vector import VectorBridge
+from envs.bridge._single import SingleEnvs
 from envs.bridge.worker.factory import EnvFactory
-from envs.bridge.worker.wrapper_state import State
-from envs.observations import Obs
-from envs.protocol import Step
+from envs.bridge.worker.serving import serve
 
 _SECONDS_TO_CLOSE = 5
 
 
-class Workers(VectorBridge):
-    """The bridge for `vectorization="async"`."""
+class Workers(SingleEnvs):
+    """The bridge for `vectorization="async"`. like: an env that `factory` made, which may be closed."""
 
-    def __init__(self, factory: EnvFactory, num_envs: int, device: torch.device) -> None:
-        constructors = [
-            partial(factory.in_worker, number, random.getrandbits(31), os.getpid()) for number in range(num_envs)
-        ]
-        # A forked child would inherit CUDA's and OpenMP's state, and could use neither.
-        with _spawn_by_default():
-            self._env = AsyncVectorEnv(
-                constructors, copy=False, context="spawn", autoreset_mode=AutoresetMode.SAME_STEP
-            )
-        self._broken = False
+    def __init__(
+        self, like: Any, factory: EnvFactory, num_envs: int, device: torch.device, obs_keys: Sequence[str] | None
+    ) -> None:
+        super().__init__(like, num_envs, device, obs_keys)
+        self._pipes: list[Connection] = []
+        self._processes: list[multiprocessing.Process] = []
+        self._is_waiting = False  # For answers, which an interrupt or a death can leave unread.
+        spec = None
+        with contextlib.suppress(Exception):
+            spec = cloudpickle.dumps(gymnasium.registry[like.unwrapped.spec.id])
         try:
-            if self._env.metadata.get("tensor_actions"):
-                raise ValueError("Tensor actions cannot reach a subprocess. Use vectorization=sync.")
-            super().__init__(self._env, device)
+            for _ in range(num_envs):
+                self._start_worker()
+            self._ask("make", {row: (factory, row, random.getrandbits(31), spec) for row in range(num_envs)})
         except BaseException:
             self.close()
             raise
 
-    def reset(self, *, seed: int | None = None, options: dict[str, Any] | None = None) -> tuple[Obs, dict[str, Any]]:
-        with self._reporting_deaths():
-            return super().reset(seed=seed, options=options)
-
-    def step(self, actions: Tensor) -> Step:
-        with self._reporting_deaths():
-            return super().step(actions)
-
-    def read_wrappers(self) -> list[State]:
-        with self._reporting_deaths():
-            return list(self._env.call("read_wrappers"))
-
-    def write_wrappers(self, states: list[State], *, frozen: bool) -> None:
-        with self._reporting_deaths():
-            self._env.call("write_wrappers", states, frozen)
-
-    def _find_mask_method(self) -> None:
-        """Each worker calls its env's, and sends the mask with the step."""
-
-    def _endings(self, info: Mapping[str, Any]) -> np.ndarray | None:
-        if "ending" not in info:
-            return None
-        return np.where(info["_ending"][:, None], info["ending"], self._no_endings())
-
     def close_extras(self, **kwargs: Any) -> None:
-        """Ask the workers to close their envs, and kill any that does not. Gymnasium would wait for it for ever."""
-        for pipe in filter(None, self._env.parent_pipes):
+        """Ask the workers to close their envs, and kill any that does not."""
+        for pipe in self._pipes:
             with contextlib.suppress(OSError), pipe:
-                pipe.send(("close", None))
-                pipe.poll(0 if self._broken else _SECONDS_TO_CLOSE)
-        for process in self._env.processes:
+                pipe.send_bytes(b"")
+        for process in self._processes:
             process.join(_SECONDS_TO_CLOSE)
             process.kill()
             process.join()
-        self._env.closed = True
 
-    @contextlib.contextmanager
-    def _reporting_deaths(self) -> Iterator[None]:
-        """Turn a broken pipe into an error that names the worker that died."""
-        self._broken = True
+    def _start_worker(self) -> None:
+        # A forked child would inherit CUDA's and OpenMP's state, and could use neither.
+        with _spawn_by_default():
+            ours, theirs = multiprocessing.Pipe()
+            process = multiprocessing.Process(target=serve, args=(theirs,), daemon=True)
+            process.start()
+        theirs.close()
+        self._pipes.append(ours)
+        self._processes.append(process)
+
+    def _ask(self, method: str, arguments: Mapping[int, tuple[Any, ...]]) -> list[Any]:
+        if self._is_waiting:
+            raise RuntimeError("The workers were interrupted in an earlier call. Make the env again.")
+        requests = {row: cloudpickle.dumps((method, own)) for row, own in arguments.items()}
+        self._is_waiting, replies = True, []
         try:
-            with warnings.catch_warnings():
-                warnings.filterwarnings("ignore", ".*(Shutting it down|Raising the last exception)")
-                yield
+            for row, request in requests.items():
+                self._pipes[row].send_bytes(request)
+            for row in requests:
+                replies.append(self._pipes[row].recv_bytes())
         except (EOFError, ConnectionError) as error:
-            for number, process in enumerate(self._env.processes):
-                process.join(0.1)
-                if process.exitcode:
-                    raise RuntimeError(f"Worker {number} died, with exit code {process.exitcode}.") from error
-            raise
-        self._broken = False
+            self._processes[row].join(_SECONDS_TO_CLOSE)
+            raise RuntimeError(f"Worker {row} died, with exit code {self._processes[row].exitcode}.") from error
+        self._is_waiting = False
+        answers = list(map(pickle.loads, replies))
+        for row, (result, trace) in zip(requests, answers, strict=True):
+            if trace:
+                result.add_note(f"In worker {row}:\n{trace}")
+                raise result
+        return [result for result, _ in answers]
 
 
 @contextlib.contextmanager

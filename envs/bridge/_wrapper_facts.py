@@ -6,8 +6,8 @@ import gymnasium
 from gymnasium import wrappers
 from gymnasium.vector import VectorRewardWrapper
 
-from envs.bridge.worker.episode_info import is_recorder
 from envs.bridge.worker.layers import ADDED, chains
+from envs.bridge.worker.scores import is_recorder
 from envs.observations import leaves
 from envs.wrappers import ClipReward, LifeLossTerminates, ToDevice
 

@@ -82,17 +82,17 @@ class GymConfig:
     wrappers: list[Any]
     vectorization: Literal["sync", "async", "vector"]
     max_episode_steps: PositiveCount | None
+    obs_keys: list[str] | None
     transforms: list[dict[str, Any]]
     frame_stack: PositiveCount | None
     device: Device | None
 
     @property
     def protocol(self) -> str:
-        return self.protocol_with(None)
+        return self.protocol_with(self.max_episode_steps)
 
-    def protocol_with(self, default_limit: int | None) -> str:
-        """default_limit: what the made env was given, for want of a limit of its own."""
-        limit = self.max_episode_steps or default_limit
+    def protocol_with(self, limit: int | None) -> str:
+        """limit: the lowest that the made env has, if it is known."""
         arguments = [f"{name}={value}" for name, value in self.kwargs.items()]
         wrappers = [str(each) for each in self.wrappers]
         return ", ".join([f"at most {limit:,} steps" if limit else "the env's own time limit", *arguments, *wrappers])

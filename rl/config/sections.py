@@ -133,6 +133,7 @@ class DistributedConfig:
 @dataclass(frozen=True)
 class LogConfig:
     every_steps: PositiveCount
+    info: list[str]
     wandb: dict[str, Any]
 
 

@@ -50,7 +50,6 @@ class Evaluator:
         self._trainer, self._make_env, self._on_result = trainer, make_env, on_result
         self._has_env = env is not None
         self._in_background = trainer.is_one_graph and not blocking
-        self._protocol = protocol_of(trainer.config, trainer.env)
         self._running: deque[_Running] = deque()
         self._idle_envs = [] if env is None else [env]
         self._idle_policies = [] if self._in_background else [trainer.policy]
@@ -86,7 +85,7 @@ class Evaluator:
         empty: dict[str, Any] = {"eval_return": None, "eval_returns": [], "eval_truncated": None}
         result = self._latest
         fields = result.summary() if result else empty
-        fields |= {"eval_success_rate": result and result.success_rate, "eval_protocol": self._protocol}
+        fields |= {"eval_success_rate": result and result.success_rate, "eval_protocol": self._protocol(result)}
         if result and result.tasks:
             fields["games"] = {game: own.summary() for game, own in result.tasks.items()}
         return fields
@@ -95,6 +94,9 @@ class Evaluator:
         """Abandon the evaluations that are still running."""
         while self._running:
             self._running.pop().play.join()
+
+    def _protocol(self, result: Evaluation | None) -> str:
+        return protocol_of(self._trainer.config, self._trainer.env, result.cut_at if result else None)
 
     def _start(self, should_stop: Callable[[], bool]) -> None:
         trainer = self._trainer
@@ -139,4 +141,4 @@ class Evaluator:
             self._on_result(result, step)
             scores = "; ".join(f"{game} {own}" for game, own in result.tasks.items()) or result
             acting = self._trainer.config.eval.acting_at(step)
-            _log.info("Evaluation at step %d: %s; %s; %s", step, scores, self._protocol, acting)
+            _log.info("Evaluation at step %d: %s; %s; %s", step, scores, self._protocol(result), acting)

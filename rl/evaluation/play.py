@@ -42,6 +42,7 @@ class Evaluation:
     truncated: int = 0  # How many of the episodes a limit cut short.
     success_rate: float | None = None  # If the env gives `is_success`.
     tasks: dict[str, "Evaluation"] = field(default_factory=dict)  # Each one's own, if the env has several.
+    cut_at: int = 0  # The length of the longest episode that the env truncated.
 
     @property
     def mean(self) -> float:
@@ -194,7 +195,7 @@ class Play:
 
     def _summarize(self) -> Evaluation:
         board = self._board
-        envs, scores, truncated, abandoned, successes = board.episodes()
+        envs, scores, lengths, truncated, abandoned, successes = board.episodes()
         if abandoned.any():
             _log.warning(
                 "%d of %d games had not ended after %s steps, and are scored as they stood. Set "
@@ -205,6 +206,7 @@ class Play:
         result = Evaluation(
             scores.tolist(), self._clip[: board.first_episode_steps()], int(truncated.sum()), success_rate
         )
+        result.cut_at = int((lengths * (truncated > abandoned)).max())
         for number, task in enumerate(self.env.tasks):
             own = envs // (self.env.num_envs // len(self.env.tasks)) == number
             result.tasks[task] = Evaluation(scores[own].tolist(), [], int(truncated[own].sum()))

@@ -27,9 +27,9 @@ class Scoreboard:
         self._waiting = torch.zeros(num_envs, dtype=torch.bool, device=device)
         self._never = torch.zeros_like(self._waiting)
         self._clock = torch.zeros(num_envs, dtype=torch.float64, device=device)
-        # For each episode, its score, the step of its end, and whether it was truncated, abandoned and a success.
+        # For each episode, its score, length and step of ending, and whether it was truncated, abandoned and a success.
         # Every step writes the episode under way. A last row takes those beyond the share.
-        self._episodes = torch.zeros(5, max(shares) + 1, num_envs, dtype=torch.float64, device=device)
+        self._episodes = torch.zeros(6, max(shares) + 1, num_envs, dtype=torch.float64, device=device)
         self.scores = self._episodes[0]
 
     def add(self, step: Step) -> None:
@@ -39,7 +39,7 @@ class Scoreboard:
         success = step.info["is_success"] * finished if "is_success" in step.info else self._never
         truncated = step.truncated > step.info.get("game_over", step.terminated)
         abandoned = (self._returns.length >= self.limit) > finished if self.limit else self._never
-        values = torch.stack([self._returns.score, self._clock, truncated | abandoned, abandoned, success])
+        values = torch.stack([*self._returns.table[:2], self._clock, truncated | abandoned, abandoned, success])
         row = self._played.minimum(self._shares)
         self._episodes.scatter_(1, row.expand(len(values), 1, -1), values.unsqueeze(1))
         self._played += (finished | abandoned) > self._waiting
@@ -59,11 +59,11 @@ class Scoreboard:
 
     def first_episode_steps(self) -> int:
         """Return the length of env 0's first episode, so far."""
-        return int(self._episodes[1, 0, 0])
+        return int(self._episodes[2, 0, 0])
 
     def episodes(self) -> Tensor:
-        """Return the env, score, truncation, abandonment and success, [5, episodes], in order of ending."""
+        """Return the env, score, length, truncation, abandonment and success, [6, episodes], in order of ending."""
         shares = self._shares.cpu()
         env, row = (torch.arange(self._episodes.shape[1]) < shares.unsqueeze(1)).nonzero().T
-        score, end, *flags = self._episodes.cpu()[:, row, env]
-        return torch.stack([env, score, *flags])[:, end.argsort(stable=True)]
+        score, length, end, *flags = self._episodes.cpu()[:, row, env]
+        return torch.stack([env, score, length, *flags])[:, end.argsort(stable=True)]

@@ -1,6 +1,7 @@
 """Finds the runs of a report, and reads their scores."""
 
 import math
+import re
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
@@ -14,6 +15,7 @@ from rl.config.schema import parse
 from rl.config.sections import EvalConfig
 from rl.config.user_code import outside_code
 from rl.errors import UserError
+from rl.evaluation.protocol import OWN_LIMIT
 from rl.report.curves import Line, read_log, select
 from rl.report.likeness import earlier_stages, last_unlike_evaluation, name_games
 from rl.report.methods import Naming, SavedRun, name_methods
@@ -148,6 +150,8 @@ def _protocol(settings: dict[str, Any], summary: dict[str, Any]) -> str:
     protocol, code = summary["eval_protocol"], settings["code"]
     if settings["env"]["name"] == "atari" and "eval_truncated" not in summary:
         protocol = parse(AtariConfig, settings["env"]).protocol  # Earlier formats left out the mode, among others.
+    # Whether an evaluation met that limit is luck, and does not make a run unlike another.
+    protocol = re.sub(rf", {OWN_LIMIT} [\d,]+ steps", "", protocol)
     if PYTHON_ENV in code:
         protocol += f"; {code[PYTHON_EVAL_ENV]}"
         if code[PYTHON_ENV] != code[PYTHON_EVAL_ENV]:

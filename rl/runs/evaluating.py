@@ -83,7 +83,7 @@ def evaluate_saved(directory: RunDir, config: Config, make_env: MakeEnv) -> tupl
     device, step = set_up_device(config), directory.saved_steps()
     with closing(make_env(config, device)) as env:
         result = Play(config, policy_of(directory, config, env), env, step=step).finish()
-        return result, device, f"{protocol_of(config, env)}; {config.eval.acting_at(step)}"
+        return result, device, f"{protocol_of(config, env, result.cut_at)}; {config.eval.acting_at(step)}"
 
 
 def export_saved(directory: RunDir, config: Config, path: Path) -> list[str]:

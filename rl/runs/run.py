@@ -20,6 +20,7 @@ from typing import Any
 
 import torch
 
+from envs.bridge._carrying import require_saved_wrappers
 from envs.protocol import DeviceEnv
 from rl.config.sections import Config
 from rl.config.user_code import digest_of
@@ -107,6 +108,11 @@ def _start(trainer: Trainer, stack: ExitStack) -> RunDir:
     """Bring a new trainer to the step at which its run starts. Only then make the directory and write the config."""
     config, ranks = trainer.config, trainer.ranks
     directory = RunDir(config.resume or config.run_dir or "")
+    if not config.resume:
+        try:
+            require_saved_wrappers(trainer.env)
+        except ValueError as error:
+            raise UserError(f"env: {error}") from error
     if config.resume:
         resume(trainer, directory)
     elif config.init_from:

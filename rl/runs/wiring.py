@@ -17,7 +17,8 @@ from envs._names import resolve, split_file_name
 from envs.atari import AtariEnv, BuildError
 from envs.atari.games.roms import find_rom
 from envs.bridge import from_gymnasium
-from envs.bridge.worker.factory import wrapped
+from envs.bridge._wrapping import wrap_batch
+from envs.bridge.worker.layers import layers
 from envs.cartpole import CartPoleEnv
 from envs.device.machine import HostMemoryError, usable_cores
 from envs.protocol import DeviceEnv
@@ -153,13 +154,12 @@ def make_env(config: Config, device: torch.device, *, num_envs: int, for_evaluat
 
 
 def _wrap_atari(env: DeviceEnv, settings: AtariConfig) -> DeviceEnv:
-    for wrapper in settings.wrappers:
-        try:
-            env = wrapped(env, [wrapper])
-            if not isinstance(env, DeviceEnv):
-                raise ValueError(f"{type(env).__name__} does not give a DeviceEnv.")
-        except ValueError as error:
-            raise ValueError(f"{error} With env=atari, a wrapper is a subclass of envs.wrappers.Wrapper.") from error
+    try:
+        env = wrap_batch(env, settings.wrappers)
+        if foreign := [layer for layer in layers(env) if not isinstance(layer, DeviceEnv)]:
+            raise ValueError(f"{type(foreign[-1]).__name__} does not give a DeviceEnv.")
+    except (ValueError, AttributeError) as error:
+        raise ValueError(f"{error} With env=atari, a wrapper is a subclass of envs.wrappers.Wrapper.") from error
     try:
         for transform in settings.transforms:
             env = Transform(env, **transform)
@@ -180,6 +180,7 @@ def _make_gym_env(settings: GymConfig, device: torch.device, *, num_envs: int, r
                 wrappers=settings.wrappers,
                 vectorization=settings.vectorization,
                 max_episode_steps=settings.max_episode_steps,
+                obs_keys=settings.obs_keys,
                 action_masks=masks,
             )
             on_failure.callback(env.close)

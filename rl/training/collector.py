@@ -1,5 +1,6 @@
 """Collect experience from live envs."""
 
+from collections.abc import Sequence
 from typing import Any
 
 import torch
@@ -17,6 +18,7 @@ from rl.storage.transition import RecurrentState, Transition, require_device
 from rl.training.env_record import EnvRecord
 from rl.training.episodes import EpisodeStatistics
 from rl.training.finite import FiniteCheck
+from rl.training.info_curves import InfoCurves
 from rl.training.masks import ActionMasks
 from rl.training.source import Report, Source
 
@@ -36,6 +38,7 @@ class Collector(Source):
         action_masks: bool = True,
         head_per_choice: bool = False,
         state_size: int = 0,
+        logged_info: Sequence[str] = (),
     ) -> None:
         self.env = env
         self._clip_rewards, self._reward_scale = clip_rewards, reward_scale
@@ -53,7 +56,7 @@ class Collector(Source):
         # The recurrent state before `act`, and the one that `act` overwrites.
         self._states = torch.zeros(2, env.num_envs, state_size, device=env.device)
         self.recall = RecurrentState(self._states[1]) if state_size else None
-        self.statistics = EpisodeStatistics(env)
+        self.statistics, self._curves = EpisodeStatistics(env), InfoCurves(logged_info, env)
         self.needs_finite_obs = True
         self._finite = FiniteCheck(self._title, obs, env.device)
         self._finite.note(obs)
@@ -85,6 +88,7 @@ class Collector(Source):
             self._states.copy_(after.masked_fill(step.reset.unsqueeze(1), 0))
         map_obs(Tensor.copy_, self.obs, obs)
         self.statistics.add(Step(*result), step.reset)
+        self._curves.add(info)
         self.has_lives |= "life_lost" in info
         if self._terminal_on_life_loss and "life_lost" in info:
             step = step._replace(terminal=step.terminal | info["life_lost"])
@@ -96,6 +100,7 @@ class Collector(Source):
         if self.masks:
             self.masks.require_actions()
         report = self.statistics.report(self.ranks)
+        report.scalars.update(self._curves.report(self.ranks, episodes=report.episodes))
         self.env.raise_if_faulted()
         return report
 

@@ -280,6 +280,7 @@ class Trainer:
             action_masks=bool(agent.action_masks),
             head_per_choice=has_head_per_choice(self.config),
             state_size=self.config.network.state_size,
+            logged_info=self.config.log.info,
         )
         return self.collector
 

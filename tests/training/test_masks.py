@@ -134,7 +134,7 @@ def test_an_empty_row_on_the_device_is_an_error_at_the_next_log():
 def test_a_mask_that_only_steps_give_is_not_dropped_in_silence():
     env = bridged("sync", spoil=lambda mask, time: mask if time else None)
     env.reset(seed=0)
-    with pytest.warns(UserWarning, match="first reset gave none"):
+    with pytest.raises(ValueError, match="first reset gave none"):
         env.step(torch.tensor([0, 0]))
 
 

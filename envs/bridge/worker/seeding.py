@@ -1,4 +1,4 @@
-"""What a seed reaches beside `reset(seed=)`: an env's spaces and the global generators."""
+"""What a seed reaches beside `reset(seed=)`: an env's `np_random`, its spaces and the global generators."""
 
 import random
 import sys
@@ -6,8 +6,10 @@ from typing import Any
 
 import gymnasium
 import numpy as np
+from gymnasium.utils.seeding import np_random
+from gymnasium.vector import VectorEnv
 
-from envs.bridge.worker.layers import all_layers
+from envs.bridge.worker.layers import all_layers, held_envs
 
 
 def seed_host_generators(seed: int) -> None:
@@ -23,8 +25,14 @@ def seed_process(seed: int) -> None:
         torch.manual_seed(seed)
 
 
-def seed_spaces(env: Any, seed: int) -> None:
-    """Give each space of an env and of its wrappers a seed of its own."""
+def seed_env(env: Any, seed: int) -> None:
+    """Seed `np_random` as `super().reset(seed=seed)` does, which many envs forget, and give each space its own seed."""
+    for number, each in enumerate(held_envs(env) or [env]):
+        inner = each.unwrapped
+        # Gymnasium has no seed for a generator that the env put there itself, and that one stands.
+        is_own = getattr(inner, "_np_random", None) is not None and inner._np_random_seed in (None, -1)
+        if isinstance(inner, gymnasium.Env | VectorEnv) and not is_own:
+            inner._np_random, inner._np_random_seed = np_random(int(seed) + number)
     seeds = random.Random(seed)
     for layer in all_layers(env):
         for name in ("action_space", "observation_space"):

@@ -7,6 +7,8 @@ from typing import Any
 import numpy as np
 from gymnasium.wrappers import NormalizeObservation, NormalizeReward, vector
 
+from envs.bridge.worker.layers import Transparent
+
 # A wrapper is named by its class and its number among those of that class. Under "Mine.1" is that wrapper's
 # `state_dict`, and under "NormalizeReward.1.return_rms.var" is that attribute, as an array.
 State = dict[str, Any]
@@ -24,7 +26,7 @@ class WrapperState:
         self._wrappers: dict[str, Any] = {}
         self._paths: set[str] = set()  # Of the attributes to save.
         counts: Counter[str] = Counter()
-        for wrapper in (layer for layer in layers if "env" in vars(layer)):
+        for wrapper in (layer for layer in layers if "env" in vars(layer) and not isinstance(layer, Transparent)):
             kind = type(wrapper).__name__
             counts[kind] += 1
             self._wrappers[name := f"{kind}.{counts[kind]}"] = wrapper

@@ -1,7 +1,10 @@
 """Envs and wrappers with the habits of real projects. Workers import this file."""
 
+import multiprocessing
 import random
 import sys
+import threading
+import time
 
 import gymnasium
 import numpy as np
@@ -142,6 +145,62 @@ class SavedCentred(Centred):
 
     def load_state_dict(self, state):
         self.mean = state["mean"]
+
+
+class Talks(Pays):
+    """Fills one `info` anew on each step of two. Only an env of `level` 2 or more gives a `bonus`."""
+
+    level = 1
+
+    def __init__(self):
+        super().__init__(steps=2)
+        self.said, self.place = {}, np.zeros(2)
+
+    def reset(self, *, seed=None, options=None):
+        self.place[:] = 0
+        self.said.clear()
+        self.said["fuel_cost"] = 99
+        return super().reset()[0], self.said
+
+    def info(self):
+        self.place += 1
+        cost = self.count * self.level
+        self.said |= {"fuel_cost": cost if self.level == 1 else cost + 0.5, "place": self.place, "road": "wet"}
+        self.said |= {"tyres": {"wear": 0.25}, "valid": False, **({"bonus": 7} if self.level > 1 else {})}
+        return self.said
+
+    def harder(self, by, *, name=None):
+        self.level += by
+        return self.level
+
+
+class OutOfFuel(Exception):
+    def __init__(self, litres, place):
+        super().__init__(f"{litres} litres at {place}")
+
+
+class Awkward(Talks):
+    """Does what Gymnasium's `AsyncVectorEnv` cannot take, and its `SyncVectorEnv` can."""
+
+    def __init__(self):
+        super().__init__()
+        self.observation_space = Box(0, 9, (1,), np.float16)
+
+    def step(self, action):
+        assert type(action) is int
+        return super().step(action)
+
+    def info(self):
+        return super().info() | {"lock": threading.Lock(), "seen": np.arange(self.level)}
+
+    def start_helper(self):
+        helper = multiprocessing.get_context("fork").Process(target=time.sleep, args=(0,))
+        helper.start()
+        helper.join()
+        return helper.exitcode
+
+    def fail(self):
+        raise OutOfFuel(0, "home")
 
 
 class NotGymnasium:

@@ -13,7 +13,6 @@ from gymnasium.vector import AutoresetMode, SyncVectorEnv
 import rl
 from envs.bridge import from_gymnasium
 from envs.bridge._arrays import read_forwards
-from envs.bridge.worker.episode_info import InWorker
 from envs.observations import leaves
 from envs.wrappers import FrameStack, ToDevice
 from rl.training.collector import Collector
@@ -119,10 +118,11 @@ def test_subprocesses_give_what_this_process_gives():
 
 @pytest.mark.parametrize("mode", [NEXT, SAME])
 def test_ale_pys_vector_env_is_bridged_in_either_mode(mode):
-    def make(mode):
-        return AtariVectorEnv("pong", 2, max_num_frames_per_episode=12, noop_max=0, autoreset_mode=mode, num_threads=1)
+    def options(mode):
+        return {"game": "pong", "max_num_frames_per_episode": 12, "noop_max": 0, "autoreset_mode": mode}
 
-    env, twin = from_gymnasium(make(mode)), make(NEXT)
+    env = from_gymnasium(AtariVectorEnv, 2, kwargs=options(mode), vectorization="vector")
+    twin = AtariVectorEnv(num_envs=2, **options(NEXT))
     env.reset(seed=0), twin.reset(seed=0)
     while not (step := env.step(zeros(env))).truncated.any():
         twin.step(np.zeros(2, np.int64))
@@ -323,8 +323,3 @@ def test_an_observation_unlike_its_space_is_refused(obs, message):
     simulator._observe = lambda: obs
     with pytest.raises(ValueError, match=message):
         from_gymnasium(simulator).reset()
-
-
-def test_a_worker_refuses_to_send_a_device_array_through_the_host():
-    with pytest.raises(ValueError, match="vectorization=sync"):
-        InWorker(Counter()).sendable({"image": SimpleNamespace(__dlpack_device__=lambda: (2, 0))})

@@ -4,23 +4,33 @@ import json
 from contextlib import closing
 
 import gymnasium
+import numpy as np
 import pytest
 import torch
 from gymnasium.vector import AutoresetMode, SyncVectorEnv
-from gymnasium.wrappers import ClipReward, RecordEpisodeStatistics, TimeLimit, vector
+from gymnasium.wrappers import (
+    ClipReward,
+    NormalizeReward,
+    RecordEpisodeStatistics,
+    TimeAwareObservation,
+    TimeLimit,
+    TransformReward,
+    vector,
+)
 
 import rl
 from envs.atari import AtariEnv
 from envs.bridge import from_gymnasium
 from envs.bridge._carrying import read_wrappers, write_wrappers
 from envs.cartpole import CartPoleEnv
+from envs.wrappers import Wrapper
 from rl.cli import evaluate as command
 from rl.errors import UserError
 from rl.evaluation import protocol
 from rl.training.collector import Collector
 from tests.envs.bridge.habits import Goal, Lives, Pays
 from tests.evaluation.test_evaluate import score
-from tests.helpers import curve, run_here, small
+from tests.helpers import ScriptedEnv, curve, run_here, small
 
 HABITS = "tests.envs.bridge.habits"
 
@@ -86,11 +96,114 @@ def test_envpools_clipped_rewards_and_lives_do_not_reach_the_score():
     assert plain >= 25 and changed >= 25 and changed % 25 == 0
 
 
-def test_a_reward_wrapper_with_no_recorder_under_it_is_pointed_out():
-    with pytest.warns(UserWarning, match="as ClipReward changes them.*RecordEpisodeStatistics under it"):
-        from_gymnasium(lambda: RecordEpisodeStatistics(clipped(Pays())))
-    with pytest.warns(UserWarning, match="reward_clipping=false"):
-        from_gymnasium("ALE/Pong-v5", 1, vectorization="vector").close()
+class Repeats(gymnasium.Wrapper):
+    """Takes two steps for one, and pays a tenth. It reads and writes the env's attributes through `self.env`."""
+
+    def step(self, action):
+        self.env.shown = self.env.count
+        first, (obs, reward, *rest) = self.env.step(action)[1], self.env.step(action)
+        assert self.unwrapped.shown == self.unwrapped.count - 2
+        return obs, (first + reward) / 10, *rest
+
+
+class Pauses(gymnasium.Wrapper):
+    """Ends an episode at every third step and plays on, with no `was_real_done` to say so."""
+
+    obs = None
+
+    def step(self, action):
+        obs, _, terminated, truncated, info = self.env.step(action)
+        self.obs = None if terminated else obs
+        return obs, 1, terminated or self.unwrapped.count % 3 == 0, truncated, info
+
+    def reset(self, *, seed=None, options=None):
+        return self.env.reset(seed=seed) if self.obs is None or seed is not None else (self.obs, {})
+
+
+class DeviceRepeats(Wrapper):
+    """Takes two steps for one, scales the rewards in place, and calls each step the end of an episode."""
+
+    def step(self, actions):
+        first, second = self.env.step(actions), self.env.step(actions)
+        return second._replace(reward=second.reward.add_(first.reward).div_(10), terminated=second.reward > 0)
+
+
+def tenth(reward):
+    return reward / 10
+
+
+TENTH, VECTOR_TENTH = ({"_target_": kind, "func": tenth} for kind in (TransformReward, vector.TransformReward))
+NEXT, SAME = AutoresetMode.NEXT_STEP, AutoresetMode.SAME_STEP
+# Each game is ten rewards of 5, and each entry has the first reward that the agent gets.
+WRAPPED = {
+    "ClipReward": (lambda: from_gymnasium(Pays, 2, wrappers=[clipped]), 1),
+    "NormalizeReward": (lambda: from_gymnasium(Pays, wrappers=[NormalizeReward]), NormalizeReward),
+    "a recorder above": (lambda: from_gymnasium(Pays, wrappers=[TENTH, RecordEpisodeStatistics]), 0.5),
+    "two steps for one": (lambda: from_gymnasium(Pays, wrappers=[Repeats]), 1),
+    "lives of its own kind": (lambda: from_gymnasium(Pays, wrappers=[Pauses]), 1),
+    "lives beneath": (lambda: from_gymnasium(lambda: Lives(Pays()), wrappers=[TENTH, RecordEpisodeStatistics]), 0.5),
+    "in the factory": (lambda: from_gymnasium(lambda: RecordEpisodeStatistics(clipped(Pays())), wrappers=[TENTH]), 0.1),
+    "next-step": (lambda: from_gymnasium(batch_of(Pays, NEXT), wrappers=[VECTOR_TENTH]), 0.5),
+    "same-step, with a recorder above": (
+        lambda: from_gymnasium(batch_of(Pays, SAME), wrappers=[VECTOR_TENTH, vector.RecordEpisodeStatistics]),
+        0.5,
+    ),
+    "a made vector env": (lambda: from_gymnasium(vector.ClipReward(batch_of(Pays, NEXT), -1, 1)), 1),
+    "inside a vector env": (
+        lambda: from_gymnasium(batch_of(lambda: RecordEpisodeStatistics(clipped(Pays())), NEXT)),
+        1,
+    ),
+    "on the device": (
+        lambda: from_gymnasium(ScriptedEnv([[5] * 10], ending="terminated"), wrappers=[DeviceRepeats]),
+        1,
+    ),
+}
+
+
+@pytest.mark.parametrize(("make", "reward"), WRAPPED.values(), ids=WRAPPED)
+def test_the_score_is_from_beneath_the_wrappers_and_the_agent_learns_from_above_them(make, reward):
+    assert logged(make(), 32)[0] == 50
+    assert score(make(), 4).returns == [50] * 4
+    if reward is NormalizeReward:
+        (twin := NormalizeReward(Pays())).reset()
+        reward = twin.step(0)[1]
+    env = make()
+    assert Collector(env, seed=0).step(torch.zeros(env.num_envs).long()).reward[0].item() == pytest.approx(reward)
+
+
+def test_a_wrapper_that_makes_one_reward_of_several_objectives_gives_the_score():
+    wrapper = {"_target_": TransformReward, "func": np.sum}
+    assert score(from_gymnasium(Pays, kwargs={"rewards": np.ones((2, 3))}, wrappers=[wrapper]), 1).returns == [30]
+
+
+class Tenth(Wrapper):
+    def step(self, actions):
+        assert self.env.game == "pong"
+        step = self.env.step(actions)
+        return step._replace(reward=step.reward / 10)
+
+
+def test_a_wrapper_of_our_atari_env_changes_no_score(tmp_path):
+    settings = ["env.num_envs=1", "env.exact_resets=true", "env.max_episode_frames=300", "env.max_noop_steps=0"]
+    settings += [f"env.wrappers=[{__name__}.Tenth]", "total_steps=80", "eval.episodes=1", "agent.warmup_steps=80"]
+    summary = run_here(*small("a2c", *settings, env="atari"), f"run_dir={tmp_path}")
+    assert summary["eval_return"] == curve(tmp_path, "episode/return")[0][1] == -1
+
+
+def test_ales_vector_env_gives_the_games_score_and_still_clips_what_is_learned():
+    options = {"num_threads": 1, "max_num_frames_per_episode": 800}
+    env = from_gymnasium("ALE/SpaceInvaders-v5", kwargs=options, vectorization="vector")
+    twin = gymnasium.make_vec("ALE/SpaceInvaders-v5", reward_clipping=False, **options)
+    env.reset(seed=0), twin.reset(seed=0)
+    steps = [env.step(torch.tensor([1])) for _ in range(150)]
+    raw = [twin.step(np.array([1]))[1].item() for _ in steps]
+    assert [step.info["raw_reward"].item() for step in steps] == raw and max(raw) >= 5
+    assert [step.reward.item() for step in steps] == [min(each, 1) for each in raw]
+    from_gymnasium(twin)
+    with pytest.raises(ValueError, match="clips the game's score"):
+        from_gymnasium(gymnasium.make_vec("ALE/Pong-v5", num_threads=1))
+    with pytest.raises(ValueError, match="no whole game's score"):
+        from_gymnasium("ALE/Pong-v5", kwargs=options | {"episodic_life": True}, vectorization="vector")
 
 
 @pytest.mark.parametrize("terse", [False, True])
@@ -113,8 +226,8 @@ def test_a_run_logs_its_success_rates(tmp_path):
 
 
 def test_workers_report_scores_and_successes_and_carry_their_wrappers():
-    wrappers = [RecordEpisodeStatistics, clipped, "gymnasium.wrappers.NormalizeObservation"]
-    wrappers[1] = {"_target_": ClipReward, "max_reward": 1}
+    wrappers = [clipped, RecordEpisodeStatistics, "gymnasium.wrappers.NormalizeObservation"]
+    wrappers[0] = {"_target_": ClipReward, "max_reward": 1}
     with closing(from_gymnasium(Goal, 1, wrappers=wrappers, vectorization="async")) as env:
         result = score(env, 4)
         assert (result.returns, result.success_rate) == ([10] * 4, 0.25)
@@ -152,6 +265,40 @@ def test_the_limit_that_an_env_was_given_is_in_the_protocol(tmp_path, monkeypatc
     monkeypatch.setattr("envs.bridge.worker.factory.DEFAULT_STEP_LIMIT", 6)
     summary = run_here(*gym(f"env.factory={HABITS}.Pays", "eval.episodes=2"), f"run_dir={tmp_path}")
     assert (summary["eval_protocol"], summary["eval_truncated"]) == ("at most 6 steps", 2)
+
+
+def limited():
+    return TimeLimit(Pays(steps=99), 10)
+
+
+@pytest.mark.parametrize(
+    ("env", "said"),
+    [
+        (f"env.factory={__name__}.limited env.max_episode_steps=1000", "at most 10 steps"),
+        ("env.id=CartPole-v1", "at most 500 steps"),
+        ("env.id=CartPole-v1 env.max_episode_steps=1000", "at most 1,000 steps"),
+        ("env.id=MiniGrid-DoorKey-5x5-v0 env.obs_keys=[direction]", "at most 250 steps"),
+        (
+            "env.factory=tests.envs.bridge.simulators.Counter",
+            "at most 27,000 steps, cut short by the env itself within 3 steps",
+        ),
+    ],
+)
+def test_the_protocol_has_the_limit_that_held(tmp_path, env, said):
+    summary = run_here(*gym(*env.split(), "eval.episodes=1", "total_steps=8"), f"run_dir={tmp_path}")
+    assert summary["eval_protocol"] == said
+
+
+def test_wrappers_find_our_limit_beneath_them_and_it_counts_the_agents_steps():
+    def time_left(env):
+        return TimeAwareObservation(env, normalize_time=True)
+
+    env = from_gymnasium("CartPole-v1", wrappers=[time_left, RecordEpisodeStatistics], max_episode_steps=4)
+    env.reset(seed=0)
+    last = [env.step(torch.tensor([step % 2])) for step in range(4)][-1]
+    assert last.truncated and last.info["final_obs"][0, -1] == 1 and last.info["final_info"]["episode"]["l"] == 4
+    skipping = from_gymnasium(Pays, wrappers=[Repeats], max_episode_steps=3)
+    assert logged(skipping, 6) == (30, 3)
 
 
 def test_a_policy_is_evaluated_on_another_variant_if_the_spaces_fit(tmp_path, capsys):
@@ -203,12 +350,15 @@ def test_an_atari_env_under_a_foreign_wrapper_says_what_it_loses_and_keeps_its_l
 @pytest.mark.parametrize(
     ("source", "options", "message"),
     [
-        (Pays(), {"kwargs": {"level": 2}}, "no effect on an env that is already made"),
         (lambda: SyncVectorEnv([Pays] * 2), {"num_envs": 8}, "num_envs=8 has no effect"),
         (lambda: SyncVectorEnv([Pays]), {"vectorization": "async"}, "async has no effect"),
-        (lambda: TimeLimit(Pays(), 5), {"max_episode_steps": 9}, "own TimeLimit ends an episode after 5"),
     ],
 )
 def test_an_argument_that_cannot_apply_is_pointed_out(source, options, message):
     with pytest.warns(UserWarning, match=message):
         from_gymnasium(source, **options)
+
+
+def test_kwargs_for_an_env_that_is_already_made_are_refused():
+    with pytest.raises(ValueError, match="already made"):
+        from_gymnasium(Pays(), kwargs={"level": 2})

@@ -10,7 +10,7 @@ from gymnasium.vector import SyncVectorEnv
 
 import rl
 from envs.bridge import from_gymnasium
-from tests.envs.bridge.habits import FixedLevels, Random
+from tests.envs.bridge.habits import FixedLevels, Pays, Random
 from tests.helpers import make_trainer, run_here, same_weights, saved_weights, small, warmed_up
 
 GLOBAL = ["random", "np.random", "torch"]
@@ -57,6 +57,28 @@ def test_an_envs_own_128_bit_seed_stands(vectorization):
         env = from_gymnasium(make, vectorization=vectorization)
         shown = [env.reset(seed=seed)[0].item(), env.step(torch.tensor([0])).obs.item()]
         assert shown == np.random.default_rng(own_seed).random(2, np.float32).tolist()
+
+
+class Forgets(Pays):
+    """Draws from `np_random`, and does not pass the seed of `reset` on."""
+
+    def __init__(self, own_seed=None):
+        super().__init__()
+        if own_seed is not None:
+            self.np_random = np.random.default_rng(own_seed)
+        self.reset()
+
+    def observe(self):
+        return self.np_random.random(1, np.float32)
+
+
+@pytest.mark.parametrize("batched", [False, True])
+def test_an_env_that_ignores_its_seed_gets_it_unless_it_has_its_own(batched):
+    env = from_gymnasium(SyncVectorEnv([Forgets] * 2)) if batched else from_gymnasium(Forgets, 2)
+    for seed in (5, 0):
+        expected = [np.random.default_rng(seed + row).random(1, np.float32).tolist() for row in range(2)]
+        assert env.reset(seed=seed)[0].tolist() == expected
+    assert from_gymnasium(Forgets(7)).reset(seed=0)[0].item() == np.random.default_rng(7).random(2, np.float32)[1]
 
 
 def test_workers_repeat_with_a_seed():

@@ -10,14 +10,16 @@ import pytest
 import torch
 from gymnasium.vector import SyncVectorEnv
 from gymnasium.wrappers import NormalizeObservation, NormalizeReward, RecordEpisodeStatistics, vector
+from gymnasium.wrappers.utils import RunningMeanStd
 
 from envs.bridge import from_gymnasium
-from envs.bridge._carrying import read_wrappers, write_wrappers
+from envs.bridge._carrying import bridge_of, read_wrappers, write_wrappers
 from envs.cartpole import CartPoleEnv
 from envs.wrappers import ClipReward
-from rl.errors import EnvError
+from rl.errors import EnvError, UserError
 from rl.training.collector import Collector
 from tests.envs.bridge.habits import Centred, Pays, SavedCentred
+from tests.helpers import run_here, small
 
 # With a discount they would also keep the return of the episode under way, which is abandoned.
 ONE_STEP_REWARD, ONE_STEP_REWARDS = (
@@ -58,7 +60,6 @@ def play(env, steps):
     ],
     ids=["sync", "async", "vector"],
 )
-@pytest.mark.filterwarnings("ignore:Scores are sums")
 def test_a_new_env_with_the_stored_state_continues_as_the_old_one_does(arguments):
     with closing(from_gymnasium(**arguments)) as old, closing(from_gymnasium(**arguments)) as new:
         fresh = play(old, 10)  # One episode.
@@ -108,3 +109,59 @@ def test_what_the_second_release_stored_of_a_wrapper_without_a_state_dict_is_loa
     # It stored a mean of 993.531 for Centred, of which 98% of the distance remains, and then the moments below.
     assert env.reset(seed=0)[0][0].item() == pytest.approx((0.98 * (1000 - 993.531) - 220.2852) / 62265.65**0.5, 1e-5)
     assert env.step(torch.tensor([0, 0])).reward[0].item() == pytest.approx(5 / 186.7266**0.5, 1e-5)
+
+
+class Whitens(gymnasium.Wrapper):
+    """Keeps its moments in a helper, as the wrapper that many projects copied from `gym` does."""
+
+    def __init__(self, env):
+        super().__init__(env)
+        self.moments = RunningMeanStd(shape=env.observation_space.shape)
+
+    def step(self, action):
+        obs, *rest = self.env.step(action)
+        self.moments.update(obs[None])
+        return obs - self.moments.mean, *rest
+
+
+class VectorCentred(gymnasium.vector.VectorObservationWrapper):
+    mean = 0.0
+
+    def observations(self, obs):
+        self.mean = self.mean + 0.1 * (obs.mean() - self.mean)
+        return obs - self.mean
+
+
+class Differences(gymnasium.ObservationWrapper):
+    last = 0.0
+
+    def observation(self, obs):
+        change, self.last = obs - self.last, obs
+        return change
+
+
+class Noisy(gymnasium.ObservationWrapper):
+    def observation(self, obs):
+        return obs + np.random.rand() + np.random.default_rng().random()
+
+
+class CentredWithin(Centred):
+    def reset(self, **arguments):
+        self.mean = 0.0
+        return super().reset(**arguments)
+
+
+def test_only_wrappers_that_learn_across_episodes_are_found_and_nothing_is_disturbed():
+    wrappers = [Differences, Centred, SavedCentred, Noisy, Whitens, CentredWithin, NormalizeObservation]
+    env, drawn = from_gymnasium(Pays, wrappers=wrappers), np.random.get_state()[1:3]
+    assert bridge_of(env).unsaved_wrappers() == ["Whitens", "Centred"]
+    assert env.get_attr("moments")[0].count < 1 and repr(np.random.get_state()[1:3]) == repr(drawn)
+    batch = from_gymnasium(SyncVectorEnv([lambda: Centred(Pays())]), wrappers=[VectorCentred])
+    assert bridge_of(batch).unsaved_wrappers() == ["VectorCentred", "Centred"]
+
+
+def test_a_run_with_such_a_wrapper_is_refused_before_anything_is_written(tmp_path):
+    settings = small("dqn", "env.id=CartPole-v1", "env.wrappers=[tests.envs.bridge.habits.Centred]", env="gym")
+    with pytest.raises(UserError, match=r"Centred learns from observations.*Give it state_dict"):
+        run_here(*settings, f"run_dir={tmp_path / 'run'}")
+    assert not list(tmp_path.iterdir())
