@@ -18,8 +18,8 @@ _NOT_METHOD = ("seed", "env.game", "env.id", "env.factory", "env.task", _MASKS)
 _GROUPS = ("recipe", "network.name", "env.name")
 # Among methods that differ in more settings than this, a name leaves out the values that most of them share.
 _MOST_SETTINGS_NAMED = 2
-# It follows from the settings and the code, and releases have worded the same one differently.
-_TIME_LIMIT = re.compile(r"at most [\d,]+ steps|the env's own time limit")
+# A Gymnasium env's limit follows from the settings and the code, and releases have worded the same one differently.
+_GYM_LIMIT = re.compile(r"at most [\d,]+ steps|the env's own time limit")
 
 
 class SavedRun(NamedTuple):
@@ -94,7 +94,9 @@ def _split_by_protocol(methods: list[Method], runs: list[SavedRun], games: list[
     """Where runs of one method and game have different protocols, add to each one's settings what is its own."""
     groups = defaultdict(list)
     for method, run, played in zip(methods, runs, games, strict=True):
-        clauses = [clause for clause in re.split("[,;] ", run.protocol) if not _TIME_LIMIT.fullmatch(clause)]
+        clauses = re.split("[,;] ", run.protocol)
+        if run.settings["env"]["name"] == "gym":
+            clauses = [clause for clause in clauses if not _GYM_LIMIT.fullmatch(clause)]
         groups[repr([sorted(method.settings.items()), played])].append((method, clauses))
     for group in groups.values():
         for method, clauses in group:

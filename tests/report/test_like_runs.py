@@ -193,3 +193,17 @@ def test_logs_that_end_before_the_run_did_are_named(tmp_path):
     for seed, last in enumerate((9, 6)):
         log_evaluations(write_run(tmp_path, "pong", seed, 1.0), {3: 0.0, last: 1.0})
     assert "With logs that were cut short: pong10." in markdown.page(read_results([tmp_path]), [], [])
+
+
+def test_the_wording_of_a_gymnasium_envs_limit_makes_no_other_method(tmp_path):
+    limits = [
+        "the env's own time limit",
+        "at most 500 steps",
+        "at most 500 steps, cut short by the env itself within 9 steps",
+    ]
+    for seed, limit in enumerate(limits):
+        settings = ["env.id=CartPole-v1", "total_steps=16", "eval.episodes=1", f"seed={seed}"]
+        run_here(*small("a2c", *settings, env="gym"), f"run_dir={tmp_path / str(seed)}")
+        run = RunDir(tmp_path / str(seed))
+        run.write_summary(run.read_summary() | {"eval_protocol": limit})
+    assert groups(tmp_path) == {("a2c", "CartPole-v1"): [0, 1, 2]}

@@ -308,7 +308,7 @@ def test_a_policy_is_evaluated_on_another_variant_if_the_spaces_fit(tmp_path, ca
     output = capsys.readouterr().out
     assert "Score: 15.0 " in output and "steps=3, shown=2" in output
     with pytest.raises(
-        UserError, match=r"trained on obs float32 \[1\] and 2 actions, and does not fit obs float32 \[3\]"
+        UserError, match=r"trained on obs float32 \[1\] and 2 actions.*does not fit observations of shape \(3,\)"
     ):
         command.main([str(tmp_path), "device=cpu", "threads=1", "env.kwargs.level=3"])
     assert json.loads((tmp_path / "summary.json").read_text()) == before
