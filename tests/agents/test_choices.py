@@ -5,6 +5,7 @@ from contextlib import closing
 import pytest
 import torch
 from gymnasium.spaces import MultiDiscrete
+from gymnasium.vector import SyncVectorEnv
 from torch.distributions import Categorical
 
 import rl
@@ -35,6 +36,12 @@ def test_the_env_gets_allowed_actions_of_its_own_space_in_training_and_evaluatio
 def test_nested_actions_and_masks_pass_to_and_from_workers():
     with closing(strict("nested", masks=True, vectorization="async")) as env:
         warmed_up(make_trainer(small("ppo"), env=env), 1)
+
+
+@pytest.mark.parametrize("mode", ["NextStep", "SameStep"])
+def test_nested_actions_and_masks_pass_to_and_from_a_vector_env(mode):
+    env = SyncVectorEnv([lambda: Strict("nested", masks=True)] * 2, autoreset_mode=mode)
+    warmed_up(make_trainer(small("ppo"), env=from_gymnasium(env)), 1)
 
 
 @pytest.mark.parametrize("agent", ["dqn", "pqn", "mellow"])

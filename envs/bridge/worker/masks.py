@@ -30,6 +30,10 @@ def mask_method(env: Any) -> Callable[[], Any] | None:
 
 def joined(mask: Any, space: Any, concatenate: Callable[..., Any] = np.concatenate) -> Any:
     """Return as one array a mask that is dicts and tuples of arrays, as the `sample` of an action `space` takes it."""
+    if isinstance(mask, np.ndarray) and mask.dtype == object:  # How a vector env's `info` holds each env's tuple.
+        rows = [joined(row, space) for row in mask]
+        width = max(np.size(row) for row in rows)
+        return np.stack([np.zeros(width) if row is None else row for row in rows])
     if isinstance(mask, Mapping) and isinstance(space, Mapping):
         parts = [joined(mask[key], part, concatenate) for key, part in space.items()]
     elif isinstance(mask, tuple) and (isinstance(mask[0], tuple | Mapping) or np.ndim(mask[0])):
