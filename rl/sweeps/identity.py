@@ -37,6 +37,9 @@ class Job:
         if not run.config.exists():
             return None
         settings, config = run.read_config(), self.config
+        is_edited = any(config.code.get(name, digest) != digest for name, digest in settings["code"].items())
+        if is_edited and run.summary.exists():  # An unfinished job resumes, since the edit may be what it needed.
+            return None
         stored = essential(settings | {"agent": default_values(type(config.agent)) | settings["agent"]})
         # An earlier release took settings that had no effect, and may have had no masks.
         ignored = tuple(config.unused())

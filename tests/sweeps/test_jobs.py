@@ -57,6 +57,15 @@ def test_an_edit_in_conf_makes_a_new_job_and_leaves_the_old_one(run_sweep, tmp_p
     assert sorted(run.read_config()["agent"]["value_weight"] for run in SweepDir("s").runs()) == [0.25, 0.5]
 
 
+def test_a_finished_job_is_trained_anew_once_its_code_is_edited(run_sweep, tmp_path):
+    (file := tmp_path / "mine.py").write_text("import rl\nclass Mine(rl.Callback): ...\n")
+    arguments = ["callbacks=[mine.py:Mine]", "run_dir=s"]
+    assert [run_sweep(*arguments), run_sweep(*arguments)] == [[0], []]
+    file.write_text(file.read_text() + "# Edited.\n")
+    assert [run_sweep(*arguments), run_sweep(*arguments)] == [[0], []]
+    assert len(list(tmp_path.glob("s/*/summary.json"))) == 2
+
+
 def test_a_larger_total_continues_the_jobs_and_a_smaller_one_is_another_job(run_sweep, tmp_path):
     assert run_sweep() == [0]
     assert run_sweep("total_steps=96") == [64]
