@@ -49,6 +49,7 @@ def locate(name: str, digest: str, folder: Path) -> str:
 
 def name_from(folder: Path, name: str) -> str:
     """Return a name that means the code in `folder`, if that has it, whatever the current directory holds."""
+    folder = folder.expanduser().resolve()  # It stays on the path, where a relative one would follow the directory.
     source = source_file(name, folder)
     if not source.is_file():
         return name

@@ -1,6 +1,7 @@
 """A run stores no secret, runs nobody else's code unasked, and finds its own code from anywhere."""
 
 import json
+import os
 import shutil
 import sys
 from pathlib import Path
@@ -49,7 +50,7 @@ def project(tmp_path, monkeypatch):
         (tmp_path / folder).mkdir()
         (tmp_path / folder / "task.py").write_text(ENV.replace("REWARD", str(reward)))
     monkeypatch.chdir(tmp_path / "easy")
-    monkeypatch.setattr(sys, "path", [*sys.path, str(tmp_path / "easy")])
+    monkeypatch.setattr(sys, "path", [*filter(os.path.isabs, sys.path), str(tmp_path / "easy")])
     monkeypatch.setenv("MY_TOKEN", "first-secret")
     monkeypatch.setenv("SIZE", "3")
     monkeypatch.setenv("XDG_STATE_HOME", str(tmp_path / "state"))
