@@ -11,12 +11,13 @@ from gymnasium.wrappers import FlattenObservation, vector
 import rl
 from envs.bridge import from_gymnasium
 from envs.check import check_env
+from envs.device.trace import Trace
 from envs.wrappers import FrameStack, ToDevice
 from rl.errors import UserError
 from tests.envs.bridge.habits import Awkward, Talks
 from tests.envs.bridge.simulators import Driving, Resident
 from tests.envs.bridge.test_bridge import check_driving, zeros
-from tests.helpers import curve, run_here, small
+from tests.helpers import curve, make_trainer, run_here, small, warmed_up
 
 KINDS = {
     "sync": lambda: from_gymnasium(Talks, 2, wrappers=[FlattenObservation], max_episode_steps=9),
@@ -114,3 +115,12 @@ def test_a_callback_raises_the_level_and_the_curve_shows_it(tmp_path):
     settings = [*env, f"callbacks=[{__name__}.Curriculum]", "total_steps=32", "log.every_steps=16"]
     run_here(*small("a2c", *settings, env="gym"), f"run_dir={tmp_path}")
     assert curve(tmp_path, "info/fuel_cost") == [(16, 1.5), (32, 3.5)]
+
+
+def test_a_curve_and_a_tally_on_the_device_can_be_captured():
+    settings = ["env.wrappers=[envs.wrappers.ClipReward]", "log.info=[lives]", "env.game=breakout"]
+    trainer = warmed_up(make_trainer(small("a2c", *settings, "env.exact_resets=true", env="atari")))
+    check_env(trainer.env, steps=4)
+    with Trace():
+        trainer.iterate()
+    assert trainer.report().scalars["info/lives"] == 5
