@@ -14,6 +14,7 @@ import torch
 
 from envs.bridge._single import SingleEnvs
 from envs.bridge.worker.factory import EnvFactory
+from envs.bridge.worker.modules import ParentsModules
 from envs.bridge.worker.serving import serve
 
 _SECONDS_TO_CLOSE = 5
@@ -54,7 +55,7 @@ class Workers(SingleEnvs):
         # A forked child would inherit CUDA's and OpenMP's state, and could use neither.
         with _spawn_by_default():
             ours, theirs = multiprocessing.Pipe()
-            process = multiprocessing.Process(target=serve, args=(theirs,), daemon=True)
+            process = multiprocessing.Process(target=serve, args=(theirs, ParentsModules()), daemon=True)
             process.start()
         theirs.close()
         self._pipes.append(ours)

@@ -5,6 +5,7 @@ import io
 import multiprocessing
 import pickle
 import signal
+import sys
 import traceback
 from collections.abc import Iterator, Mapping
 from multiprocessing.connection import Connection
@@ -15,13 +16,14 @@ import gymnasium
 import numpy as np
 
 from envs.bridge.worker.factory import EnvFactory
+from envs.bridge.worker.modules import ParentsModules
 from envs.bridge.worker.runner import Runner, Start
 from envs.bridge.worker.seeding import seed_process
 
 _DLPACK_CPU = 1
 
 
-def serve(pipe: Connection) -> None:
+def serve(pipe: Connection, modules: ParentsModules) -> None:
     """Answer each request with its result and None, or with its error and the traceback.
 
     The first makes the env, and an empty one closes it.
@@ -30,6 +32,7 @@ def serve(pipe: Connection) -> None:
     for number in (signal.SIGINT, signal.SIGHUP, signal.SIGQUIT):
         signal.signal(number, signal.SIG_IGN)
     multiprocessing.current_process().daemon = False  # So that the env may start processes of its own.
+    sys.meta_path.insert(0, modules)
     runner = None
     with contextlib.suppress(EOFError, ConnectionError):
         while request := pipe.recv_bytes():

@@ -9,6 +9,7 @@ from gymnasium.vector import AutoresetMode, SyncVectorEnv
 from gymnasium.wrappers import FlattenObservation, vector
 
 import rl
+from envs._names import resolve
 from envs.bridge import from_gymnasium
 from envs.check import check_env
 from envs.device.trace import Trace
@@ -62,6 +63,19 @@ def test_workers_take_what_this_process_takes(monkeypatch):
             assert env.call("start_helper") == (0, 0)
             env.set_attr("rule", lambda: 3)
             assert env.call("rule") == (3, 3)
+
+
+def test_a_worker_imports_the_files_that_this_process_did(tmp_path, monkeypatch):
+    source = "from tests.envs.bridge.habits import Talks\nclass Env(Talks): level = {}"
+    for level in (1, 2):
+        (tmp_path / str(level)).mkdir()
+        (tmp_path / str(level) / "twice.py").write_text(source.format(level))
+    (tmp_path / "1" / "wraps.py").write_text("import gymnasium\nclass Plain(gymnasium.Wrapper): ...")
+    monkeypatch.syspath_prepend(tmp_path / "1")
+    made, wrapper = resolve("twice.Env"), resolve(f"{tmp_path}/1/wraps.py:Plain")
+    monkeypatch.syspath_prepend(tmp_path / "2")
+    with closing(from_gymnasium(made, wrappers=[wrapper], vectorization="async")) as env:
+        assert env.get_attr("level") == (1,)
 
 
 def test_a_worker_takes_tensor_actions_and_another_librarys_arrays():
