@@ -26,8 +26,8 @@ def essential(settings: dict[str, Any]) -> dict[str, Any]:
     # Left to the device, it changes only the rounding, as the device itself does.
     if "learner.tf32" in values:
         values["learner.tf32"] = bool(values["learner.tf32"])
-    # A stored run's frozen scale gives the same weights, for as long as the input stays in range.
-    if values.get("network.normalize_input") == "frozen":
+    # On Atari a frozen scale gives the same weights, unless the screen changes beyond recognition.
+    if values.get("env.name") == "atari" and values.get("network.normalize_input") == "frozen":
         values["network.normalize_input"] = True
     if values.get("agent.distributional") is False:
         values |= {"agent.value_min": -10.0, "agent.value_max": 10.0}

@@ -48,7 +48,7 @@ class HadamaxBlock:
 @dataclass(frozen=True)
 class NetworkConfig:
     name: str
-    normalize_input: Literal[False, True, "frozen"]  # Only the migration of stored runs sets frozen.
+    normalize_input: Literal[False, True, "frozen"]  # A frozen scale stays as the warm-up left it.
     still_gain: Probability
     convolutions: list[Convolution] | None
     impala_channels: list[Small]

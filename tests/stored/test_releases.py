@@ -31,7 +31,7 @@ FIRST_SWEEP = (
     f"env.max_episode_frames=80 eval.episodes=1 {write.TINY} run_dir=sweep"
 )
 # The defaults that a sweep used and that have changed since.
-OLD_DEFAULTS = {"taxi": "agent.reward_scale=0.05"}
+OLD_DEFAULTS = {"taxi": "agent.reward_scale=0.05 network.normalize_input=frozen"}
 # Where a checkpoint of the first release had what is now elsewhere.
 MOVED = {
     "trainer.agent.network.": "trainer.agent.policy.",

@@ -10,7 +10,7 @@ replay:
   capacity: 100_000
   min_size: 2_000
 network:
-  normalize_input: true
+  normalize_input: frozen  # An episode ends before an input can grow far.
   vector_units: [64]
   hidden_units: 64
 optimizer:

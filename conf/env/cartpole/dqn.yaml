@@ -11,6 +11,7 @@ replay:
   capacity: 20_000
   min_size: 2_000
 network:
+  normalize_input: frozen  # An episode ends before an input can grow far.
   vector_units: [128]
   hidden_units: 128
 optimizer:

@@ -11,6 +11,7 @@ agent:
   epsilon: {start: 1.0, end: 0.1, steps: 80_000}
   warmup_steps: 2_000
 network:
+  normalize_input: frozen  # An episode ends before an input can grow far.
   vector_units: [128]
   hidden_units: 128
 optimizer:

@@ -12,6 +12,7 @@ replay:
   min_size: 2_000
   priority_exponent: 0.5
 network:
+  normalize_input: frozen  # An episode ends before an input can grow far.
   vector_units: [128]
   hidden_units: 128
 optimizer:
