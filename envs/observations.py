@@ -76,12 +76,16 @@ def with_keys(space: spaces.Space[Any], keys: Sequence[str]) -> spaces.Dict:
 
 
 def _keys(space: Any) -> Iterator[str]:
-    for name, part in space.items() if isinstance(space, Mapping) else ():
+    if not isinstance(space, Mapping):
+        return
+    for name, part in space.items():
         yield from (str(name), *(f"{name}.{key}" for key in _keys(part)))
 
 
 def _supported_keys(space: Any) -> Iterator[str]:
-    for name, part in space.items() if isinstance(space, Mapping) else ():
+    if not isinstance(space, Mapping):
+        return
+    for name, part in space.items():
         if all(isinstance(leaf, _LEAF_SPACES) for leaf in leaves(part).values()):
             yield str(name)
         else:

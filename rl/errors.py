@@ -1,4 +1,4 @@
-"""The errors that a user can put right."""
+"""Errors that a user can fix."""
 
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
@@ -12,7 +12,7 @@ class UserError(Exception):
 
 
 class NoMemoryError(UserError):
-    """It may fit once other work has ended."""
+    """There is too little free memory. The work may fit once another job has ended."""
 
 
 class EnvError(RuntimeError):

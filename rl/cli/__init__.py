@@ -33,7 +33,7 @@ def report_main() -> None:
 
 
 def run_command(module: str) -> None:
-    """Call the module's `main(arguments)`. It is imported late, and what a user can put right gets no traceback."""
+    """Call the module's `main(arguments)`. It is imported late, and an error that a user can fix gets no traceback."""
     set_up_process()
     try:
         import_for_good(module).main(sys.argv[1:])

@@ -45,7 +45,7 @@ class AtariConfig:
 
     @property
     def protocol(self) -> str:
-        """The settings without which a score cannot be compared with another."""
+        """The evaluation protocol, as text: the settings that must be equal for two scores to be compared."""
         sticky = f"sticky actions {self.repeat_prob:g}" if self.repeat_prob else "no sticky actions"
         noops = f"up to {self.max_noop_steps} no-ops" if self.max_noop_steps else "no no-ops"
         usual = [sticky, noops, f"frame skip {self.frameskip}", f"at most {self.max_episode_frames:,} frames"]

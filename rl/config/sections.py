@@ -153,7 +153,8 @@ class EvalConfig:
 
     def acting_at(self, steps: int) -> str:
         """Return how an evaluation after so many steps of training chooses its actions."""
-        return f"epsilon {self.epsilon_at(steps):g}" + ", noisy layers on" * self.noise
+        epsilon = f"epsilon {self.epsilon_at(steps):g}"
+        return f"{epsilon}, noisy layers on" if self.noise else epsilon
 
 
 @dataclass(frozen=True)

@@ -1,4 +1,4 @@
-"""The kinds of value that settings have. docs/configuration.md lists their limits."""
+"""The types of settings, with their ranges. docs/configuration.md lists their limits."""
 
 import re
 from dataclasses import dataclass

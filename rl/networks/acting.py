@@ -133,8 +133,10 @@ class Policy(nn.Module):
                 "This policy normalises, transforms or stacks observations itself, and a tensor does not show whether "
                 "that is done. Pass NumPy arrays, or give rl.load_policy the env that the tensors come from."
             )
+        if not self._spaces:
+            return
         given = leaves(obs)
-        for name, leaf in leaves(self._spaces.obs).items() if self._spaces else ():
+        for name, leaf in leaves(self._spaces.obs).items():
             if name in given and _sides(given[name].shape[1:]) != _sides(leaf.shape):
                 raise ValueError(
                     f"{name} has shape {list(given[name].shape)}. A tensor must be a batch of {list(leaf.shape)}, as "

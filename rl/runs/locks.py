@@ -1,4 +1,4 @@
-"""Locks on files. The system drops one with its process, so a kill leaves none behind."""
+"""File locks. The system releases one when its process ends, so a kill leaves none behind."""
 
 import fcntl
 import functools

@@ -1,4 +1,4 @@
-"""Save a run, and say what of it is kept."""
+"""Saves a run's policy and checkpoint, and after a failure says what is on the disk."""
 
 import logging
 from contextlib import suppress

@@ -1,4 +1,4 @@
-"""Every signal that would end the process, as a request to save and stop."""
+"""Turns each signal that would end the process into a request to save and stop."""
 
 import os
 import signal
@@ -15,11 +15,11 @@ _SIGNALS_TO_HURRY = 3
 
 
 class Requests:
-    """What has been asked of this process, so that its work can end at a point of its choosing."""
+    """The requests to stop or save that this process has had. A run acts on them between iterations."""
 
     def __init__(self) -> None:
         self.received: list[int] = []
-        self.save = False  # Save, and go on.
+        self.save = False  # Save, and keep training.
         self.on_signal: Callable[[], None] = lambda: None
         self._other_reasons: list[Callable[[], bool]] = []
 
@@ -78,7 +78,7 @@ def _taking_signals() -> Iterator[Requests]:
 
 
 def outlive_signals() -> None:
-    """For a worker between its jobs. Were a signal to end it, joblib would kill the others as they save."""
+    """Ignore signals in a worker between its jobs. If one ended it, joblib would kill the others as they save."""
     for number in (*_ALWAYS, *_IF_DEADLY):
         if signal.getsignal(number) in (signal.SIG_DFL, signal.default_int_handler):
             signal.signal(number, _do_nothing)
@@ -93,7 +93,7 @@ def is_alive(process: int) -> bool:
 
 
 def _do_nothing(*_: object) -> None:
-    """Unlike SIG_IGN, a child process does not inherit this."""
+    """A handler that ignores the signal. Unlike SIG_IGN, a child process does not inherit it."""
 
 
 def _is_submitits(handler: Any) -> bool:

@@ -1,4 +1,4 @@
-"""What a sweep tells its jobs. A worker imports this before torch, and so is soon safe from signals."""
+"""The task function of a sweep, with all that its jobs must know. It imports no torch, so workers start quickly."""
 
 import importlib
 import os

@@ -54,6 +54,8 @@ class Turns:
 
 
 class Together:
+    """Runs jobs in turns, and starts another whenever there is memory for it."""
+
     def __init__(self, launch: Launch, jobs: list[Job]) -> None:
         self._launch, self._waiting = launch, deque(enumerate(jobs))
         self._turns = Turns()
@@ -75,7 +77,7 @@ class Together:
             raise self._failure
 
     def _has_room(self) -> bool:
-        """A job's need is known once it has made its first updates. The next may then have as much again."""
+        """Whether another job fits in memory. A job's need is known once it has made its first updates."""
         if not self._running:
             return True
         is_settled = all(trainer and trainer.has_settled for trainer in self._running.values())
@@ -117,7 +119,7 @@ class Together:
             torch.cuda.set_stream(own.stream)  # For this thread alone.
 
     def _take_turns(self) -> bool:
-        """A job comes here whenever it asks whether to stop."""
+        """Pass the turn to the next job. Each job calls this whenever it asks whether to stop."""
         if trainer := self._running.get(threading.current_thread().name):
             self._turns.pass_on()
             trainer.activate()
@@ -128,7 +130,7 @@ class Together:
 
 
 def _devices(job: Job) -> list[torch.device]:
-    """Return those over which the jobs are spread."""
+    """Return the devices over which the jobs are spread."""
     name = job.config.device
     if name == "cpu" or not torch.cuda.is_available():
         return [torch.device("cpu")]
