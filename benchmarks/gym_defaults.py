@@ -20,7 +20,7 @@ from envs.bridge import from_gymnasium
 
 TASKS = (
     *("MiniGrid-DoorKey-5x5-v0", "Acrobot-v1", "MinAtar/breakout"),
-    *("MiniGrid-Empty-Random-6x6-v0", "LunarLander-v3", "Taxi-v4", "MinAtar/space_invaders"),
+    *("MiniGrid-Empty-Random-6x6-v0", "LunarLander-v3", "Taxi-v4"),
 )
 EPISODES, LONGEST_EPISODE = 30, 2_500
 # An observation and its info -> an action.
@@ -68,12 +68,14 @@ def run_theirs(agent: str, task: str, steps: int, seed: int) -> float:
     return max(score(partial(play, greedy=greedy), task) for greedy in (True, False))
 
 
-def run(agent: str, task: str, steps: int, seed: int) -> float:
+def run(agent: str, task: str, steps: int, seed: int, *, masks: bool = True) -> float:
     if agent == "random":
         actions = make(task).action_space
         actions.seed(seed)
         return score(lambda _, info: actions.sample(info.get("action_mask")), task)
-    return (run_theirs if agent.startswith("sb3-") else run_ours)(agent.removeprefix("sb3-"), task, steps, seed)
+    if agent.startswith("sb3-"):
+        return run_theirs(agent.removeprefix("sb3-"), task, steps, seed)
+    return run_ours(agent, task, steps, seed, **{"agent.action_masks": masks})
 
 
 def main() -> None:
@@ -82,10 +84,12 @@ def main() -> None:
     parser.add_argument("--tasks", nargs="+", default=TASKS)
     parser.add_argument("--steps", type=int, default=50_000)
     parser.add_argument("--seeds", type=int, nargs="+", default=[1])
+    parser.add_argument("--no-masks", action="store_true", help="our agents ignore action masks")
     arguments = parser.parse_args()
     torch.set_num_threads(1)
     for task, agent, seed in itertools.product(arguments.tasks, arguments.agents, arguments.seeds):
-        print(f"{task}, {agent}, seed {seed}: {run(agent, task, arguments.steps, seed):.2f}", flush=True)
+        result = run(agent, task, arguments.steps, seed, masks=not arguments.no_masks)
+        print(f"{task}, {agent}, seed {seed}: {result:.2f}", flush=True)
 
 
 if __name__ == "__main__":
