@@ -107,16 +107,26 @@ def rainbow(threads: int) -> None:
     trainer = learning_trainer(threads, "agent=rainbow", *SMALL_REPLAY)
     work = iterating(trainer)
 
-    def beside_a_busy_process() -> int:
-        with subprocess.Popen([sys.executable, "-S", "-c", "while True: pass"]) as busy:
-            try:
-                return sum(work() for _ in range(30))
-            finally:
-                busy.kill()
+    single = iterating(learning_trainer(1, "agent=rainbow", *SMALL_REPLAY))
 
-    speed = rates({"alone": work, "shared": beside_a_busy_process}, rounds=5, seconds=1)
-    row("Default Rainbow, steps/s", spread(speed["alone"], "{:,.0f}"))
-    row("The same beside one busy process", spread(speed["shared"] / speed["alone"], "{:.0%}"))
+    def with_one_thread() -> int:
+        torch.set_num_threads(1)
+        try:
+            return single()
+        finally:
+            torch.set_num_threads(threads)
+
+    both = {"default": work, "one": with_one_thread}
+    with_one_thread()
+    speed = rates(both, rounds=5, seconds=1)
+    row("Default Rainbow, steps/s", spread(speed["default"], "{:,.0f}"))
+    row("The same against `threads=1`", spread(speed["default"] / speed["one"]))
+    with subprocess.Popen([sys.executable, "-S", "-c", "while True: pass"]) as busy:
+        try:
+            speed = rates(both, rounds=5, seconds=1)
+        finally:
+            busy.kill()
+    row("That ratio beside one busy process", spread(speed["default"] / speed["one"]))
     for recipe in ("none", "paper"):
         trainer = learning_trainer(threads, "agent=rainbow", f"recipe={recipe}", *SMALL_REPLAY)
         name = "Default" if recipe == "none" else "The paper's"

@@ -59,6 +59,31 @@ ADDED_KEYS = (
 )
 
 
+class ChangedDefault(NamedTuple):
+    """A default that changed with format 4. A sweep's job that began with the old one is still that job."""
+
+    key: str
+    old: Any
+    new: Any
+    gym_agents: tuple[str, ...] | None = None  # The agents for which it changed with env=gym. None: for any run.
+
+
+CHANGED_DEFAULTS = (
+    ChangedDefault("network.normalize_input", "frozen", True),
+    ChangedDefault("network.head_per_choice", None, True),
+    ChangedDefault("agent.value_min", -10, None),
+    ChangedDefault("agent.value_max", 10, None),
+    ChangedDefault("agent.value_min", -100, None, ("rainbow", "btr")),
+    ChangedDefault("agent.value_max", 100, None, ("rainbow", "btr")),
+    ChangedDefault("agent.reward_scale", 1, None, ("rainbow", "btr", "pqn", "own")),
+    ChangedDefault("agent.reward_scale", 0.05, None, ("dqn", "qrdqn", "drq")),
+    ChangedDefault("agent.reward_scale", 0.1, None, ("a2c", "ppo")),
+    ChangedDefault("agent.batches", 2, 4, ("ppo",)),
+    ChangedDefault("agent.entropy_weight", 0.005, 0.01, ("ppo",)),
+    ChangedDefault("network.activation", "relu", "tanh", ("ppo",)),
+)
+
+
 def migrate(settings: dict[str, Any], path: Path) -> None:
     """Give `settings`, which were read from `path`, the keys and values that came after their format."""
     found = settings["format"]

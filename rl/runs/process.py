@@ -47,12 +47,12 @@ def import_for_good(name: str) -> ModuleType:
 def share_cores() -> None:
     """Make idle threads spin only briefly, unless the user has chosen. OpenMP reads this when torch loads it.
 
-    By default they spin for milliseconds, and a run slows fourfold beside one busy process. With a tenth of the count
-    here, they fall asleep between operators, and on some CPUs waking them costs all that a second thread gains.
+    By default they spin for milliseconds, and a run slows fourfold beside one busy process. Even with a count of
+    10,000 it is three times slower there than with one thread.
     """
     if "OMP_WAIT_POLICY" not in os.environ:
         os.environ["OMP_WAIT_POLICY"] = "passive"
-        os.environ.setdefault("GOMP_SPINCOUNT", "10000")
+        os.environ.setdefault("GOMP_SPINCOUNT", "300")
 
 
 def _format_ours_plainly(message: Warning | str, category: type[Warning], filename: str, *rest: Any) -> str:

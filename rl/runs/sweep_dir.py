@@ -33,17 +33,22 @@ class SweepDir:
                 # It may name a job that has not begun after its arguments. That job now gets its present name.
                 stems = set(map(stem_of, names))
                 old["runs"] = [name for name in old["runs"] if stem_of(name) not in stems]
-            manifest = {"format": FORMAT, "runs": sorted({*old["runs"], *names}), "before_masks": self.before_masks}
+            manifest = {
+                "format": FORMAT,
+                "runs": sorted({*old["runs"], *names}),
+                "earlier_formats": self.earlier_formats,
+            }
             write_atomically(self._manifest, (json.dumps(manifest, indent=2) + "\n").encode())
 
     @functools.cached_property
-    def before_masks(self) -> list[str]:
-        """The jobs that began before there were action masks. Each is still that job, and resumes without them."""
+    def earlier_formats(self) -> dict[str, int]:
+        """The jobs that an earlier release began, each with its config's format then. A resume rewrites that file."""
         if (manifest := self._read())["format"] == FORMAT:
-            return manifest.get("before_masks", [])
+            return manifest.get("earlier_formats", {})
         # Format 1 did not list them. Their configs still tell, since a sweep writes format 2 before any job runs.
-        configs = self.path.glob("*/config.yaml")
-        return sorted(file.parent.name for file in configs if read_yaml(file)["agent"].get("action_masks") is None)
+        configs = {file.parent.name: read_yaml(file) for file in self.path.glob("*/config.yaml")}
+        # Null masks in format 3 mark a run that began before it.
+        return {name: 2 if each["agent"].get("action_masks") is None else 3 for name, each in configs.items()}
 
     def runs(self) -> list[RunDir]:
         """Return every run that was planned or is here."""

@@ -11,10 +11,10 @@ from pathlib import Path
 from typing import Any
 
 from envs.atari import game_id
-from rl.config.agent_section import default_values
+from rl.config.agent_section import default_values, is_built_in
 from rl.config.identity import essential
 from rl.config.interpolation import revealed
-from rl.config.migrations import ADDED_KEYS
+from rl.config.migrations import ADDED_KEYS, CHANGED_DEFAULTS
 from rl.config.schema import is_within
 from rl.config.sections import Config
 from rl.errors import UserError
@@ -41,20 +41,28 @@ class Job:
         if is_edited and run.summary.exists():  # An unfinished job resumes, since the edit may be what it needed.
             return None
         stored = essential(settings | {"agent": default_values(type(config.agent)) | settings["agent"]})
-        # An earlier release took settings that had no effect, and may have had no masks.
-        ignored = tuple(config.unused())
-        if "agent.action_masks" not in config.typed and name in sweep.before_masks:
-            ignored += ("agent.action_masks",)
-        if "network.head_per_choice" not in config.typed and settings["network"]["head_per_choice"] is None:
-            ignored += ("network.head_per_choice",)
-        # A run from before ranges were fitted had the support from which a fitted one starts.
-        if settings["network"]["normalize_input"] == "frozen":
-            support = {"agent.value_min": -10, "agent.value_max": 10}
-            ignored += tuple(key for key, end in support.items() if stored.get(key) == end and key not in config.typed)
-        stored |= {key: value for key, value in self._values.items() if is_within(key, ignored)}
-        # It also stored what a reference to the environment gave.
-        stored |= {key: own for key, own in self._values.items() if own != stored.get(key) == revealed(own)}
+        if name in sweep.earlier_formats:
+            stored |= self._excused(stored, sweep.earlier_formats[name])
         return settings["total_steps"] if _method(stored) == self.method else None
+
+    def _excused(self, stored: dict[str, Any], config_format: int) -> dict[str, Any]:
+        """Return this job's values for the settings that an earlier release would have stored otherwise."""
+        config, ours = self.config, self._values
+        base = (
+            config.agent.name if is_built_in(config.agent.agent_class) else config.agent.agent_class.defaults or "own"
+        )
+        keys = [*config.unused()]  # It took settings that had no effect.
+        if config_format < 3 and "agent.action_masks" not in config.typed:
+            keys.append("agent.action_masks")
+        for key, old, new, gym_agents in CHANGED_DEFAULTS:
+            applies = gym_agents is None or (config.env.name == "gym" and base in gym_agents)
+            # Typed or not, normalize_input=true meant what is now frozen.
+            is_default = key not in config.typed or key == "network.normalize_input"
+            if applies and is_default and (stored.get(key), ours.get(key)) == (old, new):
+                keys.append(key)
+        # It also stored what a reference to the environment gave.
+        keys += [key for key, own in ours.items() if own != stored.get(key) == revealed(own)]
+        return {key: own for key, own in ours.items() if is_within(key, tuple(keys))}
 
     def fits(self, sweep: SweepDir, name: str) -> bool:
         """Whether a directory of the sweep is free, or is this job, or is a shorter run that it can continue."""

@@ -10,6 +10,7 @@ from omegaconf import DictConfig
 
 from rl.config.loading import config_of
 from rl.config.sections import Config
+from rl.config.stored import load_stored
 from rl.device.memory import release_memory
 from rl.errors import EnvError, NoMemoryError, UserError
 from rl.runs.run import OnStart, run_config
@@ -96,10 +97,12 @@ def _directory_of(job: Job, launch: Launch, sweep: SweepDir) -> RunDir:
 def _placed(config: Config, directory: RunDir, *, slot: int, jobs_at_once: int) -> Config:
     """Return the config with the job's directory, its GPU and its share of the cores."""
     path, is_begun = str(directory.path), directory.config.exists()
-    masks = directory.read_config()["agent"]["action_masks"] if is_begun else config.agent.action_masks
+    if is_begun:  # If an earlier release began it, it keeps the defaults that it had.
+        changes = {"trust_code": True, "agent.search_path": config.agent.search_path}
+        stored = load_stored(directory.path, changes, free=["agent.search_path"], agent_class=config.agent.agent_class)
+        config = dataclasses.replace(config, agent=stored.agent, network=stored.network)
     return dataclasses.replace(
         config,
-        agent=dataclasses.replace(config.agent, action_masks=masks),
         threads=thread_count(config, processes=jobs_at_once),
         device=_device(config, slot),
         run_dir=None if is_begun else path,

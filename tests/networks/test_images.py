@@ -84,6 +84,7 @@ def test_drqs_update_through_the_hadamax_encoder():
     """Kostrikov et al. (2021), with one augmentation of each observation."""
     settings = COMMON | {"network": "hadamax", "network.hadamax_blocks": BLOCKS, "network.layer_norm": True}
     settings |= {"agent.augment": True, "agent.augment_shift": 1, "agent.augment_intensity": 0.3, "agent.n_step": 2}
+    settings |= {"network.activation": "gelu"}
     settings |= {"agent.batch_size": 8, "agent.samples_per_insert": 4, "replay.capacity": 64, "replay.min_size": 20}
     trainer = warmed_up(rl.make_trainer(ImageEnv(), "drq", settings))
     agent, sampled, changed = trainer.agent, [], []

@@ -84,7 +84,7 @@ def test_runs_from_before_masks_are_of_one_method_with_later_runs_that_met_none(
     text = old.config.read_text().replace("action_masks: true", "action_masks: null")
     old.config.write_text(text.replace(f"format: {FORMAT}", "format: 3"))
     assert old.read_config()["agent"]["action_masks"] is False
-    write_run(tmp_path, "CartPole-v1", 1, 1.0, "env=gym")
+    write_run(tmp_path, "CartPole-v1", 1, 1.0, "env=gym", "network.normalize_input=frozen")  # As in format 3.
     assert names([tmp_path]) == ["rainbow"]
 
 

@@ -148,8 +148,8 @@ def test_resuming_a_finished_run_says_so_and_changes_nothing(finished, caplog):
 
 
 @pytest.mark.parametrize("change", ["total_steps=128", "eval.episodes=3"])
-def test_going_on_with_a_finished_run_keeps_its_result(finished, change):
-    before = {name: (finished / name).read_bytes() for name in ("policy.pt", "summary.json", "config.yaml")}
+def test_resuming_a_finished_run_keeps_its_result(finished, change):
+    before = {name: (finished / name).read_bytes() for name in ("policy.pt", "env.pt", "summary.json", "config.yaml")}
     run_here(f"resume={finished}", change)
     assert (finished / "summary.json").read_bytes() != before["summary.json"]
     assert {path.name: path.read_bytes() for path in finished.glob("earlier/step_000000000064/*")} == before

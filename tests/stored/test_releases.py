@@ -30,8 +30,6 @@ FIRST_SWEEP = (
     "agent=a2c env.color_mode=ram network.vector_units=[2] agent.warmup_steps=8 env.game=breakout env.frame_stack=1 "
     f"env.max_episode_frames=80 eval.episodes=1 {write.TINY} run_dir=sweep"
 )
-# The defaults that a sweep used and that have changed since.
-OLD_DEFAULTS = {"taxi": "agent.reward_scale=0.05 network.normalize_input=frozen"}
 # Where a checkpoint of the first release had what is now elsewhere.
 MOVED = {
     "trainer.agent.network.": "trainer.agent.policy.",
@@ -160,7 +158,7 @@ def test_a_key_that_came_later_gets_its_old_behaviour_and_can_be_changed(stored)
 def test_a_sweep_trains_none_of_its_finished_jobs_again(stored, sweep, directory):
     (path,) = stored.glob(directory)
     before, configs = files_of_jobs(path), set(stored.rglob("config.yaml"))
-    sweep_again(stored, f"{write.SWEEPS[sweep]} {OLD_DEFAULTS.get(sweep, '')}")
+    sweep_again(stored, write.SWEEPS[sweep])
     assert before and files_of_jobs(path) == before and set(stored.rglob("config.yaml")) == configs
 
 
@@ -173,3 +171,14 @@ def test_a_sweep_grows_and_reports_old_and_new_runs_as_one_method(stored):
     assert len(json.loads((sweep / "sweep.json").read_text())["runs"]) == 3
     report.main([str(sweep)])
     assert "| a2c | IQM | 1 | 3 |" in (sweep / "report/report.md").read_text()
+
+
+@pytest.mark.parametrize("release", [2])
+def test_a_longer_sweep_resumes_its_jobs_with_the_defaults_that_they_had(stored):
+    for steps in (96, 128):
+        sweep_again(stored, f"{write.SWEEPS['taxi']} total_steps={steps}")
+    configs = [read_stored(file.parent) for file in stored.glob("taxi/*/config.yaml")]
+    found = [
+        (each["total_steps"], each["agent"]["reward_scale"], each["network"]["normalize_input"]) for each in configs
+    ]
+    assert found == [(128, 0.05, "frozen")] * 2 and load_config(["agent=dqn", "env=gym"]).agent.reward_scale is None

@@ -112,6 +112,7 @@ def test_a_stored_job_with_a_setting_that_had_no_effect_is_the_job_without_it(ru
     assert run_sweep("run_dir=s") == [0]
     (job,) = SweepDir("s").runs()
     job.config.write_text(job.config.read_text().replace("weight_decay: 0.01", "weight_decay: 0.5"))
+    Path("s/sweep.json").write_text(json.dumps({"format": 1, "runs": [job.path.name]}))
     assert job.read_config()["optimizer"]["weight_decay"] == 0.5 and run_sweep("run_dir=s") == []
 
 

@@ -80,7 +80,7 @@ def test_a_v5_id_adds_no_second_skip_and_actions_index_the_minimal_set():
 
 @pytest.mark.parametrize(("frameskip", "expected"), [(1, 0.25), (2, 0.25**2)])
 def test_actions_stick_at_the_set_rate_on_each_frame_and_for_each_player(frameskip, expected):
-    env = AtariEnv("boxing", 50, frameskip=frameskip, color_mode="ram")
+    env = AtariEnv("boxing", 50, mode=1, frameskip=frameskip, color_mode="ram")
     env.reset(seed=0)
     held, stuck = env._engines[0].consoles.field("episode.held"), []
     for _ in range(100):
