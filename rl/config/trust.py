@@ -26,8 +26,9 @@ def remember(settings: dict[str, Any]) -> None:
     """Record that this user wrote a run with these settings. With no writable home, they will be asked instead."""
     if _risks(written := as_written(settings)):
         with suppress(OSError):
-            _record(written).parent.mkdir(parents=True, exist_ok=True)
-            _record(written).touch()
+            record = _record(written)
+            record.parent.mkdir(parents=True, exist_ok=True)
+            record.touch()
 
 
 def require_trust(stored: dict[str, Any], path: Path, *, named: Collection[str] = ()) -> None:
