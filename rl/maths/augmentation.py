@@ -3,6 +3,8 @@
 import torch
 from torch import Tensor
 
+from rl.device import native
+
 
 def augment_images(images: Tensor, *, shift: int, intensity: float) -> Tensor:
     """Return [B, ..., H, W] images as float32, each with its own shift and brightness. A stack's frames share them.
@@ -11,12 +13,20 @@ def augment_images(images: Tensor, *, shift: int, intensity: float) -> Tensor:
     intensity: each is multiplied by 1 + intensity * z, where z is standard normal, and clipped at 2.
     """
     batch, (height, width), device = len(images), images.shape[-2:], images.device
+    shape = (2, batch, 1)
+    offsets = torch.randint(-shift, shift, shape, device=device) if shift else images.new_zeros(shape, dtype=torch.long)
+    gain = 1 + intensity * torch.randn(batch, *[1] * (images.ndim - 1), dtype=torch.float32, device=device).clamp_(
+        -2, 2
+    )
+    if images.is_cpu and images.dtype == torch.uint8 and images.is_contiguous() and native.is_usable():
+        result, threads = torch.empty_like(images, dtype=torch.float32), native.threads_for(4 * images.numel())
+        native.call("augment", images, offsets, gain, result, batch, images.shape[1:-2].numel(), height, width, threads)
+        return result
     if shift:
-        down, across = torch.randint(-shift, shift, (2, batch, 1), device=device)
+        down, across = offsets
         rows = (torch.arange(height, device=device) + down).clamp_(0, height - 1)
         columns = (torch.arange(width, device=device) + across).clamp_(0, width - 1)
         sources = columns.unsqueeze(1).add(rows.unsqueeze(2), alpha=width).view(batch, 1, -1)
         planes = images.reshape(batch, -1, height * width)
         images = planes.gather(2, sources.expand_as(planes)).view(images.shape)
-    gain = 1 + intensity * torch.randn(batch, *[1] * (images.ndim - 1), device=device).clamp_(-2, 2)
     return images.to(torch.float32, copy=True).mul_(gain)

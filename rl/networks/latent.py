@@ -5,6 +5,7 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
+from rl.networks.encoders import Encoder
 from rl.networks.policies import QBody
 
 
@@ -12,8 +13,12 @@ class Rescale(nn.Module):
     """Scale each [C, H, W] map of a batch to the range from 0 to 1."""
 
     def forward(self, x: Tensor) -> Tensor:
-        shifted = x - x.amin(dim=(1, 2, 3), keepdim=True)
-        return shifted / (shifted.amax(dim=(1, 2, 3), keepdim=True) + 1e-5)
+        flat = Encoder.flatten(x)
+        if x.requires_grad:  # These two also find where the extremes are, which makes their gradients cheap.
+            least, most = flat.min(dim=1, keepdim=True).values, flat.max(dim=1, keepdim=True).values
+        else:
+            least, most = flat.amin(dim=1, keepdim=True), flat.amax(dim=1, keepdim=True)
+        return _as_maps((flat - least) * (most - least + 1e-5).reciprocal(), like=x)
 
 
 class ScaleGradient(nn.Module):
@@ -30,7 +35,7 @@ class ScaleGradient(nn.Module):
 class TransitionModel(nn.Module):
     """Predicts the encoder's next maps from its present one and the actions that follow."""
 
-    actions: Tensor
+    planes: Tensor
 
     def __init__(self, channels: int, actions: int, *, batch_norm: bool) -> None:
         super().__init__()
@@ -43,17 +48,20 @@ class TransitionModel(nn.Module):
             nn.ReLU(inplace=True),
             Rescale(),
         ).to(memory_format=torch.channels_last)  # type: ignore[call-overload]
-        self.register_buffer("actions", torch.arange(actions), persistent=False)
+        self.register_buffer("planes", torch.eye(actions)[..., None, None], persistent=False)
 
     def forward(self, latent: Tensor, action: Tensor) -> Tensor:
         """[B, C, H, W], [K, B] -> [K * B, H * W * C], the next K maps as the encoder flattens them."""
-        cells = latent.permute(0, 2, 3, 1)
-        one_hot = (action.unsqueeze(2) == self.actions).to(latent.dtype)
+        first: Any = self.layers[0]
+        parts = first.weight.split([latent.shape[1], len(self.planes)], dim=1)
+        of_latent, of_planes = (part.contiguous(memory_format=torch.channels_last) for part in parts)
+        # What its one-hot planes add to the first convolution depends on the action alone, so it is computed once.
+        effects = nn.functional.conv2d(self.planes.expand(-1, -1, *latent.shape[2:]), of_planes, first.bias, padding=1)
         predicted = []
-        for planes in one_hot[:, :, None, None].expand(-1, -1, *latent.shape[2:], -1):
-            cells = self.layers(torch.cat([cells, planes], dim=3).permute(0, 3, 1, 2)).permute(0, 2, 3, 1)
-            predicted.append(cells)
-        return torch.cat(predicted).flatten(1)
+        for effect in self.planes.flatten(1)[action] @ Encoder.flatten(effects):
+            latent = self.layers[1:](nn.functional.conv2d(latent, of_latent, padding=1) + _as_maps(effect, like=latent))
+            predicted.append(Encoder.flatten(latent))
+        return torch.cat(predicted)
 
 
 class Projection(nn.Module):
@@ -69,3 +77,8 @@ class Projection(nn.Module):
 
     def forward(self, flat: Tensor) -> Tensor:
         return torch.cat([layer(flat) for layer in self.layers], dim=1)
+
+
+def _as_maps(flat: Tensor, *, like: Tensor) -> Tensor:
+    """The inverse of `Encoder.flatten`."""
+    return flat.unflatten(1, (*like.shape[2:], -1)).permute(0, 3, 1, 2)

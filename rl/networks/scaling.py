@@ -59,6 +59,8 @@ class BoxScaler(nn.Module):
             image = self.as_image(obs)
             scaled = torch.empty_like(image, dtype=torch.float32, memory_format=torch.channels_last)
             return torch.addcmul(self.offset, image, self.gain, out=scaled)
+        if obs.is_cpu and obs.dtype == torch.float32 and self._axes and self._axes[0] and obs.is_contiguous():
+            return torch.addcmul(self.offset, self.as_image(obs), self.gain)  # Augmented frames, in one pass.
         scaled = self._arrange(obs).sub_(self.mean).mul_(self.gain)
         return scaled.clamp_(-_CLIP, _CLIP) if self._clips else scaled
 
