@@ -27,6 +27,11 @@ def wrapping_env_errors(title: str) -> Iterator[None]:
         raise EnvError(f"The env {title} failed with {type(error).__name__}: {error}") from error
 
 
+def missing_extra(feature: str, extra: str) -> UserError:
+    """Return the error for a feature whose optional dependencies are not installed."""
+    return UserError(f'{feature} needs an extra. In the checkout, run: pip install ".[{extra}]"')
+
+
 def suggest(name: str, known: Iterable[str]) -> str:
     """Return a sentence with the known name nearest to `name`, or if none is near and they are few, with all."""
     known = sorted(known)

@@ -29,7 +29,7 @@ from rl.config.interpolation import refuse_runaway
 from rl.config.schema import flatten
 from rl.config.sections import SETTINGS
 from rl.config.yaml_file import to_dict
-from rl.errors import UserError
+from rl.errors import UserError, missing_extra
 
 _VERSION_BASE = "1.3"
 _OUR_GROUPS = tuple(f"{group}/" for group in (*GROUPS, "sweep", "launcher"))
@@ -191,7 +191,7 @@ def _compose_with_hydra(command: Command, overrides: tuple[str, ...]) -> Compose
                 group, option, group_options(group) if "/" in option else error.options or []
             ) from error
         if isinstance(error, MissingConfigException) and error.missing_cfg_file == "hydra/sweeper/optuna":
-            raise UserError('Optuna needs an extra. In the checkout, run: pip install ".[optuna]"') from error
+            raise missing_extra("Optuna", "optuna") from error
         cause = error.__cause__
         if isinstance(cause, ConfigAttributeError | ConfigKeyError) and not str(cause.full_key).startswith("hydra."):
             groups = tuple(line for line in overrides if parse_override(line).key_or_group in GROUPS)

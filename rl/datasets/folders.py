@@ -12,7 +12,7 @@ from typing import Any
 from gymnasium.spaces import Space
 
 from rl.config.dataset_names import DATASET_ID
-from rl.errors import UserError
+from rl.errors import UserError, missing_extra
 from rl.files import publish, writing
 
 # The key of our own metadata, and the version of it and of the episodes' layout.
@@ -25,7 +25,7 @@ def require_minari() -> Any:
         importlib.import_module("h5py")
         return importlib.import_module("minari")
     except ImportError as error:
-        raise UserError(f'Datasets need Minari: pip install "resident-rl[minari]". The cause: {error}') from error
+        raise missing_extra(f"Minari cannot be imported ({error}). A dataset", "minari") from error
 
 
 def read_metadata(folder: Path) -> dict[str, Any]:

@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 from PIL import Image
 
-from rl.errors import UserError
+from rl.errors import UserError, missing_extra
 from rl.evaluation.viewing import Viewer, enlarged_size
 from rl.files import publish, put_aside, write_atomically
 
@@ -94,7 +94,7 @@ class Mp4(Video):
 
     def __init__(self, path: Path) -> None:
         if not importlib.util.find_spec("av"):
-            raise UserError('Writing MP4 needs an extra. In the checkout, run: pip install ".[video]"')
+            raise missing_extra("Writing MP4", "video")
         super().__init__(path)
 
     def add(self, frame: Image.Image, fps: float) -> None:

@@ -6,7 +6,7 @@ from typing import Any
 
 from PIL import Image
 
-from rl.errors import UserError
+from rl.errors import UserError, missing_extra
 from rl.evaluation.viewing import Viewer, enlarged_size
 
 # SDL falls back to these where there is no screen, and says nothing.
@@ -23,7 +23,7 @@ class Window(Viewer):
     def __init__(self, title: str) -> None:
         os.environ.setdefault("PYGAME_HIDE_SUPPORT_PROMPT", "1")
         if not importlib.util.find_spec("pygame"):
-            raise UserError('--watch needs an extra. In the checkout, run: pip install ".[watch]"')
+            raise missing_extra("--watch", "watch")
         import pygame
 
         if not hasattr(pygame, "Window"):  # The original pygame has the same module name as pygame-ce.

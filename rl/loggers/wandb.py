@@ -11,7 +11,7 @@ from typing import Any
 from PIL import Image
 
 from rl.config.sections import Config
-from rl.errors import UserError, suggest
+from rl.errors import UserError, missing_extra, suggest
 from rl.files import write_atomically, writing
 from rl.loggers.base import Logger
 from rl.loggers.media import Histogram
@@ -19,7 +19,7 @@ from rl.loggers.media import Histogram
 
 def require_wandb(arguments: dict[str, Any]) -> None:
     if not importlib.util.find_spec("wandb"):
-        raise UserError('log.wandb needs the wandb extra: pip install "resident-rl[wandb]".')
+        raise missing_extra("log.wandb", "wandb")
     import wandb
 
     known = inspect.signature(wandb.init).parameters

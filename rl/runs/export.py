@@ -12,7 +12,7 @@ from torch.utils._pytree import tree_map
 
 from envs.bridge._carrying import read_wrappers
 from envs.observations import Obs, leaves, map_obs, zeros
-from rl.errors import UserError
+from rl.errors import UserError, missing_extra
 from rl.maths.choices import best_actions
 from rl.maths.masks import mask_scores
 from rl.networks.acting import Policy
@@ -42,7 +42,7 @@ def export_policy(policy: Policy, env: Any = None, path: Path | str | None = Non
     if path.suffix not in (".onnx", ".pt2") or path.exists() or not path.parent.is_dir():
         raise UserError(f"{path} must name a new .onnx or .pt2 file, in a directory that exists.")
     if path.suffix == ".onnx" and not importlib.util.find_spec("onnxscript"):
-        raise UserError('Writing ONNX needs the onnx extra: pip install "resident-rl[onnx]".')
+        raise missing_extra("Writing ONNX", "onnx")
     if unheld := sorted(record.learners - {record.normalizer and record.normalizer.name}):
         raise UserError(
             f"The policy's input depends on what {', '.join(unheld)} learned, which an exported file cannot hold. "

@@ -21,7 +21,7 @@ from rl.config.interpolation import as_written
 from rl.config.loading import config_of
 from rl.config.yaml_file import to_dict
 from rl.device.distributed import Ranks
-from rl.errors import UserError
+from rl.errors import UserError, missing_extra
 from rl.runs.signals import stop_requests
 from rl.runs.sweep_dir import SweepDir
 from rl.runs.wiring import require_task
@@ -161,7 +161,7 @@ def _require_plugin(launcher: str) -> None:
     if launcher in _PLUGINS:
         plugin, extra = _PLUGINS[launcher]
         if not all(map(importlib.util.find_spec, ["hydra_plugins", f"hydra_plugins.hydra_{plugin}_launcher"])):
-            raise UserError(f'launcher={launcher} needs an extra. In the checkout, run: pip install ".[{extra}]"')
+            raise missing_extra(f"launcher={launcher}", extra)
 
 
 def _asks_for_gpus(launcher: DictConfig) -> bool:

@@ -92,6 +92,6 @@ def test_a_misspelt_argument_and_a_missing_package_are_refused_before_anything_i
     with pytest.raises(UserError, match=r"log\.wandb\.projct is not an argument of wandb\.init\. Did you mean project"):
         run_here(*small("dqn", "log.wandb.projct=trial"), f"run_dir={tmp_path / 'run'}")
     monkeypatch.setitem(sys.modules, "wandb", None)
-    with pytest.raises(UserError, match=r"resident-rl\[wandb\]"):
+    with pytest.raises(UserError, match=r'pip install "\.\[wandb\]"'):
         run_here(*small("dqn", "log.wandb.project=trial"), f"run_dir={tmp_path / 'run'}")
     assert not (tmp_path / "run").exists()
