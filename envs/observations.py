@@ -101,6 +101,16 @@ def tensor_dtype(space: spaces.Space[Any]) -> torch.dtype:
     return _WIDER.get(own_dtype(space), own_dtype(space))
 
 
+def array_dtype(space: spaces.Space[Any]) -> np.dtype[Any]:
+    """Return `tensor_dtype` as NumPy's."""
+    return torch.empty(0, dtype=tensor_dtype(space), device="cpu").numpy().dtype
+
+
+def squeezed(shape: Sequence[int]) -> list[int]:
+    """Return a shape without its axes of size 1."""
+    return [size for size in shape if size != 1]
+
+
 def zeros(space: spaces.Space[Any], *batch: int, device: torch.device) -> Obs:
     return map_obs(lambda leaf: torch.zeros((*batch, *leaf.shape), dtype=tensor_dtype(leaf), device=device), space)
 

@@ -13,7 +13,7 @@ from torch import Tensor
 
 from envs.actions import Choices
 from envs.bridge.worker.masks import mask_among
-from envs.observations import as_space, leaves, map_obs, tensor_dtype
+from envs.observations import array_dtype, as_space, leaves, map_obs, squeezed
 from rl.errors import UserError
 from rl.storage.spaces import Spaces
 
@@ -85,10 +85,10 @@ class EpisodeReader:
         ours = self._frames[name]
         if theirs is not None and theirs.shape is not None and _kind(theirs) == _kind(ours):
             shape = tuple(theirs.shape)
-            if _squeezed(shape) == _squeezed(ours.shape):
+            if squeezed(shape) == squeezed(ours.shape):
                 return None
             for axis in (0, len(shape) - 1) if shape else ():
-                if shape[axis] == self._stack and _squeezed(shape[:axis] + shape[axis + 1 :]) == _squeezed(ours.shape):
+                if shape[axis] == self._stack and squeezed(shape[:axis] + shape[axis + 1 :]) == squeezed(ours.shape):
                     return axis
         stack = f", alone or in stacks of {self._stack}" if self._stack > 1 else ""
         raise UserError(
@@ -125,7 +125,7 @@ class EpisodeReader:
             obs = np.concatenate([stacks[0, :-1], stacks[:, -1]])
         elif self.history:
             obs = np.concatenate([obs[:1].repeat(self.history, axis=0), obs])
-        frames = obs.astype(torch.empty(0, dtype=tensor_dtype(ours)).numpy().dtype, order="C")
+        frames = obs.astype(array_dtype(ours), order="C")
         if frames.dtype.kind == "f" and not np.isfinite(frames).all():
             raise UserError(f"has a value in {name} that is not finite. Leave that episode out.")
         if frames.dtype.kind != "f" and frames.dtype != obs.dtype and not np.array_equal(frames, obs):
@@ -176,10 +176,6 @@ def _kind(leaf: Any) -> Any:
     if isinstance(leaf, Discrete | MultiDiscrete):
         return set(np.ravel(leaf.n if isinstance(leaf, Discrete) else leaf.nvec)), set(np.ravel(leaf.start))
     return leaf.dtype.kind == "f"
-
-
-def _squeezed(shape: tuple[int, ...]) -> list[int]:
-    return [size for size in shape if size != 1]
 
 
 def _describe(leaf: Any) -> str:

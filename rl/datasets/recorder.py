@@ -16,7 +16,7 @@ import zstandard
 from torch import Tensor
 
 from envs.bridge._carrying import bridge_of
-from envs.observations import Obs, leaves, map_obs, tensor_dtype
+from envs.observations import Obs, array_dtype, leaves, map_obs
 from envs.protocol import DeviceEnv, Step
 from rl.datasets.episodes import frame_space
 from rl.errors import UserError
@@ -43,10 +43,7 @@ class Recorder:
         if bridge := bridge_of(env):
             bridge.gives_terminal_obs = True
         # Each record has what is before and after its action, so an episode can end anywhere. The copy compresses away.
-        seen = [
-            (name, torch.empty(0, dtype=tensor_dtype(leaf)).numpy().dtype, leaf.shape)
-            for name, leaf in leaves(self.frame_space).items()
-        ]
+        seen = [(name, array_dtype(leaf), leaf.shape) for name, leaf in leaves(self.frame_space).items()]
         if spaces.masked:
             seen.append(("mask", np.dtype(bool), (spaces.num_actions,)))
         flags = [(name, bool) for name in ("terminated", "truncated", "life_lost", "valid")]

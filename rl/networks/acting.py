@@ -11,7 +11,7 @@ from torch.utils._pytree import tree_leaves, tree_map
 from envs.bridge._base import ALL
 from envs.bridge._masks import MaskColumn
 from envs.bridge.worker.masks import as_rows, joined, mask_among
-from envs.observations import Obs, leaves, map_obs
+from envs.observations import Obs, leaves, map_obs, squeezed
 from rl.errors import UserError
 from rl.maths.choices import best_actions
 from rl.maths.masks import allows_any, mask_scores
@@ -137,7 +137,7 @@ class Policy(nn.Module):
             return
         given = leaves(obs)
         for name, leaf in leaves(self._spaces.obs).items():
-            if name in given and _sides(given[name].shape[1:]) != _sides(leaf.shape):
+            if name in given and squeezed(given[name].shape[1:]) != squeezed(leaf.shape):
                 raise ValueError(
                     f"{name} has shape {list(given[name].shape)}. A tensor must be a batch of {list(leaf.shape)}, as "
                     "our envs give. Pass a single observation as NumPy."
@@ -204,10 +204,6 @@ def _is_tensors(obs: Any) -> bool:
 
 def _to_arrays(tree: Obs, is_single: bool) -> Any:
     return tree_map(lambda leaf: leaf.cpu().numpy()[0] if is_single else leaf.cpu().numpy(), tree)
-
-
-def _sides(shape: Sequence[int]) -> list[int]:
-    return [side for side in shape if side != 1]
 
 
 def _as_bridged(mask: Any, batch: Obs, spaces: Spaces, is_single: bool) -> Tensor | None:

@@ -195,14 +195,8 @@ class Replay(Storage):
         index = self._choose(batch_size, random=random)
         window = (index.unsqueeze(1) + self._window).remainder_(self._size)
         outcomes = outcome_fields(self._outcomes[window[:, :-1]])
-        terminal, size = outcomes["terminal"], len(index)
-        acted = outcomes["acted"] if n_step is None else outcomes["acted"] & self._within_horizon(n_step)
-        powers = self._powers if discount is None else (discount**self._offsets).float()
-        is_taken, last = steps_taken(terminal=terminal, acted=acted)
-
-        def returns() -> tuple[Tensor, Tensor]:
-            rewards = self.scale_rewards(outcomes["reward"])
-            return n_step_return(rewards, terminal=terminal, is_taken=is_taken, last=last, powers=powers)
+        last, returns = self._n_step_returns(outcomes, n_step, discount)
+        size = len(index)
 
         def observations() -> tuple[Tensor, Obs]:
             later = window[:, 1:].gather(1, last).squeeze(1)
@@ -256,7 +250,7 @@ class Replay(Storage):
         """Return the actions of about `count` of the newest steps, as many from each env. This waits for the device."""
         back = torch.arange(1, min(count // self._num_envs + 2, self._rows), device=self._device).unsqueeze(1)
         rows = (self._cursor - back * self._num_envs) % self._size
-        return self.filled_rows()["action"][rows[self._acted[rows]]]
+        return outcome_fields(self._outcomes)["action"][rows[self._acted[rows]]]
 
     def sampled_ages(self, count: int) -> Tensor:
         """Return how many steps of its envs ago `count` rows, spread evenly over the priorities, were added."""
@@ -298,6 +292,21 @@ class Replay(Storage):
         self.had_importance_exponent |= isinstance(exponent, Tensor) or exponent != 1
         mass = self._tree.leaves[index]
         return (mass.min() / mass) ** exponent
+
+    def _n_step_returns(
+        self, windows: dict[str, Tensor], n_step: Tensor | int | None, discount: Tensor | float | None
+    ) -> tuple[Tensor, Callable[[], tuple[Tensor, Tensor]]]:
+        """Return the last step taken in each of [B, n] outcomes, and a function for their rewards and discounts."""
+        terminal, acted = windows["terminal"], windows["acted"]
+        acted = acted if n_step is None else acted & self._within_horizon(n_step)
+        powers = self._powers if discount is None else (discount**self._offsets).float()
+        is_taken, last = steps_taken(terminal=terminal, acted=acted)
+
+        def returns() -> tuple[Tensor, Tensor]:
+            rewards = self.scale_rewards(windows["reward"])
+            return n_step_return(rewards, terminal=terminal, is_taken=is_taken, last=last, powers=powers)
+
+        return last, returns
 
     def _within_horizon(self, n_step: Tensor | int) -> Tensor:
         """Return which of a window's rows an `n_step` return sums, bool [self.n_step]."""

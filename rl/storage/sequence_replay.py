@@ -14,7 +14,6 @@ from torch import Tensor
 from envs.observations import Obs
 from rl.device.memory import require_memory
 from rl.errors import UserError
-from rl.maths.returns import n_step_return, steps_taken
 from rl.storage.replay import Replay, outcome_fields
 from rl.storage.spaces import Spaces
 from rl.storage.transition import Transition
@@ -94,12 +93,9 @@ class SequenceReplay(Replay):
             padded = torch.cat([column, column.new_zeros((self.n_step - 1) * count)])
             return padded.as_strided((len(column), self.n_step), (1, count))
 
-        valid, terminal = outcomes["acted"], windows(outcomes["terminal"])
-        acted = windows(valid) if n_step is None else windows(valid) & self._within_horizon(n_step)
-        is_taken, last = steps_taken(terminal=terminal, acted=acted)
-        powers = self._powers if discount is None else (discount**self._offsets).float()
-        rewards = windows(self.scale_rewards(outcomes["reward"]))
-        reward, bootstrap = n_step_return(rewards, terminal=terminal, is_taken=is_taken, last=last, powers=powers)
+        following = {name: windows(outcomes[name]) for name in ("reward", "terminal", "acted")}
+        last, returns = self._n_step_returns(following, n_step, discount)
+        valid, (reward, bootstrap) = outcomes["acted"], returns()
         next_row = torch.arange(count, len(learned), device=self._device).add_(last.squeeze(1), alpha=count)
         return SequenceBatch(
             obs=self._read_observation(rows[:-1].flatten()),

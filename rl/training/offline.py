@@ -4,12 +4,14 @@ import dataclasses
 import logging
 from collections.abc import Iterator
 from contextlib import contextmanager
+from operator import itemgetter
 from typing import Any
 
 import numpy as np
 import torch
 
 from envs.bridge._carrying import read_wrappers
+from envs.observations import map_obs
 from envs.protocol import DeviceEnv
 from rl.agents.base import Agent
 from rl.agents.built_in import BuiltInAgent
@@ -22,6 +24,7 @@ from rl.datasets.folders import open_dataset, read_metadata
 from rl.device.memory import require_memory
 from rl.errors import UserError
 from rl.maths.digits import format_score
+from rl.networks.scaling import Scaler
 from rl.storage.protocol import Storage
 from rl.storage.replay import Replay, bytes_per_transition
 from rl.storage.spaces import Spaces
@@ -31,6 +34,7 @@ from rl.training.source import Source
 
 # A fitted reward scale is measured on runs of so many steps, side by side.
 _REWARD_RUN = 4096
+_CALIBRATION_ROWS, _CALIBRATION_BATCH = 4096, 128
 
 _log = logging.getLogger(__name__)
 
@@ -48,6 +52,8 @@ def facts_of(env: DeviceEnv) -> dict[str, Any]:
 
 class Dataset:
     """This rank's share of the dataset that `dataset` or `prefill` names, checked against the collector's env."""
+
+    replay: Replay  # Which `fill` has loaded it into.
 
     def __init__(self, config: Config, collector: Collector) -> None:
         self._config, self._ranks, self._spaces = config, collector.ranks, collector.spaces
@@ -73,6 +79,13 @@ class Dataset:
     def checksum(self) -> int:
         return self._reader.checksum
 
+    def require_checksum(self, stored: int | None) -> None:
+        if self.checksum != stored:
+            raise UserError(
+                f"{self.argument} is not the data that this run began with. Give the place of that, "
+                "or start a new run with init_from."
+            )
+
     def sized(self, config: Config) -> Config:
         """Return the settings of an offline run's agent, whose replay is as large as the dataset."""
         assert config.replay is not None
@@ -85,8 +98,8 @@ class Dataset:
         replay = dataclasses.replace(config.replay, capacity=rows * self._ranks.size, min_size=0)
         return dataclasses.replace(config, replay=replay, learner=dataclasses.replace(config.learner, overlap=False))
 
-    def fill(self, agent: Agent) -> Replay:
-        """Load it into the agent's replay, with rewards and endings as the agent asks, and return that."""
+    def fill(self, agent: Agent) -> None:
+        """Load it into the agent's replay, with rewards and endings as the agent asks."""
         context, scores, outcomes = agent.context, [], []
 
         def episodes() -> Iterator[Episode]:
@@ -110,7 +123,15 @@ class Dataset:
         count, total = self._ranks.sum(counts).tolist()
         mean = format_score(total / count)
         _log.info("Loaded %s: %s steps in %d episodes, of mean score %s", self.argument, f"{self.steps:,}", count, mean)
-        return replay
+        self.replay = replay
+
+    def calibrate(self, scalers: list[Scaler]) -> None:
+        """Measure the input's scale on observations from all over the data."""
+        for scaler in scalers:
+            obs = self.replay.recent_obs(_CALIBRATION_ROWS)
+            for start in range(0, _CALIBRATION_ROWS, _CALIBRATION_BATCH):
+                batch = map_obs(itemgetter(slice(start, start + _CALIBRATION_BATCH)), obs)
+                scaler.calibrate(batch, self._ranks.concatenate)
 
     def _capacity(self, num_envs: int) -> int:
         return capacity_needed(self._frames, num_envs=num_envs, stack=self._spaces.frame_stack or 1)
@@ -144,23 +165,24 @@ class OfflineSource(Source):
     """
 
     capturable = True
-    replay: Replay
 
-    def __init__(self, collector: Collector) -> None:
+    def __init__(self, collector: Collector, dataset: Dataset) -> None:
         super().__init__(collector.spaces, num_envs=1, ranks=collector.ranks)
-        self.total_envs, self.obs = 1, collector.obs
+        self.total_envs, self.obs, self._dataset = 1, collector.obs, dataset
 
     def feed(self, agent: Agent) -> None:
         self.steps += 1
 
     def state_dict(self) -> dict[str, Any]:
-        return {"steps": self.steps, "replay": self.replay.state_dict(), "mass": self.replay.filled_rows()["mass"]}
+        replay = self._dataset.replay
+        return {"steps": self.steps, "replay": replay.state_dict(), "mass": replay.filled_rows()["mass"]}
 
     def load_state_dict(self, state: dict[str, Any]) -> bool:
+        replay = self._dataset.replay
         self.steps.copy_(state["steps"])
-        self.replay.load_state_dict(state["replay"])
-        self.replay.filled_rows()["mass"].copy_(state["mass"])
-        self.replay.rebuild()
+        replay.load_state_dict(state["replay"])
+        replay.filled_rows()["mass"].copy_(state["mass"])
+        replay.rebuild()
         return True
 
     def restart(self, *, seed: int) -> None:

@@ -5,14 +5,12 @@ import math
 from bisect import bisect_right
 from collections.abc import Callable, Mapping
 from contextlib import suppress
-from operator import itemgetter
 from typing import Any
 
 import torch
 from torch import Tensor, nn
 from torch.utils._pytree import tree_leaves
 
-from envs.observations import map_obs
 from envs.protocol import DeviceEnv
 from rl.agents.built_in import BuiltInAgent
 from rl.config.sections import Config
@@ -46,8 +44,6 @@ from rl.training.unused import refuse_unused, unused_offline, unused_once_built,
 
 # The input's scale and the agent's ranges are checked after each so many vector steps, on so many observations.
 _REFIT_PERIOD, _REFIT_ROWS = 64, 128
-# With a dataset, the input's scale is measured on so many batches of those rows.
-_CALIBRATION_BATCHES = 32
 # The logs that are converted to the env's units.
 _VALUE_TAGS = ("q_value", "value")
 
@@ -69,7 +65,7 @@ class Trainer:
         self._dataset = dataset = Dataset(config, self.collector) if config.dataset or config.prefill else None
         if dataset and config.dataset:
             refuse_unused(config, unused_offline())
-            config, source = dataset.sized(config), OfflineSource(self.collector)
+            config, source = dataset.sized(config), OfflineSource(self.collector, dataset)
         self._source = source
         seed_generators(self._seed("torch"), self.device)
         facts = ("num_envs", "truncation_gap", "steps", "action_mask", "recall")
@@ -83,9 +79,9 @@ class Trainer:
         # Those that a checkpoint holds. An offline run reads its dataset again.
         self.replays = {name: each for name, each in self._storage.items() if each.is_replay and not config.dataset}
         if dataset:
-            self._filled = dataset.fill(self.agent)
-        if isinstance(source, OfflineSource):
-            source.replay, self.agent.vector_steps, self.agent.updates_per_iteration = self._filled, 1, 1
+            dataset.fill(self.agent)
+        if config.dataset:
+            self.agent.vector_steps = self.agent.updates_per_iteration = 1
         else:
             self._begin_episodes()
         self._agent_state(with_replay=True)  # Refuses now what could not be saved later.
@@ -258,11 +254,8 @@ class Trainer:
     def load_state_dict(self, state: dict[str, Any], read_rows: Callable[[dict[str, Tensor]], None]) -> None:
         """Resume a new trainer from `state`. `read_rows` fills the tensors it is given with the `replay_rows`."""
         self.activate()
-        if self._dataset and self._dataset.checksum != state["dataset"]:
-            raise UserError(
-                f"{self._dataset.argument} is not the data that this run began with. Give the place of that, "
-                "or start a new run with init_from."
-            )
+        if self._dataset:
+            self._dataset.require_checksum(state["dataset"])
         if self.recorder:
             if not state["recorder"]:
                 raise UserError("record cannot begin in the middle of a run. Start a new one with init_from.")
@@ -356,7 +349,7 @@ class Trainer:
 
     def _iterate(self) -> None:
         if self._dataset and self.measures_input and not self.steps:
-            self._calibrate_on_dataset()
+            self._dataset.calibrate(self._scalers)
         self._run_on_host()
         if not self.learning:
             if self.measures_input and self.steps < self.warmup_steps:
@@ -373,13 +366,6 @@ class Trainer:
                 self._collect_and_learn(lambda: graphed(self.learn))
             if graphed.captured and not was_captured:
                 _log.info("Captured the %s as one CUDA graph.", graphed.what)
-
-    def _calibrate_on_dataset(self) -> None:
-        for scaler in self._scalers:
-            obs = self._filled.recent_obs(_CALIBRATION_BATCHES * _REFIT_ROWS)
-            for start in range(0, _CALIBRATION_BATCHES * _REFIT_ROWS, _REFIT_ROWS):
-                batch = map_obs(itemgetter(slice(start, start + _REFIT_ROWS)), obs)
-                scaler.calibrate(batch, self.ranks.concatenate)
 
     @torch.no_grad()
     def _refit(self, steps: int) -> None:
