@@ -10,6 +10,8 @@ from tests.rehearsal import IS_REHEARSAL
 # Tests run in parallel processes, and spinning threads slow each other down badly.
 os.environ["OMP_NUM_THREADS"] = "1"
 torch.set_num_threads(1)
+# Most objects here live long, so frequent collections find little.
+gc.set_threshold(50_000, 10, 10)
 # The record of the runs that a user has written.
 _STATE = tempfile.TemporaryDirectory()
 os.environ["XDG_STATE_HOME"] = _STATE.name

@@ -7,6 +7,8 @@ import pytest
 
 from benchmarks import machine_code
 from envs.atari import BuildError
+from envs.atari.kernel.sources import kernel_source
+from envs.atari.runtime import kernels
 from envs.native import nvrtc
 from envs.native.cache import Source
 from tests.helpers import LONG
@@ -20,7 +22,7 @@ NOTHING = Source("a test", {"a.cu": 'extern "C" __global__ void nothing() {}'}, 
     ("architecture", "game"),
     [(each, game) for each in (75, 80, 86, 89, 90, 100, 120) for game in (None, "pong")]
     if LONG
-    else [(75, None), (90, None), (90, "pong")],
+    else [(90, None), (90, "pong")],
 )
 def test_cubin_builds_without_spills_or_warnings(architecture, game):
     cubin, _, log = compiled(architecture, game and translation_of(game))
@@ -28,6 +30,15 @@ def test_cubin_builds_without_spills_or_warnings(architecture, game):
     spills = re.findall(r"(\d+) bytes spill", log)
     assert len(spills) >= 10 and set(spills) == {"0"}
     assert "warning" not in log
+
+
+def test_the_kernels_use_no_function_that_the_oldest_gpu_lacks():
+    options = [*kernels.CUDA_OPTIONS, "--fdevice-syntax-only"]
+    for program in (None, translation_of("pong")):
+        assert "warning" not in nvrtc.compile_source(kernel_source(program, cuda=True), 75, options).log
+    newer = NOTHING._replace(files={"a.cu": "__global__ void sum(int* x) { *x = __reduce_add_sync(1, *x); }"})
+    with pytest.raises(BuildError, match="__reduce_add_sync"):
+        nvrtc.compile_source(newer, 75, options)
 
 
 def test_a_translated_rom_keeps_its_consoles_address_in_a_register_and_its_branches_plain():

@@ -67,9 +67,7 @@ def assert_equals_cpu(kind, device, *, translated):
     assert [i for i, (a, b) in enumerate(zip(found, expected, strict=True)) if not torch.equal(a, b)] == []
 
 
-@pytest.mark.parametrize(
-    ("kind", "device"), EVERY_PAIR if LONG else [(kind, i % 2) for i, kind in enumerate(CARTRIDGES)]
-)
+@pytest.mark.parametrize(("kind", "device"), EVERY_PAIR if LONG else [(kind, 1) for kind in CARTRIDGES])
 @in_own_process
 def test_each_cartridge_type_equals_the_cpu_build(kind, device):
     assert_equals_cpu(kind, device, translated=False)
@@ -110,7 +108,7 @@ def test_a_longer_game_equals_ale_on_the_stream_that_is_current_at_each_launch()
 
 @in_own_process
 def test_an_action_out_of_range_is_flagged_and_played_as_noop():
-    with driver().as_device(0):
+    with driver().as_device(1):
         env = AtariEnv("pong", 3, exact_resets=True, repeat_prob=0, max_noop_steps=0, translate=False, num_threads=32)
         env.reset(seed=0)
         env.raise_if_faulted()
@@ -149,14 +147,14 @@ def test_launch_shapes_are_timed_once_and_the_best_is_remembered():
 
 @in_own_process
 def test_a_driver_that_is_too_old_and_a_full_gpu():
-    with driver().as_device(0):
+    with driver().as_device(1):
         with (
             mock.patch.object(driver(), "version", 11080),
             pytest.raises(BuildError, match=r"11\.8.*Update the driver"),
         ):
-            kernels.CudaKernel(0)
+            kernels.CudaKernel(1)
         with mock.patch.object(driver(), "out_of_memory", True), pytest.raises(torch.OutOfMemoryError, match="fewer"):
-            kernels.CudaKernel(0)
+            kernels.CudaKernel(1)
 
 
 @pytest.mark.parametrize(
@@ -174,8 +172,8 @@ def test_a_driver_that_is_too_old_and_a_full_gpu():
 def test_a_planted_wrong_argument_is_caught(plant, caught):
     env = AtariEnv("pong", 2, translate=False, num_threads=2)
     env.reset(seed=0)
-    with driver().as_device(0):
-        kernel = kernels.cuda_kernel(0)
+    with driver().as_device(1):
+        kernel = kernels.cuda_kernel(1)
     launch, call = kernel.launch, kernel.gpu._call
 
     def wrong_launch(batch, program):
@@ -197,7 +195,7 @@ def test_a_planted_wrong_argument_is_caught(plant, caught):
         mock.patch.object(kernel, "launch", wrong_launch),
         mock.patch.object(kernel.gpu, "_call", wrong_call),
         pytest.raises(AssertionError, match=caught),
-        driver().as_device(0),
+        driver().as_device(1),
     ):
         env.step(torch.tensor([0, 0]))
 
@@ -207,5 +205,5 @@ def test_a_planted_out_of_bounds_write_is_caught():
     # One frame too many in a new episode's stack. The emulation is cut out, because it is slow to compile.
     edits = [("k = 0; k < depth", "k = 0; k <= depth"), ("  play(batch,", "//"), ("  run_script(batch,", "//")]
     env = AtariEnv("pong", 2, translate=False)
-    with planted("device.cu", edits), pytest.raises(AssertionError, match="out-of-bounds store"), driver().as_device(0):
+    with planted("device.cu", edits), pytest.raises(AssertionError, match="out-of-bounds store"), driver().as_device(1):
         env.reset(seed=0)

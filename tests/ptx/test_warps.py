@@ -25,7 +25,7 @@ def assert_batches_equal_the_cpu(env, steps):
     consoles, run = env._engines[0].consoles, env._engines[0].consoles.run
     consoles.program, notes = PROFILER, profiling.blank_notes(consoles)
     consoles.run = lambda *arguments, **inputs: run(*arguments, **inputs, profile=notes)
-    with driver().as_device(0):
+    with driver().as_device(1):
         programs.assert_same_history(programs.history(env, steps), expected)
 
 
@@ -67,7 +67,7 @@ def test_a_translated_random_program_equals_the_cpu_interpreter(tmp_path, kind, 
 def test_a_gpu_needs_no_cpu_build_to_profile_and_takes_the_same_notes(tmp_path):
     env = started(tmp_path, programs.random_program("F8", 0)[0], "F8")
     expected = profiling.profile(env._engines[0].setup.rom, env.device, 1, steps=2)
-    with driver().as_device(0):
+    with driver().as_device(1):
         found = profiling.profile(env._engines[0].setup.rom, env.device, 1, steps=2)
         assert translations.Translation(env._engines[0].setup.rom, env.device).find() is None
     assert np.array_equal(found.sites, expected.sites) and found.sites["count"].any()

@@ -26,8 +26,9 @@ def test_all_of_ales_games_are_there():
 
 
 @pytest.mark.parametrize("name", game_ids())
-def test_game_equals_ale_on_every_frame(name):
+def test_game_equals_ale_on_every_frame(name, monkeypatch):
     ale, rules = open_ale(name), game(name)
+    monkeypatch.setattr("envs.atari._parity.open_ale", lambda *_, **__: ale)  # It is slow to load.
     assert rules.actions == [action.value for action in ale.getMinimalActionSet()]
     assert rules.legal_actions == [action.value for action in ale.getLegalActionSet()]
     assert (rules.modes, rules.difficulties) == (ale.getAvailableModes(), ale.getAvailableDifficulties())
