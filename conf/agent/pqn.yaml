@@ -21,7 +21,7 @@ agent:
   epsilon: {start: 1.0, end: 0.001, steps: 200_000}  # The share of random actions.
   warmup_steps: 9_600           # Steps before learning starts, on which network.normalize_input measures.
   augment: false                # DrQ's random changes to the images that it learns from.
-  augment_shift: 4              # By up to this many pixels.
+  augment_shift: 4              # By up to this many pixels. null: 4, or 0 for a grid of up to 16x16.
   augment_intensity: 0.05       # The deviation of a factor on their brightness.
 
 network:

@@ -41,7 +41,7 @@ agent:
   epsilon_with_noise: true      # false: epsilon applies only if noisy is off.
   epsilon_until: null           # The share of the run after which epsilon is 0.
   augment: false                # DrQ's random changes to the images that it learns from.
-  augment_shift: 4              # By up to this many pixels.
+  augment_shift: 4              # By up to this many pixels. null: 4, or 0 for a grid of up to 16x16.
   augment_intensity: 0.05       # The deviation of a factor on their brightness.
 
 replay:

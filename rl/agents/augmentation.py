@@ -10,13 +10,16 @@ from envs.observations import Obs, image_axes, leaves, map_obs
 from rl.agents.built_in import Settings
 from rl.config.types import Count, Probability, at_most
 from rl.maths.augmentation import augment_images
+from rl.networks.encoders import BOARD_SIDE
 from rl.storage.spaces import Spaces
+
+_USUAL_SHIFT = 4
 
 
 @dataclass(frozen=True, kw_only=True)
 class AugmentationSettings(Settings):
     augment: bool
-    augment_shift: Annotated[Count, at_most(2**8)]
+    augment_shift: Annotated[Count, at_most(2**8)] | None
     augment_intensity: Probability
 
     def unused(self) -> dict[str, str]:
@@ -34,7 +37,9 @@ def augment(obs: Obs, settings: AugmentationSettings, spaces: Spaces) -> Obs:
             return leaf
         places = tuple(axis + 1 for axis in axes)
         images = leaf.reshape(-1, *shape).movedim(places, (-2, -1))
-        changed = augment_images(images, shift=settings.augment_shift, intensity=settings.augment_intensity)
+        if (shift := settings.augment_shift) is None:
+            shift = 0 if max(images.shape[-2:]) <= BOARD_SIDE else _USUAL_SHIFT
+        changed = augment_images(images, shift=shift, intensity=settings.augment_intensity)
         return changed.movedim((-2, -1), places).view(leaf.shape)
 
     leaf_spaces = iter(leaves(spaces.obs).values())

@@ -124,11 +124,14 @@ class Context:
         self.used.add("learner")
         wrapped: Any = torch.compile(module, dynamic=False) if self.learner.compile else module
         # Not the module itself, which would be saved as one more of the agent's parts.
-        forward = wrapped.__call__
-        if self.learner.bf16:
-            # Autocast's cache of converted weights must not outlive a graph capture.
-            forward = torch.autocast(self.device.type, torch.bfloat16, cache_enabled=False)(forward)
-        return forward
+        return self.autocast(wrapped.__call__)
+
+    def autocast(self, function: Callable[..., Any]) -> Callable[..., Any]:
+        """Return `function` with `learner.bf16` alone."""
+        if not self.learner.bf16:
+            return function
+        # Autocast's cache of converted weights must not outlive a graph capture.
+        return torch.autocast(self.device.type, torch.bfloat16, cache_enabled=False)(function)
 
     def _make_replay(self, kind: type[Replay], **options: Any) -> Any:
         replay = self._required_replay()

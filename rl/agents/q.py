@@ -178,6 +178,7 @@ class QAgent(BuiltInAgent):
         own, value, rows = self.settings, self.policy.value, len(batch.action)
         scalings = [partial(self.policy.scaler, obs) for obs in (batch.obs, batch.next_obs)]
         inputs, next_inputs = self._passes.run(scalings)
+        next_inputs = self._for_next_passes(next_inputs)
         noises, self._next_noises = self._next_noises or self._draw_noises(), None
         next_fractions = self._fractions(rows)
         passes = {"next": partial(self._target_outputs, next_inputs, next(noises), next_fractions)}
@@ -292,6 +293,10 @@ class QAgent(BuiltInAgent):
         if isinstance(value, CategoricalValue) and not all(value.is_fitted):
             return self.context.reward_scale or 1.0  # A chosen support needs units that do not move.
         return self.context.reward_scale
+
+    def _for_next_passes(self, next_inputs: Any) -> Any:
+        """Return what the online and the target network read of the next observations."""
+        return next_inputs
 
     def _bootstrap(self, batch: Batch | SequenceBatch, outputs: dict[str, Tensor]) -> tuple[Tensor, Tensor]:
         """Return the reward, [B], and the outputs to bootstrap from, [B, size]."""

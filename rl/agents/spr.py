@@ -31,6 +31,9 @@ class SPRAgent(QAgent):
         self._roll_out = context.accelerate(self.transition_model)
         self._predict = context.accelerate(nn.Sequential(Projection(self.policy.body), self.predictor))
         self._target_trunk = context.accelerate(self.target.encoder.trunk)
+        # Most of an update's images pass only through the target, so they need never be float32.
+        self._as_target_input = context.autocast(lambda obs: self.policy.scaler(self.augment(obs)))
+        self._target_encoder = context.accelerate(self.target.encoder)
         self._target_projection = context.accelerate(Projection(self.target))
 
     def build_networks(self) -> None:
@@ -63,9 +66,16 @@ class SPRAgent(QAgent):
         """
         steps = self.replay.sequences_at(slot, self.prediction_steps)
         with torch.no_grad():
-            following = self.augment(map_obs(lambda x: x[1:].flatten(0, 1), steps.obs))
-            target = self._target_projection(self._target_trunk(self.policy.scaler(following)).flat)
+            following = self._as_target_input(map_obs(lambda x: x[1:].flatten(0, 1), steps.obs))
+            target = self._target_projection(self._target_trunk(following).flat)
         predicted = self._predict(self._roll_out(latent, steps.action))
         predicted, target = (nn.functional.normalize(each.float(), dim=1, eps=1e-3) for each in (predicted, target))
         distances = (predicted - target).square().sum(dim=1).view(steps.action.shape)
         return (distances * (steps.valid & ~steps.terminal)).mean(dim=0)
+
+    @torch.no_grad()
+    def _for_next_passes(self, next_inputs: Any) -> Any:
+        # A target that is copied after every update equals the online network, so one pass of its encoder serves both.
+        # A GPU runs the two side by side instead.
+        is_a_copy = self.settings.target_period_updates == self.settings.target_tau == 1
+        return self._target_encoder(next_inputs) if is_a_copy and self.context.device.type == "cpu" else next_inputs

@@ -92,6 +92,7 @@ CHANGED_DEFAULTS = (
         ("ppo",),
         {"agent.batches": (2, 4), "agent.entropy_weight": (0.005, 0.01), "network.activation": ("relu", "tanh")},
     ),
+    ChangedDefaults("gym", ("drq",), {"agent.augment_shift": (4, None)}),
     ChangedDefaults("atari", ("drq",), {"network.convolutions": (_nature(0, 0, 0), _nature(2, 2, 1))}),
     ChangedDefaults(
         "atari",

@@ -46,7 +46,12 @@ def is_traced() -> bool:
 
 def is_usable() -> bool:
     """Whether a kernel may run here. The first call compiles them."""
-    return not is_traced() and not torch.is_autocast_enabled("cpu") and _library() is not None
+    return not is_traced() and _library() is not None
+
+
+def is_bfloat16() -> bool:
+    """Whether the CPU's layers are now under bfloat16 autocast, and so would convert a float32 input."""
+    return torch.is_autocast_enabled("cpu") and torch.get_autocast_dtype("cpu") == torch.bfloat16
 
 
 def call(name: str, *arguments: Any) -> int:

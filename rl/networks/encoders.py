@@ -25,7 +25,7 @@ from rl.storage.transition import RecurrentState
 # Fitted convolutions cut an image into at most this many patches a side.
 _PATCHES = 14
 # An image with no longer side is a board or a grid, in which every cell matters.
-_BOARD = 16
+BOARD_SIDE = 16
 
 
 class Features(NamedTuple):
@@ -155,7 +155,7 @@ def _convolutions(config: NetworkConfig, shape: torch.Size, frames: int) -> tupl
     plan: list[tuple[Any, ...]]  # Channels, kernel, stride and padding.
     if config.convolutions is not None:
         plan = [(conv.channels, conv.kernel, conv.stride, conv.padding) for conv in config.convolutions]
-    elif max(size) <= _BOARD:
+    elif max(size) <= BOARD_SIDE:
         plan = [(16, 3, 1, 1)]
     else:
         patch = [math.ceil(side / _PATCHES) for side in size]

@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 import torch
 from torch import Tensor, nn
 
+from rl.device import native
 from rl.networks.sparse.linear import Linear, linear
 
 Layer = Callable[[Tensor], Tensor]
@@ -38,8 +39,8 @@ class NoisyLinear(Linear):
             nn.init.constant_(self.bias_sigma, self._sigma)
 
 
-class BatchNoise(NamedTuple):
-    """The noise of one pass, which its whole batch shares."""
+class StoredNoise(NamedTuple):
+    """The noise of one pass, which its whole batch shares. This form takes the fewest operators."""
 
     epsilons: list[Tensor]  # For each layer, that of its weight and that of its bias.
 
@@ -67,6 +68,51 @@ class _Perturb(torch.autograd.Function):
         return *grads, *torch._foreach_mul(grads, context.saved_tensors), *[None] * len(grads)
 
 
+class FactoredNoise(NamedTuple):
+    """The same noise as its factors. This form reads the least memory, which is what counts on a CPU."""
+
+    factors: list[tuple[Tensor, Tensor]]  # For each layer, [inputs] and [outputs].
+
+    def apply(self, layers: Sequence[NoisyLinear]) -> list[Layer]:
+        pairs = zip(layers, self.factors, strict=True)
+        return [
+            partial(
+                linear, weight=_noisy_weight(layer, into, out_of), bias=layer.bias.addcmul(layer.bias_sigma, out_of)
+            )
+            for layer, (into, out_of) in pairs
+        ]
+
+
+BatchNoise = StoredNoise | FactoredNoise
+
+
+def _noisy_weight(layer: NoisyLinear, into: Tensor, out_of: Tensor) -> Tensor:
+    mean, sigma = layer.weight, layer.weight_sigma
+    if native.is_usable() and mean.dtype == sigma.dtype == into.dtype == torch.float32:
+        if mean.is_contiguous() and sigma.is_contiguous():
+            return _PerturbByFactors.apply(mean, sigma, out_of, into)
+        if mean.T.is_contiguous() and sigma.T.is_contiguous():
+            return _PerturbByFactors.apply(mean.T, sigma.T, into, out_of).T
+    return mean.addcmul(sigma * out_of.unsqueeze(1), into)
+
+
+class _PerturbByFactors(torch.autograd.Function):
+    """mean + sigma * outer(down, across), by a CPU kernel, in the precision in which a linear layer will read it."""
+
+    @staticmethod
+    def forward(context: Any, mean: Tensor, sigma: Tensor, down: Tensor, across: Tensor) -> Tensor:
+        context.save_for_backward(down, across)
+        result = torch.empty_like(mean, dtype=torch.bfloat16 if (is_short := native.is_bfloat16()) else None)
+        threads = native.threads_for(16 * mean.numel())
+        native.call("perturb", mean, sigma, down, across, result, is_short, *mean.shape, threads)
+        return result
+
+    @staticmethod
+    def backward(context: Any, grad: Tensor) -> tuple[Tensor | None, ...]:
+        (down, across), grad = context.saved_tensors, grad.float()
+        return grad, (grad * down.unsqueeze(1)).mul_(across), None, None
+
+
 class RowNoise(NamedTuple):
     """The noise of one pass, in which each row has its own."""
 
@@ -77,14 +123,16 @@ class RowNoise(NamedTuple):
 
 
 def draw_for_batches(layers: Sequence[NoisyLinear], passes: int) -> list[BatchNoise]:
-    epsilons = []
-    for layer, (into, out_of) in zip(layers, _draw_factors(layers, passes, None), strict=True):
+    factors, epsilons = _draw_factors(layers, passes, None), []
+    if layers[0].weight.is_cpu and native.is_usable():
+        return [FactoredNoise([(into[number], out_of[number]) for into, out_of in factors]) for number in range(passes)]
+    for layer, (into, out_of) in zip(layers, factors, strict=True):
         # In the order in which the weight lies in memory.
         if layer.weight.is_contiguous():
             epsilons += [out_of.unsqueeze(2) * into.unsqueeze(1), out_of]
         else:
             epsilons += [(into.unsqueeze(2) * out_of.unsqueeze(1)).mT, out_of]
-    return [BatchNoise([epsilon[number] for epsilon in epsilons]) for number in range(passes)]
+    return [StoredNoise([epsilon[number] for epsilon in epsilons]) for number in range(passes)]
 
 
 def draw_for_rows(layers: Sequence[NoisyLinear], rows: int, generator: torch.Generator | None = None) -> RowNoise:

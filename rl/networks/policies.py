@@ -9,7 +9,7 @@ from torch import Tensor, nn
 from envs.observations import Obs, leaves
 from rl.config.sections import NetworkConfig
 from rl.networks.acting import Policy, sample_actions
-from rl.networks.encoders import Encoder
+from rl.networks.encoders import Encoder, Features
 from rl.networks.initializers import initialize
 from rl.networks.layers import Head, QuantileEmbedding
 from rl.networks.noise import BatchNoise, Layer, Noise, NoisyLinear, RowNoise, draw_for_batches, draw_for_rows
@@ -78,9 +78,10 @@ class QBody(nn.Module):
     ) -> Any:
         """Return the outputs, or `with_features` a pair of them and the encoder's `Features`.
 
+        x: a scaler's output, or the `Features` that the encoder has made of it.
         noise: how to draw it, or what was drawn for `noisy_layers`.
         """
-        features = self.encoder(x, recall)
+        features = x if isinstance(x, Features) else self.encoder(x, recall)
         outputs = self._heads(features.flat, noise, fractions)
         return (outputs, features) if with_features else outputs
 

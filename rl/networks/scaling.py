@@ -41,6 +41,7 @@ class BoxScaler(nn.Module):
         assert space.shape is not None
         dtype, self._axes = tensor_dtype(space), image_axes(space.shape, stacked=stacked)
         self._sides = [space.shape[axis] for axis in self._axes or ()]
+        self._stores_bytes = dtype == torch.uint8
         self._range = max(float(space.high.max()), 1.0) if isinstance(space, Box) and dtype == torch.uint8 else 1.0
         self.register_buffer("mean", self._arrange(torch.zeros(1, *space.shape, dtype=dtype)))
         self.shape = self.mean.shape[1:]
@@ -59,8 +60,10 @@ class BoxScaler(nn.Module):
             image = self.as_image(obs)
             scaled = torch.empty_like(image, dtype=torch.float32, memory_format=torch.channels_last)
             return torch.addcmul(self.offset, image, self.gain, out=scaled)
-        if obs.is_cpu and obs.dtype == torch.float32 and self._axes and self._axes[0] and obs.is_contiguous():
-            return torch.addcmul(self.offset, self.as_image(obs), self.gain)  # Augmented frames, in one pass.
+        if obs.is_cpu and self._stores_bytes and obs.is_floating_point() and self._axes and self._axes[0]:
+            # Augmented frames, in one pass.
+            dtype = torch.bfloat16 if obs.dtype == torch.bfloat16 and native.is_bfloat16() else torch.float32
+            return torch.addcmul(self.offset.to(dtype), self.as_image(obs).to(dtype), self.gain)
         scaled = self._arrange(obs).sub_(self.mean).mul_(self.gain)
         return scaled.clamp_(-_CLIP, _CLIP) if self._clips else scaled
 

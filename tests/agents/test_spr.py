@@ -95,7 +95,7 @@ def probabilities(name, weights, z, noise):
     """[A, atoms]."""
     streams = ("action_stream", "state_stream")
     if name == "spr":
-        x, draws = flat(z), iter(noise.epsilons)
+        x, draws = flat(z), iter(each for into, out_of in noise.factors for each in (out_of.outer(into), out_of))
         if x.requires_grad:
             x.register_hook(lambda gradient: gradient / math.sqrt(2))
         advantage, value = (
@@ -141,6 +141,8 @@ def test_an_update(name, ending):
     modules = agent.policy.body, agent.transition_model, agent.predictor, agent.target
     for seed, module in enumerate(modules):
         shake(module, seed=seed)
+    if name == "spr":  # It has no target network of its own.
+        agent.sync_targets()
     warmed_up(trainer)
     rows = agent.replay.filled_rows()
     priority = 1 + torch.arange(len(rows["mass"])) % 3 * float(name == "spr")
@@ -193,6 +195,18 @@ def test_an_update(name, ending):
         torch.testing.assert_close(param, new if name == "spr" else 0.995 * target[key] + 0.005 * new)
     if name == "spr":  # The Q loss alone sets a priority.
         torch.testing.assert_close(rows["mass"][batch.slot] / unit, torch.stack(divergences).sqrt(), rtol=1e-3, atol=0)
+
+
+def test_with_bfloat16_sprs_loss_and_gradient_are_nearly_the_same():
+    def first_update(bf16):
+        trainer = warmed_up(make("spr", **{"learner.bf16": bf16, "network.hidden_units": 32}))
+        logs = trainer.agent.learn()
+        gradient = torch.cat([each.grad.flatten() for each in trainer.agent.updater.parameters])
+        return logs["spr_loss"].item(), gradient
+
+    (loss, gradient), (rounded_loss, rounded) = first_update(False), first_update(True)
+    assert rounded_loss == pytest.approx(loss, rel=0.02) and rounded_loss != loss
+    assert functional.cosine_similarity(rounded, gradient, dim=0) > 0.99
 
 
 def test_bbf_acts_and_is_evaluated_with_its_target_network(tmp_path):
@@ -263,7 +277,6 @@ def test_what_they_cannot_do_is_refused_and_a_gpu_keeps_their_settings():
         make("bbf", **{"agent.final_n_step": 5})
     with pytest.raises(UserError, match="published ones are recipe=atari100k"):
         load_config(["agent=bbf", "recipe=paper"])
-    assert [load_config(["agent=bbf", f"env={env}"]).agent.augment_shift for env in ("atari", "gym")] == [4, 0]
     assert load_config(["agent=bbf"], has_gpu=True) == load_config(["agent=bbf"], has_gpu=False)
 
 

@@ -69,6 +69,15 @@ def check_images(ranks, device):
     assert all(param.grad.any() for param in trainer.policy.body.encoder.trunk.parameters())
 
 
+def check_bbf(ranks, device):
+    config = load_config([*small("bbf", "env.exact_resets=true", env="atari"), "learner.cuda_graph=false"])
+    trainer = warmed_up(Trainer(config, make_env(config, device, num_envs=2), ranks))
+    while not trainer.agent.last_reset:
+        trainer.iterate()
+    assert all(torch.equal(*ranks.concatenate(tensor[None])) for tensor in shared_tensors(trainer.agent))
+    assert all(param.grad.any() for param in trainer.agent.predictor.parameters())
+
+
 def check_fitted_ranges(ranks, device):
     config = load_config([*small("rainbow+fitted", env="masked"), "learner.cuda_graph=false"])
     trainer = warmed_up(Trainer(config, make_env(config, device, num_envs=2), ranks), 1)
@@ -158,6 +167,7 @@ if __name__ == "__main__":
             check(ranks, device, small(agent, "agent.batches=1", "agent.epochs=1", env="masked"))
         check_r2d2(ranks, device)
         check_images(ranks, device)
+        check_bbf(ranks, device)
         check_fitted_ranges(ranks, device)
         check_own_optimizer(ranks, device)
         check_researchers(ranks, device)

@@ -9,9 +9,14 @@ import torch
 from gymnasium.spaces import Box
 
 import rl
+from rl.agents.augmentation import augment
+from rl.config.loading import load_config
+from rl.device import native
 from rl.maths.augmentation import augment_images
+from rl.networks.scaling import BoxScaler
+from rl.storage.spaces import Spaces
 from tests.agents.plain import COMMON, REWARDS, assert_took_adams_first_step, copy_of, huber, linear, recording, shake
-from tests.helpers import ScriptedEnv, make_trainer, warmed_up
+from tests.helpers import ScriptedEnv, box, make_trainer, warmed_up
 
 SIDE = 17
 IMAGES = torch.randint(256, (6, 2, SIDE, SIDE), generator=torch.Generator().manual_seed(0), dtype=torch.uint8)
@@ -42,6 +47,42 @@ def test_each_image_has_its_own_shift_and_brightness_which_its_frames_share():
     assert set(offsets) == set(itertools.product(range(4), repeat=2))
     # A standard normal that is clipped at 2 has a deviation of 0.96.
     assert [min(gains), max(gains), np.mean(gains), np.std(gains)] == pytest.approx([0.8, 1.2, 1, 0.096], abs=0.015)
+
+
+@pytest.mark.parametrize("shift", [1, 3, 2 * SIDE])
+def test_the_augmentations_kernel_equals_its_operators(shift, monkeypatch):
+    def changed():
+        torch.manual_seed(0)
+        return augment_images(IMAGES[..., :5, :].repeat(8, 1, 1, 1), shift=shift, intensity=0.1)
+
+    by_kernel, rounded = changed(), torch.autocast("cpu", torch.bfloat16)(changed)()
+    monkeypatch.setattr(native, "threads_for", lambda _: 3)
+    in_threads = changed()
+    monkeypatch.setattr(native, "is_usable", lambda: False)
+    expected = changed()
+    assert torch.equal(by_kernel, expected) and torch.equal(in_threads, expected)
+    assert rounded.dtype == torch.bfloat16 and torch.equal(rounded, expected.bfloat16())
+
+
+def test_augmented_frames_are_scaled_as_bytes_are_and_stay_bfloat16_only_under_autocast():
+    scaler = BoxScaler(box(IMAGES.shape[1:], torch.uint8), stacked=True)
+    scaler.calibrate(IMAGES)
+    expected = scaler(IMAGES)
+    torch.testing.assert_close([scaler(IMAGES.float()), scaler(IMAGES.bfloat16())], [expected] * 2)
+    with torch.autocast("cpu", torch.bfloat16):
+        torch.testing.assert_close(scaler(IMAGES.bfloat16()), expected.bfloat16(), rtol=0, atol=0.01)
+
+
+@pytest.mark.parametrize("agent", ["drq", "spr", "bbf"])
+def test_in_an_unknown_env_a_picture_is_shifted_and_a_grid_is_not(agent):
+    settings = load_config([f"agent={agent}", "env=gym"]).agent
+    torch.manual_seed(0)
+    picture, grid = IMAGES[0], IMAGES[0, :, :16, :16]
+    pictures, grids = (
+        augment(each.repeat(40, 1, 1, 1), settings, Spaces(box(each.shape, torch.uint8), 2)) for each in (picture, grid)
+    )
+    assert {explain(each, picture, 4)[0][0] for each in pictures} == set(range(8))
+    torch.testing.assert_close(grids / grids.sum(dim=(1, 2, 3), keepdim=True), (grid / grid.sum()).expand_as(grids))
 
 
 def same_padding(x, window, stride, value):

@@ -2,12 +2,15 @@ import pytest
 import torch
 
 from rl.config.loading import load_config
+from rl.device import native
 from rl.networks.acting import mix_in_random, sample_actions
 from rl.networks.layers import InputConv2d
 from rl.networks.noise import Noise, NoisyLinear, draw_for_batches, draw_for_rows
 from rl.networks.scaling import BoxScaler
+from rl.networks.sparse.trunk import lay_out
 from rl.storage.spaces import Spaces
 from rl.training.building import build_policy
+from tests.agents.plain import shake
 from tests.helpers import box
 
 PONG = Spaces(box((4, 84, 84), torch.uint8), 6, frame_stack=4)
@@ -35,11 +38,17 @@ def test_a_dueling_head_subtracts_the_mean_over_actions_for_each_atom_and_each_s
     assert body([alone])[0].tolist() == body([among_others])[0].tolist() == [[0.0, -5.0], [2.0, 15.0]]
 
 
-def test_a_noisy_layer_is_a_linear_one_with_factorised_noise_on_its_parameters():
+@pytest.mark.parametrize(("draws_factors", "has_kernel"), [(True, True), (True, False), (False, False)])
+def test_a_noisy_layer_is_a_linear_one_with_factorised_noise_on_its_parameters(draws_factors, has_kernel, monkeypatch):
     layers, x = [NoisyLinear(100, 3, noise_scale=0.5), NoisyLinear(100, 2, noise_scale=0.1)], torch.randn(2, 100)
     assert torch.equal(layers[0].weight_sigma, torch.full((3, 100), 0.05))
+    for layer in layers:
+        shake(layer, seed=0)
+    lay_out(torch.nn.Identity(), layers[1:])
+    monkeypatch.setattr(native, "is_usable", lambda: draws_factors)
     torch.manual_seed(0)
     passes = draw_for_batches(layers, 2)
+    monkeypatch.setattr(native, "is_usable", lambda: has_kernel)
     torch.manual_seed(0)
     rows = draw_for_rows(layers, 2)
     torch.manual_seed(0)
@@ -49,8 +58,27 @@ def test_a_noisy_layer_is_a_linear_one_with_factorised_noise_on_its_parameters()
             into, out_of = next(factors), next(factors)
             weight = layer.weight + layer.weight_sigma * out_of.outer(into)
             expected = x @ weight.T + layer.bias + layer.bias_sigma * out_of
-            torch.testing.assert_close(by_batch(x), expected)
+            found = by_batch(x)
+            torch.testing.assert_close(found, expected)
             torch.testing.assert_close(by_row(x)[number], expected[number])
+            losses, parameters = (each.square().mean() for each in (found, expected)), list(layer.parameters())
+            gradients = [torch.autograd.grad(loss, parameters, retain_graph=True) for loss in losses]
+            torch.testing.assert_close(*gradients, rtol=1e-4, atol=1e-5)
+
+
+def test_under_autocast_noisy_weights_and_their_gradients_are_rounded_as_torch_rounds_them(monkeypatch):
+    layer, x = NoisyLinear(70, 5, noise_scale=0.5), torch.randn(3, 70)
+    (noise,) = draw_for_batches([layer], 1)
+
+    def result():
+        with torch.autocast("cpu", torch.bfloat16):
+            output = noise.apply([layer])[0](x)
+        return output, *torch.autograd.grad(output.sum(), list(layer.parameters()))
+
+    monkeypatch.setattr(native, "threads_for", lambda _: 3)
+    by_kernel = result()
+    monkeypatch.setattr(native, "is_usable", lambda: False)
+    torch.testing.assert_close(by_kernel, result())
 
 
 @pytest.mark.parametrize(

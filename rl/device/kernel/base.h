@@ -1,4 +1,4 @@
-// What the learner's CPU kernels share: vectors of floats, and threads.
+// What the learner's CPU kernels share: vectors of floats, threads and bfloat16.
 #pragma once
 
 #include <algorithm>
@@ -83,4 +83,21 @@ void in_parallel([[maybe_unused]] int threads, Block block) {
   }
 #endif
   block(Thread{0, 1});
+}
+
+inline void put(float* to, float value) { *to = value; }
+
+// As a bfloat16, which is a float's upper half, rounded to even. The processor's own NaN stays one.
+inline void put(std::uint16_t* to, float value) {
+  std::uint32_t bits;
+  std::memcpy(&bits, &value, sizeof bits);
+  *to = (bits + 0x7FFF + (bits >> 16 & 1)) >> 16;
+}
+
+// Runs `block(result, Thread)` in parallel, with `result` as a pointer to floats or to bfloat16s.
+template <class Block>
+void write_in_parallel(void* result, bool is_bfloat16, int threads, Block block) {
+  in_parallel(threads, [&](Thread thread) {
+    is_bfloat16 ? block(static_cast<std::uint16_t*>(result), thread) : block(static_cast<float*>(result), thread);
+  });
 }

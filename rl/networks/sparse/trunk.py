@@ -20,7 +20,9 @@ _own_hooks, _global_hooks = (attrgetter(*(prefix + kind for kind in _HOOKS)) for
 
 def convolve_changes(layers: Any, inputs: Sequence[Tensor]) -> tuple[Tensor, Changes] | None:
     """Return the map that `layers` make of a scaler's output, and its changes. None if they need the dense path."""
-    if not isinstance(inputs, ScaledFrames) or not native.is_usable() or not _are_plain(layers):
+    if not isinstance(inputs, ScaledFrames) or torch.is_autocast_enabled("cpu"):
+        return None
+    if not native.is_usable() or not _are_plain(layers):
         return None
     stack = list(layers)
     relus = [isinstance(layer, nn.ReLU) for layer in stack] + [False]
