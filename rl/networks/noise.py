@@ -13,6 +13,8 @@ from rl.device import native
 from rl.networks.sparse.linear import Linear, linear
 
 Layer = Callable[[Tensor], Tensor]
+# With fewer weights than this in its largest layer, a network's noise stays in a CPU's cache.
+LEAST_FACTORED = 2**19
 
 
 class Noise(Enum):
@@ -124,7 +126,8 @@ class RowNoise(NamedTuple):
 
 def draw_for_batches(layers: Sequence[NoisyLinear], passes: int) -> list[BatchNoise]:
     factors, epsilons = _draw_factors(layers, passes, None), []
-    if layers[0].weight.is_cpu and native.is_usable():
+    is_large = max(layer.weight.numel() for layer in layers) >= LEAST_FACTORED
+    if is_large and layers[0].weight.is_cpu and native.is_usable():
         return [FactoredNoise([(into[number], out_of[number]) for into, out_of in factors]) for number in range(passes)]
     for layer, (into, out_of) in zip(layers, factors, strict=True):
         # In the order in which the weight lies in memory.

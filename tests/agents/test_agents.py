@@ -6,7 +6,7 @@ from rl.agents.updater import copy_if
 from rl.device.metrics import drain
 from rl.storage.replay import Batch
 from rl.training.collector import Collector
-from tests.helpers import AGENTS, ScriptedEnv, make_trainer, same_weights, small, warmed_up
+from tests.helpers import AGENTS, LONG, ScriptedEnv, make_trainer, same_weights, small, warmed_up
 
 
 def give_constant_outputs(body, outputs):
@@ -48,10 +48,11 @@ def test_48_envs_make_an_update_every_4_steps_and_a_target_copy_every_1000(monke
     monkeypatch.setattr(agent, "loss", lambda _: (zero, zero, zero, {}))
     monkeypatch.setattr(agent.updater, "update", lambda *_, **__: agent.updater.count.add_(1) * zero)
     monkeypatch.setattr("rl.agents.q.copy_if", lambda due, *_, **__: copies.append(bool(due)))
-    end = trainer.steps + 48_000
+    thousands = 48 if LONG else 12
+    end = trainer.steps + 1000 * thousands
     while trainer.steps < end:
         trainer.iterate()
-    assert (agent.updater.count, sum(copies)) == (12_000, 48)
+    assert (agent.updater.count, sum(copies)) == (250 * thousands, thousands)
     assert trainer.collector.steps == end
 
 

@@ -135,7 +135,8 @@ def target_distribution(name, online, target, env, t, noises, *, n, gamma, endin
 
 
 @pytest.mark.parametrize(("name", "ending"), [("spr", "terminated"), ("bbf", "truncated")])
-def test_an_update(name, ending):
+def test_an_update(name, ending, monkeypatch):
+    monkeypatch.setattr("rl.networks.noise.LEAST_FACTORED", 0)  # As at full size.
     trainer = make(name, ending)
     agent, batches, noises = trainer.agent, [], []
     modules = agent.policy.body, agent.transition_model, agent.predictor, agent.target
@@ -197,7 +198,9 @@ def test_an_update(name, ending):
         torch.testing.assert_close(rows["mass"][batch.slot] / unit, torch.stack(divergences).sqrt(), rtol=1e-3, atol=0)
 
 
-def test_with_bfloat16_sprs_loss_and_gradient_are_nearly_the_same():
+def test_with_bfloat16_sprs_loss_and_gradient_are_nearly_the_same(monkeypatch):
+    monkeypatch.setattr("rl.networks.noise.LEAST_FACTORED", 0)
+
     def first_update(bf16):
         trainer = warmed_up(make("spr", **{"learner.bf16": bf16, "network.hidden_units": 32}))
         logs = trainer.agent.learn()

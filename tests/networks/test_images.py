@@ -9,10 +9,9 @@ import torch
 from gymnasium.spaces import Box
 
 import rl
-from rl.agents.augmentation import augment
+from rl.agents.augmentation import augment, augment_images
 from rl.config.loading import load_config
 from rl.device import native
-from rl.maths.augmentation import augment_images
 from rl.networks.scaling import BoxScaler
 from rl.storage.spaces import Spaces
 from tests.agents.plain import COMMON, REWARDS, assert_took_adams_first_step, copy_of, huber, linear, recording, shake

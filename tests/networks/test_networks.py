@@ -5,7 +5,7 @@ from rl.config.loading import load_config
 from rl.device import native
 from rl.networks.acting import mix_in_random, sample_actions
 from rl.networks.layers import InputConv2d
-from rl.networks.noise import Noise, NoisyLinear, draw_for_batches, draw_for_rows
+from rl.networks.noise import FactoredNoise, Noise, NoisyLinear, draw_for_batches, draw_for_rows
 from rl.networks.scaling import BoxScaler
 from rl.networks.sparse.trunk import lay_out
 from rl.storage.spaces import Spaces
@@ -45,9 +45,10 @@ def test_a_noisy_layer_is_a_linear_one_with_factorised_noise_on_its_parameters(d
     for layer in layers:
         shake(layer, seed=0)
     lay_out(torch.nn.Identity(), layers[1:])
-    monkeypatch.setattr(native, "is_usable", lambda: draws_factors)
+    monkeypatch.setattr("rl.networks.noise.LEAST_FACTORED", 300 if draws_factors else 301)
     torch.manual_seed(0)
     passes = draw_for_batches(layers, 2)
+    assert isinstance(passes[0], FactoredNoise) == draws_factors
     monkeypatch.setattr(native, "is_usable", lambda: has_kernel)
     torch.manual_seed(0)
     rows = draw_for_rows(layers, 2)
@@ -68,6 +69,7 @@ def test_a_noisy_layer_is_a_linear_one_with_factorised_noise_on_its_parameters(d
 
 def test_under_autocast_noisy_weights_and_their_gradients_are_rounded_as_torch_rounds_them(monkeypatch):
     layer, x = NoisyLinear(70, 5, noise_scale=0.5), torch.randn(3, 70)
+    monkeypatch.setattr("rl.networks.noise.LEAST_FACTORED", 0)
     (noise,) = draw_for_batches([layer], 1)
 
     def result():

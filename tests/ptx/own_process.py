@@ -54,7 +54,8 @@ def planted(file, edits):
         for old, new in edits:
             assert files[file].count(old) == 1
             files[file] = files[file].replace(old, new)
-        return nvrtc.compile_source(source._replace(files=files), architecture, kernels.CUDA_OPTIONS)
+        options = [*kernels.CUDA_OPTIONS, "--ptxas-options=-O0"]  # Only the PTX runs.
+        return nvrtc.compile_source(source._replace(files=files), architecture, options)
 
     with (
         mock.patch.object(driver(), "compiled", compiled),

@@ -50,8 +50,11 @@ def mock():
 
 
 def install():
+    from envs.atari.runtime import kernels
     from tests.rehearsal import values
 
+    if not os.environ.get("RESIDENT_LONG_TESTS"):  # No kernel runs, so none need be optimised.
+        kernels.CUDA_OPTIONS += ("--Ofast-compile=max",)
     mock().rehearsal_observe(_on_event)
     atexit.register(mock().rehearsal_observe, None)
     values.install()

@@ -13,6 +13,7 @@ from envs.atari._parity import open_ale
 from envs.atari.runtime import kernels
 from tests.envs.atari import cartridges
 from tests.envs.atari.cartridges import COLUBK, image, store, sync, wait_lines
+from tests.helpers import LONG
 
 PLAIN = {"repeat_prob": 0, "max_noop_steps": 0, "exact_resets": True}
 
@@ -79,7 +80,7 @@ def test_builds_for_other_processors_give_the_same_bytes(options, monkeypatch, t
     monkeypatch.setattr(
         kernels, "CPP_OPTIONS", [option.replace("-fopenmp", "-pthread") for option in kernels.CPP_OPTIONS]
     )
-    other = kernels.HostKernel([*options, "-Wall", "-Wextra", "-Werror"])
+    other = kernels.HostKernel([*options, "-O2" if LONG else "-O1", "-Wall", "-Wextra", "-Werror"])
     monkeypatch.setattr(kernels, "kernel_for", lambda device: other)
     assert all(map(torch.equal, play(), expected))
 
