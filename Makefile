@@ -11,7 +11,7 @@ BIN := .venv/bin
 CUDA_TORCH ?= 2.14.1
 REHEARSAL := .venv-cuda-$(CUDA_TORCH)
 
-.PHONY: train test lint rehearse rehearsal-venv
+.PHONY: train test lint rehearse
 
 train: .venv/.installed
 	$(BIN)/python train.py $(ARGS)
@@ -25,10 +25,8 @@ lint: .venv/.installed-lint
 	$(BIN)/mypy
 	$(BIN)/python -m tests.strict_build
 
-rehearse: rehearsal-venv
+rehearse: $(REHEARSAL)/.installed
 	$(REHEARSAL)/bin/python -m tests.rehearsal $(REHEARSAL)/bin/pytest -m gpu -n $(WORKERS) $(ARGS)
-
-rehearsal-venv: $(REHEARSAL)/.installed
 
 $(REHEARSAL)/.installed: pyproject.toml
 	$(PYTHON) -m venv $(REHEARSAL)

@@ -31,8 +31,6 @@ class SPRAgent(QAgent):
         self._roll_out = context.accelerate(self.transition_model)
         self._predict = context.accelerate(nn.Sequential(Projection(self.policy.body), self.predictor))
         self._target_trunk = context.accelerate(self.target.encoder.trunk)
-        # Most of an update's images pass only through the target, so they need never be float32.
-        self._as_target_input = context.autocast(lambda obs: self.policy.scaler(self.augment(obs)))
         self._target_encoder = context.accelerate(self.target.encoder)
         self._target_projection = context.accelerate(Projection(self.target))
 
@@ -66,7 +64,9 @@ class SPRAgent(QAgent):
         """
         steps = self.replay.sequences_at(slot, self.prediction_steps)
         with torch.no_grad():
-            following = self._as_target_input(map_obs(lambda x: x[1:].flatten(0, 1), steps.obs))
+            # Most of an update's images pass only through the target, so they need never be float32.
+            as_input = self.context.autocast(lambda obs: self.policy.scaler(self.augment(obs)))
+            following = as_input(map_obs(lambda x: x[1:].flatten(0, 1), steps.obs))
             target = self._target_projection(self._target_trunk(following).flat)
         predicted = self._predict(self._roll_out(latent, steps.action))
         predicted, target = (nn.functional.normalize(each.float(), dim=1, eps=1e-3) for each in (predicted, target))
